@@ -1,0 +1,1 @@
+"""Scan, normalize and pack, composed from the other layers."""

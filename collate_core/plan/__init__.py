@@ -1,0 +1,1 @@
+"""Integers only: splits, windows, and which sample goes in which row."""

@@ -1,0 +1,57 @@
+"""Files to steps. Each format's module, and so its library, is imported only when a file needs it.
+
+A format's module has `probe(location, reading) -> list[Source]`, which gives several only for an S axis, and one or
+both of `read_pictures` and `open_array` with the signatures below. Bad data raises DataError, which names the file; a
+failure of the machine (OSError, MemoryError) passes through.
+"""
+
+from collections.abc import Generator
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Protocol
+
+import numpy as np
+
+from collate_core.spec.pictures import Picture
+from collate_core.spec.sequences import Format, Location, Reading, Source
+
+_MODULES: dict[Format, str] = {
+    "video": "video",
+    "images": "images",
+    "table": "tables",
+    "parquet": "tables",
+    **dict.fromkeys(("npy", "npz", "safetensors", "pt", "hdf5", "netcdf3", "zarr"), "arrays"),
+}
+
+
+class ArrayReader(Protocol):
+    def read(self, start: int, out: np.ndarray) -> None:
+        """Fill C-contiguous `out`, of (count, *source.shape), from step `start` on. Starts never go back.
+
+        `out` may have a wider dtype than the source, if another file of the stream does.
+        """
+
+    def close(self) -> None: ...
+
+
+@cache
+def module_for(format: Format) -> ModuleType:
+    return import_module(f"{__name__}.{_MODULES[format]}")
+
+
+def probe(location: Location, reading: Reading) -> list[Source]:
+    return module_for(location.format).probe(location, reading)
+
+
+def open_array(source: Source) -> ArrayReader:
+    """For a source without a `look`."""
+    return module_for(source.file.format).open_array(source)
+
+
+def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
+    """For a source with a `look`: one picture for each of these strictly ascending steps.
+
+    Callers run it to its end, so that checks after the last picture are made. `threads` and `gpu` are offers.
+    """
+    return module_for(source.file.format).read_pictures(source, steps, threads, gpu)

@@ -1,0 +1,1 @@
+"""Plain, checked data that all other layers share."""

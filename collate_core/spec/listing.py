@@ -1,0 +1,25 @@
+"""A listing in memory: sequences, and what has been decided about them so far."""
+
+from msgspec import Struct
+
+from collate_core.spec.options import InputOptions
+from collate_core.spec.sequences import Sequence, Skipped, Stream
+from collate_core.spec.statistics import Statistics
+
+FORMAT = 1
+
+
+class Listing(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    sequences: list[Sequence] = []
+    options: InputOptions = InputOptions()
+    streams: dict[str, Stream] = {}  # settled by `normalize`, so that dropping lines cannot change them
+    statistics: Statistics | None = None
+    fitted: bool = False  # the statistics were fitted on these sequences
+    normalized: bool = False  # the files named here already hold normalized values
+    classes: dict[str, int] = {}
+    skipped: list[Skipped] = []
+    on_error: str = "fail"  # a later command in the pipe inherits it
+    dropped: dict[str, int] = {}  # counts of what was passed over, by reason
+
+    def __len__(self) -> int:
+        return len(self.sequences)

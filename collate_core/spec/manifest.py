@@ -1,0 +1,66 @@
+"""What `manifest.json` holds. `docs/format.md` describes each field."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from collate_core.spec.conversion import Conversion
+from collate_core.spec.sequences import Count, Positive, Skipped, Stream
+from collate_core.spec.statistics import Statistics
+from collate_core.spec.windows import Windows
+
+FORMAT = 1
+MANIFEST, SEQUENCES, STATIC, INDEX = "manifest.json", "sequences.jsonl", "static.safetensors", "index.safetensors"
+NO_SPLIT = "all"
+FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\Z", max_length=255)]  # never a path
+
+
+class File(Struct, frozen=True):
+    file: FileName
+    bytes: Count
+    checksum: str  # "crc32:" and eight hex digits, of the whole file
+
+
+class Shard(File, frozen=True):
+    split: str
+    samples: Count  # rows of `sequence`, `start` and `label`
+    rows: Count  # rows of the data tensors: samples in a windows store, steps in a frames store
+    header_checksum: str  # the header holds the data's checksum, so this alone tells a foreign shard
+
+
+class Tensor(Struct, frozen=True):
+    """One data tensor of a sample, as the reader returns it."""
+
+    axes: str
+    shape: tuple[Positive, ...]
+    dtype: str
+    raw: bool  # stored in its stream's dtype and not normalized: the reader converts it
+    observed: bool  # it comes with NAME_observed
+
+
+class Manifest(Struct, frozen=True):
+    format: int
+    job: str
+    store: Literal["windows", "frames"]
+    batch_size: Positive
+    splits: dict[str, Count]  # samples in each
+    sequences: Count  # lines of sequences.jsonl
+    streams: dict[str, Stream]
+    tensors: dict[str, Tensor]  # with the same names as `windows.takes`
+    windows: Windows
+    label: Literal["int64", "float32"] | None
+    classes: dict[str, int]
+    statistics: Statistics | None
+    prenormalized: bool  # the inputs came from `normalize -o`: the statistics only serve to invert
+    shards: list[Shard]
+    files: list[File]
+    skipped: list[Skipped]
+    dropped: dict[str, int]
+    options: dict[str, Any]
+    versions: dict[str, str]
+    checksum: str = ""  # of this manifest, encoded with this field empty
+
+
+def conversion_for(stream: Stream, axes: str, dtype: str, **settings: Any) -> Conversion:
+    """The conversion of a stream's steps to samples with these axes and this dtype."""
+    return Conversion(stream.dtype, dtype, stream.shape, tuple(map(("T" + stream.axes).index, axes)), **settings)

@@ -1,0 +1,278 @@
+"""Every option, checked in this one place for both the command line and Python.
+
+A keyword has its flag's name, with underscores. An option that was not given is None or empty, so that a flag that
+contradicts a listing can be told from a default.
+"""
+
+import difflib
+import os
+from collections.abc import Mapping
+from typing import Any, Literal, NoReturn, TypeVar
+
+from msgspec import Struct
+
+from collate_core.spec import parsing as p
+from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.parsing import EVERY
+from collate_core.spec.pictures import Resize
+from collate_core.spec.sequences import Reading
+
+T = TypeVar("T")
+METHODS = ("zscore", "minmax", "unit", "signed", "imagenet", "kinetics", "clip", "none")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def for_stream(values: Mapping[str, T], *names: str) -> T | None:
+    """The value given for the first of these names that has one, or else for every stream."""
+    return next((values[name] for name in (*names, EVERY) if name in values), None)
+
+
+def _refuse(message: str, hint: str) -> NoReturn:
+    raise UsageError(message, hint)
+
+
+class InputOptions(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What to read and how. A listing records these."""
+
+    root: str | None = None
+    key: dict[str, str] = {}
+    axes: dict[str, str] = {}
+    kind: dict[str, Literal["picture", "array"]] = {}
+    stream: dict[str, str] = {}
+    allow_gaps: bool = False
+    fps: float | None = None
+    list: tuple[tuple[str | None, str], ...] = ()  # (split, file)
+    columns: tuple[str, ...] = ()
+    rest: str | None = None
+    label_from: Literal["parent"] | None = None
+    classes: str | None = None
+    text: dict[str, str] = {}
+    split: tuple[tuple[str, float], ...] = ()
+    split_seed: int | None = None
+    group_by: str | None = None
+    split_time: tuple[tuple[str, float], ...] = ()
+    resize: dict[str, Resize] = {}
+    crop: dict[str, tuple[int, int]] = {}
+    color: dict[str, Literal["rgb", "gray"]] = {}
+    bits: dict[str, Literal["8", "16"]] = {}
+    hdr: Literal["tonemap", "keep"] | None = None
+    missing: dict[str, Literal["error", "mask"]] = {}
+    missing_value: dict[str, float] = {}
+
+    def reading(self, stream: str) -> Reading:
+        return Reading(
+            for_stream(self.key, stream), for_stream(self.axes, stream), for_stream(self.kind, stream), self.fps
+        )
+
+    def check(self) -> None:
+        if self.split and self.split_time:
+            _refuse("--split and --split-time both declare splits", "keep one of them")
+        if self.split and abs(sum(share for _, share in self.split) - 1) > 1e-6:
+            _refuse("the shares of --split do not add up to 1", "write them as in train=0.8,val=0.2")
+        sizes = [size for _, size in self.split_time]
+        if sum(sizes) > 1 + 1e-6 and not all(size == int(size) for size in sizes):
+            _refuse("--split-time is neither shares of 1 nor whole step counts", "write train=0.7,val=0.3 or train=700")
+        for name, needs in (("split_seed", "split"), ("group_by", "split"), ("columns", "list"), ("rest", "list")):
+            if getattr(self, name) not in (None, ()) and not getattr(self, needs):
+                _refuse(f"{flag(name)} does nothing without {flag(needs)}", f"add {flag(needs)}, or drop it")
+
+
+class RunOptions(Struct, frozen=True, omit_defaults=True):
+    """Where and how a job runs."""
+
+    on_error: Literal["fail", "skip"] | None = None
+    max_skipped: float | None = None  # an int is a count, a float a share
+    device: str = "cpu"
+    jobs: int | None = None
+    ray: str | None = None
+    timeout: int = 120
+
+    @property
+    def cores(self) -> int:
+        return self.jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+    def check(self) -> None:
+        if self.max_skipped is not None and self.on_error == "fail":
+            _refuse("--max-skipped does nothing with --on-error fail", "use --on-error skip")
+
+
+class NormalizeOptions(Struct, frozen=True, omit_defaults=True):
+    method: dict[str, str] = {}
+    mean: dict[str, tuple[float, ...]] = {}
+    std: dict[str, tuple[float, ...]] = {}
+    stats: str | None = None
+    per: dict[str, str] = {}
+
+    def check(self) -> None:
+        if self.mean.keys() != self.std.keys():
+            _refuse("--mean and --std must be given together, for the same streams", "add the one that is missing")
+        if any(value <= 0 for values in self.std.values() for value in values):
+            _refuse(
+                "--std holds a value of 0 or less, which cannot scale anything", "give 1 to leave a channel unscaled"
+            )
+        if self.stats and self.mean:
+            _refuse("--stats and --mean both give statistics", "keep one of them")
+
+
+class PackOptions(Struct, frozen=True, omit_defaults=True):
+    """What goes into a pack. Its manifest records these."""
+
+    window: int | Literal["all"] | None = None
+    dilation: int = 1
+    stride: int | None = None
+    horizon: int = 0
+    take: dict[str, tuple[str, int, int]] = {}
+    sample: str = "slide"
+    short: Literal["error", "skip", "pad"] = "error"
+    tail: Literal["drop", "pad"] = "drop"
+    overhang: tuple[int, int] | None = None
+    pad: dict[str, float | Literal["edge", "loop"]] = {}
+    context: Literal["split", "past"] = "split"
+    static: dict[str, str] = {}
+    layout: dict[str, str] = {}
+    dtype: dict[str, str] = {}
+    batch_size: int = 32
+    drop_last: bool = False
+    shuffle: bool = False
+    seed: int = 0
+    shard_size: int = 1_000_000_000
+    store: Literal["windows", "frames"] = "windows"
+
+    def check(self) -> None:
+        slides = self.sample == "slide" and self.window != "all"
+        if self.take and (self.window or self.horizon):
+            _refuse("--take replaces --window and --horizon", "write each tensor as a --take, as in x=x@-15..0")
+        if not self.take and not self.window:
+            _refuse("no window was given", "add --window N, --window all, or --take")
+        if self.take and slides and not self.stride:
+            _refuse("--take needs --stride", "add --stride 1 for every window")
+        if self.window == "all" and (self.horizon or self.sample != "slide"):
+            _refuse("--window all takes each sequence whole", "drop --horizon and --sample, or give --window N")
+        if self.sample == "segments" and (self.take or self.horizon or self.dilation > 1):
+            _refuse("--sample segments chooses its own steps", "drop --take, --horizon and --dilation")
+        if not slides and (self.stride or self.overhang or self.tail == "pad" or self.context == "past"):
+            _refuse(
+                "--stride, --overhang, --tail pad and --context past need a sliding window",
+                "drop them, or use --window N with --sample slide",
+            )
+        if self.seed and not self.shuffle:
+            _refuse("--seed does nothing without --shuffle", "add --shuffle, or drop it")
+
+
+class WriteOptions(Struct, frozen=True):
+    """How a pack gets to disk. None of these changes its bytes."""
+
+    dry_run: bool = False
+    overwrite: bool = False
+    part: tuple[int, int] | None = None
+    finish: bool = False
+
+    def check(self) -> None:
+        if self.part and self.part[0] >= self.part[1]:
+            _refuse(f"--part {self.part[0]}/{self.part[1]} does not exist", "parts count from 0: I/N needs I < N")
+        if self.part and self.finish:
+            _refuse("--part and --finish are separate runs", "run every part, and then --finish")
+
+
+class SideFiles(Struct, frozen=True):
+    listing_out: str | None = None
+    stats_out: str | None = None
+
+    def check(self) -> None:
+        if self.listing_out and self.listing_out == self.stats_out:
+            _refuse("--listing-out and --stats-out name one file", "give each its own")
+
+
+_PARSERS: dict[str, p.Parser] = {
+    **dict.fromkeys(("root", "classes", "stats", "listing_out", "stats_out"), p.path),
+    **dict.fromkeys(("allow_gaps", "drop_last", "shuffle", "dry_run", "overwrite", "finish"), bool),
+    **dict.fromkeys(("dilation", "stride", "batch_size", "timeout"), p.whole(1)),
+    **dict.fromkeys(("stream", "text", "static"), p.named(os.fspath)),
+    **dict.fromkeys(("seed", "split_seed"), p.whole(0, 2**32 - 1)),
+    **dict.fromkeys(("split", "split_time"), p.shares),
+    **dict.fromkeys(("mean", "std"), p.per_stream(p.numbers)),
+    **dict.fromkeys(("group_by", "ray"), str),
+    "key": p.per_stream(p.key),
+    "axes": p.per_stream(p.axes),
+    "kind": p.per_stream(p.choice("picture", "array")),
+    "fps": p.fps,
+    "list": p.lists,
+    "columns": p.names,
+    "rest": p.name,
+    "label_from": p.choice("parent"),
+    "resize": p.per_stream(p.resize),
+    "crop": p.per_stream(p.size),
+    "color": p.per_stream(p.choice("rgb", "gray")),
+    "bits": p.per_stream(p.choice("8", "16")),
+    "hdr": p.choice("tonemap", "keep"),
+    "missing": p.per_stream(p.choice("error", "mask")),
+    "missing_value": p.per_stream(p.number),
+    "on_error": p.choice("fail", "skip"),
+    "max_skipped": p.count_or_share,
+    "device": p.device,
+    "jobs": p.whole(1, 1024),
+    "method": p.per_stream(p.choice(*METHODS)),
+    "per": p.per_stream(p.per),
+    "window": p.window,
+    "horizon": p.whole(0),
+    "take": p.named(p.take),
+    "sample": p.sample,
+    "short": p.choice("error", "skip", "pad"),
+    "tail": p.choice("drop", "pad"),
+    "overhang": p.pair(":", "1:7"),
+    "pad": p.per_stream(p.pad),
+    "context": p.choice("split", "past"),
+    "layout": p.per_stream(p.letters),
+    "dtype": p.per_stream(p.choice("float32", "float16", "bfloat16", "source")),
+    "shard_size": p.byte_count,
+    "store": p.choice("windows", "frames"),
+    "part": p.pair("/", "0/8"),
+}
+
+
+class Options(Struct, frozen=True):
+    inputs: InputOptions
+    run: RunOptions
+    normalize: NormalizeOptions
+    pack: PackOptions
+    write: WriteOptions
+    files: SideFiles
+
+
+_GROUPS = (InputOptions, RunOptions, NormalizeOptions, PackOptions, WriteOptions, SideFiles)
+_COMMAND_GROUPS = {"scan": (*_GROUPS[:2], SideFiles), "normalize": (*_GROUPS[:3], SideFiles), "pack": _GROUPS}
+
+
+def keywords(command: str) -> dict[str, str]:
+    """The keywords that a command takes, each with the field that it sets."""
+    fields = [field for group in _COMMAND_GROUPS[command] for field in group.__struct_fields__]
+    if command == "scan":
+        fields.remove("stats_out")
+    return {"normalize" if (command, field) == ("pack", "method") else field: field for field in fields}
+
+
+def parse_options(command: str, given: Mapping[str, Any]) -> Options:
+    known, values = keywords(command), {}
+    for keyword, value in given.items():
+        if keyword not in known:
+            near = difflib.get_close_matches(keyword, known, 1)
+            raise UsageError(f"{command} has no option {keyword!r}", f"did you mean {near[0]}?" if near else "")
+        if value is None:
+            continue
+        try:
+            values[known[keyword]] = _PARSERS[known[keyword]](value)
+        except CollateError:
+            raise
+        except (ValueError, TypeError) as problem:
+            typed = " ".join(map(str, value)) if isinstance(value, list) else value
+            expected = problem if isinstance(problem, ValueError) else "text, as on the command line"
+            raise UsageError(f"{flag(keyword)} {typed} is not valid", f"expected {expected}") from None
+    groups: list[Any] = [kind(**{f: values[f] for f in kind.__struct_fields__ if f in values}) for kind in _GROUPS]
+    for group in groups:
+        # Windows are checked when they are planned: `pack --finish` may come without any.
+        if not isinstance(group, PackOptions):
+            group.check()
+    return Options(*groups)

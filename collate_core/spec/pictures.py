@@ -1,0 +1,91 @@
+"""A picture as its decoder left it, and the framing that users ask for."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from collate_core.spec.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """What a picture's planes mean. Engines cache their work by identity, so make each form once and reuse it."""
+
+    height: int  # of the first plane, as stored
+    width: int
+    model: Literal["yuv", "rgb", "gray", "bands"]  # bands: any other number of channels, kept as they are
+    components: tuple[int, ...]  # interleaved in each plane: (1, 1, 1) planar, (1, 2) NV12, (3,) packed RGB
+    depth: int = 8  # above 8, samples are native uint16
+    padding_bits: int = 0  # unused low bits: 6 in P010
+    subsampling: tuple[int, int] = (1, 1)  # (down, across) of the planes after the first; their sizes round up
+    cosited: tuple[bool, bool] = (False, False)  # (down, across): chroma sits on the first luma sample, not between
+    full_range: bool = True
+    matrix: int = 6  # ITU-T H.273 code; untagged means BT.601
+    transfer: Literal["sdr", "pq", "hlg"] = "sdr"
+    primaries: int = 1  # ITU-T H.273 code; read only for tone mapping
+    # To show it upright: reverse the stored rows, reverse the stored columns, then swap the two axes.
+    flip_rows: bool = False
+    flip_columns: bool = False
+    transpose: bool = False
+    aspect: Fraction = Fraction(1)  # a stored pixel's width over its height
+
+    @property
+    def upright(self) -> tuple[int, int, Fraction]:
+        """Height, width and pixel aspect once the picture is turned."""
+        if self.transpose:
+            return self.width, self.height, 1 / self.aspect
+        return self.height, self.width, self.aspect
+
+
+class Picture(NamedTuple):
+    """Each plane is a 2-D array of (rows, columns x components), with contiguous rows at any pitch.
+
+    Planes are NumPy arrays, or torch tensors if a GPU decoded them. They stay valid while the picture is held.
+    """
+
+    form: Form
+    planes: tuple[Any, ...]
+
+
+class Resize(Struct, frozen=True):
+    mode: Literal["short", "exact", "cover"]
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        size = f"{self.height}x{self.width}"
+        return {"short": str(self.height), "exact": size, "cover": f"cover:{size}"}[self.mode]
+
+
+class Framing(Struct, frozen=True, omit_defaults=True):
+    """How every picture of a stream becomes an upright integer array of (channels, height, width)."""
+
+    channels: int
+    bits: int
+    resize: Resize | None = None
+    crop: tuple[int, int] | None = None
+    tonemap: bool = True
+
+    def resized(self, height: int, width: int, aspect: Fraction) -> tuple[int, int]:
+        if self.resize is None:
+            return height, width
+        high, wide = self.resize.height, self.resize.width
+        if self.resize.mode == "exact":
+            return high, wide
+        scale = max(Fraction(high, height), wide / (width * aspect))
+        return int(height * scale), int(width * aspect * scale)
+
+    def box(self, height: int, width: int, aspect: Fraction, subject: str) -> tuple[int, int, int, int]:
+        """Top, left, height and width of what is kept of the resized picture."""
+        size, top, left = self.resized(height, width, aspect), 0, 0
+        cover = (self.resize.height, self.resize.width) if self.resize and self.resize.mode == "cover" else None
+        for crop in filter(None, (cover, self.crop)):
+            if crop[0] > size[0] or crop[1] > size[1]:
+                raise DataError(
+                    f"{subject} is {size[0]}x{size[1]}, smaller than --crop {crop[0]}x{crop[1]}",
+                    f"crop less, or scale it first with --resize cover:{crop[0]}x{crop[1]}",
+                )
+            top, left, size = top + round((size[0] - crop[0]) / 2), left + round((size[1] - crop[1]) / 2), crop
+        return top, left, *size

@@ -1,0 +1,52 @@
+"""Normalization statistics, and the shift and scale that follow from them."""
+
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from collate_core.spec.sequences import Stream
+
+FORMAT = 1
+
+
+class StreamStatistics(Struct, frozen=True, omit_defaults=True):
+    """Each list has an entry a channel, nested if `per` names several axes. Pictures are in units of 0..1."""
+
+    method: str
+    per: str = "C"
+    mean: list[Any] = []
+    std: list[Any] = []  # 1 for a constant channel
+    min: list[Any] = []  # these three are empty unless the statistics were fitted
+    max: list[Any] = []
+    count: list[Any] = []
+    constant: list[int] = []  # flat positions of the channels that never vary
+    channels: tuple[str, ...] = ()
+
+    def shift_and_scale(self, stream: Stream) -> tuple[np.ndarray, np.ndarray]:
+        """Float64 arrays that broadcast over a step, so that `(stored - shift) * scale` is normalized."""
+        centre, spread = np.array(self.mean, np.float64), np.array(self.std, np.float64)
+        if self.method == "minmax":
+            low, high = np.array(self.min, np.float64), np.array(self.max, np.float64)
+            centre, spread = low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1)
+        shape = statistic_shape(stream, self.per if centre.size > 1 else "")
+        shift = centre.reshape(shape) * stream.peak
+        if stream.framing and self.constant:
+            # Undo the rounding of level / peak * peak, so that a constant channel gives exactly 0.
+            shift.flat[self.constant] = np.round(shift.flat[self.constant])
+        return shift, 1 / (spread.reshape(shape) * stream.peak)
+
+
+class Statistics(Struct, frozen=True):
+    format: int
+    streams: dict[str, StreamStatistics]
+
+    def of(self, stream: str) -> StreamStatistics | None:
+        """A stream's statistics, unless it is left unchanged."""
+        found = self.streams.get(stream)
+        return found if found and found.method != "none" else None
+
+
+def statistic_shape(stream: Stream, per: str) -> tuple[int, ...]:
+    """A CHW step of (3, 224, 224) per C has statistics of shape (3, 1, 1)."""
+    return tuple(size if axis in per else 1 for axis, size in zip(stream.axes, stream.shape, strict=True))

@@ -1,0 +1,1 @@
+"""The format on disk: rows to bytes, manifest, checksums, journal, commit."""

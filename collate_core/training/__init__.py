@@ -1,0 +1,1 @@
+"""Reading a pack for training, and collating samples."""
