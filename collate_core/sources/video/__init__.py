@@ -1,0 +1,6 @@
+"""Video files, through PyAV. Probing finds when each frame is shown; reading decodes only what it needs."""
+
+from collate_core.sources.video.probing import probe
+from collate_core.sources.video.reading import read_pictures
+
+__all__ = ["probe", "read_pictures"]

@@ -1,0 +1,141 @@
+"""Opening a video file: its one stream, that stream's packets and decoder, and FFmpeg's errors in our words."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import av
+from av.container import InputContainer
+from av.stream import Discard, Disposition
+
+from collate_core.sources.video.matrices import UnknownMatrix
+from collate_core.spec import limits, pulse
+from collate_core.spec.errors import SKIP_HINT, DataError
+from collate_core.spec.sequences import Location
+
+# Containers whose header describes every stream, and which index their packets.
+INDEXED = ("mov", "matroska", "avi")
+# Bare streams, without timestamps.
+RAW = ("h264", "hevc", "vvc", "h263", "m4v", "mpegvideo", "mjpeg", "jpeg_pipe", "obu", "av1")
+_OTHERS = ("mpegts", "mpeg", "flv", "asf", "ogg", "mxf", "dv", "nut", "rm", "ivf", "yuv4mpegpipe", "gif", "apng")
+_AUDIO = ("mp3", "aac", "flac", "wav")  # opened only to say that they hold no video
+# None of these formats is a playlist, so a file can lead to no other file and to no URL.
+_GUARDS = {"format_whitelist": ",".join(INDEXED + RAW + _OTHERS + _AUDIO), "protocol_whitelist": "file"}
+# FFmpeg would decode a few frames of every stream on opening, at up to 50 times the cost of reading the header.
+_NO_ANALYSIS = {"codec_whitelist": "none", "probesize": "32", "analyzeduration": "1"}
+# PyAV 18 raises on tags that are not UTF-8 unless told otherwise; 19 does not, and has dropped the keyword.
+_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+_NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
+_MACHINE_ERRORS = (errno.ENOENT, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT)
+
+
+def damaged(location: Location, cause: str) -> DataError:
+    return DataError(f"{location} is damaged: {cause}", SKIP_HINT)
+
+
+@contextmanager
+def blaming(location: Location, problem: str = "is damaged") -> Iterator[None]:
+    """Turn the errors that a file's data causes into DataError, and let those of the machine pass."""
+    try:
+        yield
+    except UnknownMatrix as error:
+        raise DataError(
+            f"{location} is tagged with colour matrix {error} of ITU-T H.273, which is not supported",
+            "convert it to BT.709 or BT.2020, or leave it out with --on-error skip",
+        ) from None
+    except av.FFmpegError as error:
+        if error.errno in _MACHINE_ERRORS:
+            raise
+        if error.errno == errno.EIO:
+            # Demuxers also say this of data that ends early. If it was the disk, this raises OSError.
+            with open(location.path, "rb") as file:
+                while file.read(1 << 20):
+                    pulse.beat()
+        raise DataError(f"{location} {problem} (FFmpeg: {error.strerror})", SKIP_HINT) from None
+
+
+def open_container(location: Location, format: str | None = None) -> InputContainer:
+    """`format` spares the guessing, for a file that was opened before."""
+    options = _GUARDS | _NO_ANALYSIS if format in (None, *INDEXED) else _GUARDS
+    with blaming(location, "is not a video in a supported format, or is damaged"):
+        container = av.open(location.path, "r", format, container_options=options, **_TAGS)
+    if format is None and (found := _format_of(container)) not in INDEXED:
+        container.close()
+        return open_container(location, found)
+    return container
+
+
+def _format_of(container: InputContainer) -> str:
+    return container.format.name.partition(",")[0]
+
+
+def _largest_stream(container: InputContainer, location: Location) -> av.VideoStream:
+    streams = [stream for stream in container.streams.video if not stream.disposition & _NOT_FOOTAGE]
+    if not streams:
+        raise DataError(f"{location} has no video" + (", only cover art" if container.streams.video else ""), SKIP_HINT)
+    streams = [stream for stream in streams if stream.codec_context]
+    if not streams:
+        raise DataError(f"{location} holds video in a codec that FFmpeg cannot decode", SKIP_HINT)
+    # A track of one frame beside a longer one is a cover that was not marked as such.
+    stream = max(streams, key=lambda stream: (stream.frames != 1, stream.width * stream.height))
+    pixels = stream.width * stream.height
+    limits.enforce(str(location), pixels, limits.FRAME_PIXELS, "pixels a frame", SKIP_HINT, DataError)
+    return stream
+
+
+class Video:
+    """One video stream of an open file. The file's other streams are passed over unread."""
+
+    def __init__(self, location: Location, format: str | None = None, index: int | None = None) -> None:
+        self.location, self.container = location, open_container(location, format)
+        self.format = _format_of(self.container)
+        try:
+            known = [stream for stream in self.container.streams.video if stream.index == index]
+            self.stream = known[0] if known else _largest_stream(self.container, location)
+        except DataError:
+            self.close()
+            raise
+        for stream in self.container.streams:
+            if stream is not self.stream:
+                stream.discard = Discard.all
+        self.codec = self.stream.codec_context.codec.canonical_name
+
+    def close(self) -> None:
+        self.container.close()
+
+    def packets(self) -> Iterator[av.Packet]:
+        """From the current position on, without empty ones, which would tell a decoder that the stream has ended."""
+        guessed = self.format == "avi"  # it stores only the order of its packets
+        for packet in self.container.demux(self.stream):
+            pulse.beat()
+            if packet.size:
+                if guessed:
+                    packet.pts = packet.dts
+                yield packet
+
+    def open_decoder(self, threads: int = 1, cautious: bool = True) -> av.VideoCodecContext:
+        """Unless `cautious`, an H.264 decoder guesses how far frames are reordered if the stream does not say."""
+        decoder = self.stream.codec_context
+        decoder.thread_count, decoder.thread_type = threads, "AUTO"  # type: ignore[assignment]
+        decoder.options = {"max_pixels": str(limits.FRAME_PIXELS)}
+        if cautious and self.codec == "h264":
+            decoder.options["strict"] = "strict"  # a guess that is too low loses frames
+        decoder.open()
+        return decoder
+
+    def aspect(self) -> tuple[int, int]:
+        """Of a stored pixel, once a frame is decoded. The container overrules the codec."""
+        return ratio(self.stream.sample_aspect_ratio or self.stream.codec_context.sample_aspect_ratio)
+
+
+def ratio(aspect: Any) -> tuple[int, int]:
+    return (aspect.numerator, aspect.denominator) if aspect and aspect.numerator > 0 else (1, 1)
+
+
+def all_frames(video: Video, decoder: av.VideoCodecContext, lead: int) -> Iterator[av.VideoFrame]:
+    """Every frame in display order, leaving out the first `lead` packets."""
+    for number, packet in enumerate(video.packets()):
+        if number >= lead:
+            yield from decoder.decode(packet)
+    yield from decoder.decode(None)

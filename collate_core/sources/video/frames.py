@@ -1,0 +1,139 @@
+"""A decoded frame as a picture: views of its planes, and what they mean."""
+
+from fractions import Fraction
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import av
+import numpy as np
+from av.sidedata.sidedata import Type
+from av.video.reformatter import ColorRange, ColorTrc, Interpolation
+
+from collate_core.sources.video import matrices
+from collate_core.spec.pictures import Form, Picture
+
+_ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_TRANSFERS: dict[int, Literal["pq", "hlg"]] = {ColorTrc.SMPTE2084: "pq", ColorTrc.ARIB_STD_B67: "hlg"}
+_SUBSAMPLINGS = {(1, 1): "444", (1, 2): "422", (2, 2): "420", (2, 1): "440", (1, 4): "411", (4, 4): "410"}
+_INTERLEAVED = {"rgb24": (3,), "rgb48le": (3,), "nv12": (1, 2), "p010le": (1, 2), "p016le": (1, 2)}
+
+
+class Display(NamedTuple):
+    """The fields of a Form that are slow to find, and so are taken from a stream's first frame."""
+
+    turn: tuple[bool, bool, bool] = (False, False, False)  # flip_rows, flip_columns, transpose
+    aspect: tuple[int, int] = (1, 1)
+    cosited: tuple[bool, bool] = (False, False)
+
+
+class _Layout(NamedTuple):
+    form: Form
+    convert: str | None  # the pixel format to convert to, if the planes cannot be used as they are
+    planes: tuple[tuple[int, tuple[int, int]], ...]  # each one's number in the frame, and its shape
+    dtype: np.dtype
+
+
+def display_of(frame: av.VideoFrame, aspect: tuple[int, int] = (1, 1)) -> Display:
+    return Display(_turn(frame), aspect, _siting(frame))
+
+
+def picture_of(frame: av.VideoFrame, display: Display) -> Picture:
+    """Common pixel formats are not copied. Equal frames share one Form. Raises matrices.UnknownMatrix."""
+    form, convert, shapes, dtype = _layout(
+        frame.format.name,
+        frame.height,
+        frame.width,
+        frame.colorspace,
+        frame.color_range,
+        frame.color_trc,
+        frame.color_primaries,
+        display,
+    )
+    planes = (_converted(frame, convert) if convert else frame).planes
+    picture = Picture(form, tuple([_view(planes[number], shape, dtype) for number, shape in shapes]))
+    return matrices.to_rgb(picture) if form.matrix in matrices.NONLINEAR else picture
+
+
+def _view(plane: av.video.plane.VideoPlane, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    pitch = plane.line_size
+    view = np.ndarray(shape, dtype, plane, 0, (abs(pitch), dtype.itemsize))  # type: ignore[call-overload]
+    return view if pitch > 0 else view[::-1].copy()  # uncompressed AVI is stored bottom row first
+
+
+def _converted(frame: av.VideoFrame, format: str, size: int | None = None, how: int = _ACCURATE) -> av.VideoFrame:
+    # Only the arrangement changes, so the matrix is beside the point; but swscale refuses one that it does not know.
+    return frame.reformat(size, size, format, "default", "default", how, threads=1)
+
+
+def _subsampling(format: av.VideoFormat) -> tuple[int, int]:
+    return 64 // format.chroma_height(64), 64 // format.chroma_width(64)
+
+
+@lru_cache(maxsize=256)
+def _layout(
+    name: str, height: int, width: int, matrix: int, levels: int, transfer: int, primaries: int, display: Display
+) -> _Layout:
+    format = av.VideoFormat(name)
+    depth = min(16, max(8, *(component.bits for component in format.components)))
+    suffix = f"{depth}le" if depth > 8 else ""
+    down, across = _subsampling(format)
+    model: Literal["rgb", "gray", "yuv"]
+    if format.is_rgb or format.has_palette or name.startswith("xyz"):
+        model, numbers, planar, full_range = "rgb", [2, 0, 1], f"gbrp{suffix}", True
+        as_is = name in (planar, f"gbrap{suffix}")
+    elif len(format.components) < 3:
+        model, numbers, planar, full_range = "gray", [0], f"gray{suffix}", levels != ColorRange.MPEG
+        as_is = name == planar
+    else:
+        ending = f"{_SUBSAMPLINGS[down, across]}p{suffix}"
+        model, numbers, planar = "yuv", [0, 1, 2], f"yuv{ending}"
+        full_range = levels == ColorRange.JPEG or name.startswith("yuvj")
+        as_is = name in (planar, f"yuvj{ending}", f"yuva{ending}")
+    components = _INTERLEAVED.get(name, (1,) * len(numbers))
+    if name in _INTERLEAVED:
+        as_is, numbers = True, list(range(len(components)))
+    form = Form(
+        height,
+        width,
+        model,
+        components,
+        depth,
+        padding_bits=6 if name == "p010le" else 0,
+        subsampling=(down, across),
+        cosited=display.cosited,
+        full_range=full_range,
+        matrix=matrices.resolved(matrix, primaries) if model == "yuv" else matrices.BT601,
+        transfer=_TRANSFERS.get(transfer, "sdr"),
+        primaries=primaries,
+        flip_rows=display.turn[0],
+        flip_columns=display.turn[1],
+        transpose=display.turn[2],
+        aspect=Fraction(*display.aspect),
+    )
+    shapes = [(height, width * components[0])]
+    shapes += [(-(-height // down), -(-width // across) * count) for count in components[1:]]
+    dtype = np.dtype(np.uint16 if depth > 8 else np.uint8)
+    return _Layout(form, None if as_is else planar, tuple(zip(numbers, shapes, strict=True)), dtype)
+
+
+def _turn(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
+    matrix = frame.side_data.get(Type.DISPLAYMATRIX)
+    if matrix is None:
+        return False, False, False
+    # The stored point (x, y) is shown at (a x + c y, b x + d y).
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32, 5).tolist()
+    return (c < 0, b < 0, True) if abs(b) > abs(a) else (d < 0, a < 0, False)
+
+
+def _siting(frame: av.VideoFrame) -> tuple[bool, bool]:
+    """PyAV 18 hides the chroma location, but a converted frame inherits it: see where swscale puts two ramps."""
+    if _subsampling(frame.format) == (1, 1):
+        return False, False
+    sample = _converted(frame, "yuv420p", 18 if frame.width == 16 else 16, Interpolation.POINT)
+    byte, ramp = np.dtype(np.uint8), np.arange(0, 192, 24)
+    _view(sample.planes[1], (8, 8), byte)[:] = ramp[:, None]
+    _view(sample.planes[2], (8, 8), byte)[:] = ramp
+    planes = _converted(sample, "yuv444p").planes
+    # At luma sample 8, chroma that sits on it reads 96, and chroma that sits between samples reads 90.
+    down, across = (int(_view(plane, (16, 16), byte)[8, 8]) > 93 for plane in planes[1:])
+    return down, across

@@ -1,0 +1,197 @@
+"""How many frames a video has, when they are shown and what they look like, decoding as little as is safe."""
+
+from array import array
+from contextlib import closing
+from fractions import Fraction
+from typing import NamedTuple
+
+import av
+import msgspec
+import numpy as np
+
+from collate_core.sources.video import truncation
+from collate_core.sources.video.bitstream import Bitstream
+from collate_core.sources.video.container import INDEXED, RAW, Video, all_frames, blaming, damaged
+from collate_core.sources.video.details import Details
+from collate_core.sources.video.frames import display_of, picture_of
+from collate_core.sources.video.timeline import UNKNOWN, Timeline, faults, mended, packed, usual_gap
+from collate_core.spec.errors import SKIP_HINT, DataError
+from collate_core.spec.sequences import Location, Look, Reading, Source
+
+_DEFAULT_RATE = 25  # as FFmpeg, for a stream that gives no hint of time
+_CLOCK_JUMP = 10  # seconds; as FFmpeg, a longer gap in a broadcast stream is a new clock and not a still picture
+_B_FRAME_SEARCH = 16  # packets
+
+
+class _Packets(NamedTuple):
+    """A stream's packets, in stored order."""
+
+    times: np.ndarray
+    shown: np.ndarray  # false where an edit list hides the frame
+    entries: list[int]  # the packets at which decoding can begin
+    first: av.Packet
+    first_key: tuple[int, av.Packet] | None
+    last_duration: int  # of the frame that is shown last; 0 if unknown
+    b_frames: bool
+
+
+def probe(location: Location, reading: Reading) -> list[Source]:
+    if not location.size:
+        raise DataError(f"{location} is empty", SKIP_HINT)
+    with blaming(location), closing(Video(location)) as video:
+        truncation.check_size(video)
+        bitstream = Bitstream(video.codec, video.stream.codec_context)
+        packets = _scan(video, bitstream)
+        lead, frame = _first_frame(video, packets)
+        times = np.sort(packets.times[packets.shown])
+        if frame and _count_is_exact(video, bitstream, packets, frame):
+            stamped, aspect = True, video.aspect()
+        else:
+            frame, aspect, decoded = _decode_all(video, lead)
+            stamped = video.format not in RAW and _is_stamped(packets, decoded)
+            times = decoded
+        timeline = _timeline(video, times, packets.last_duration, stamped, reading.fps)
+        truncation.check_duration(video, float(max(times.max(), 0) * timeline.tick) + 1 / timeline.rate)
+        display = display_of(frame, aspect)
+        form = picture_of(frame, display).form
+        entries = _entries(video, packets, times, frame) if stamped else np.zeros(1, np.int64)
+        details = Details(
+            video.format,
+            video.stream.index,
+            (frame.height, frame.width),
+            display,
+            packed(timeline.times),
+            timeline.end,
+            timeline.tick.as_integer_ratio(),
+            reading.fps,
+            lead,
+            stamped,
+            packed(entries) if stamped else "",
+            stamped and bitstream.skippable,
+        )
+    height, width, upright_aspect = form.upright
+    source = Source(
+        location,
+        timeline.steps,
+        "CHW",
+        (3, height, width),
+        "uint16" if form.depth > 8 else "uint8",
+        Look(form.depth, upright_aspect.as_integer_ratio(), form.transfer != "sdr"),
+        timeline.cuts(entries),
+        timeline.rate,
+        # Through JSON, so that a source is equal to itself after a trip through a listing.
+        details=msgspec.json.decode(msgspec.json.encode(details)),
+    )
+    return [source]
+
+
+def _scan(video: Video, bitstream: Bitstream) -> _Packets:
+    times, hidden, entries, broken = array("q"), [], [], []
+    first = first_key = None
+    latest, last_duration, b_frames, is_shown = UNKNOWN, 0, False, bitstream.is_shown
+    for number, packet in enumerate(video.packets()):
+        time = packet.pts
+        times.append(time := UNKNOWN if time is None else time)
+        if packet.is_discard:
+            hidden.append(number)
+        elif time > latest:
+            latest, last_duration = time, packet.duration or 0
+        if packet.is_corrupt:
+            broken.append(number)
+        if packet.is_keyframe:
+            first_key = first_key or (number, packet)
+            if bitstream.is_entry(packet):
+                entries.append(number)
+            # Transport streams that were joined end to end lose count of their packets just before a keyframe.
+            while video.format == "mpegts" and broken and broken[-1] >= number - 2:
+                broken.pop()
+        if is_shown and not is_shown(packet):
+            bitstream.plain = False
+        if number < _B_FRAME_SEARCH:
+            first = packet if first is None else first
+            b_frames = b_frames or bitstream.is_h264_b_frame(packet)
+    if broken:
+        raise damaged(video.location, f"part of frame {broken[0]:,} is missing")
+    truncation.check_count(video, len(times))
+    if first is None or len(hidden) == len(times):
+        raise DataError(f"{video.location} has no frames", SKIP_HINT)
+    shown = np.ones(len(times), bool)
+    shown[hidden] = False
+    return _Packets(np.array(times), shown, entries, first, first_key, last_duration, b_frames)
+
+
+def _first_frame(video: Video, packets: _Packets) -> tuple[int, av.VideoFrame | None]:
+    """How many packets to pass over, in a recording that starts between keyframes; and the first packet's frame."""
+    decoder, packet = video.open_decoder(cautious=False), packets.first
+    if packet.is_discard:
+        packet = av.Packet(packet.size)  # a copy, without the flag that hides its frame
+        packet.update(bytes(packets.first))
+    try:
+        frames = decoder.decode(packet) + decoder.decode(None)
+    except av.InvalidDataError:
+        frames = []
+    if frames and frames[0].key_frame and not frames[0].is_corrupt:
+        return 0, frames[0]
+    return packets.first_key[0] if packets.first_key else 0, None
+
+
+def _count_is_exact(video: Video, bitstream: Bitstream, packets: _Packets, frame: av.VideoFrame) -> bool:
+    """Whether each packet that is shown will give one frame, and the frames will come in the order of their stamps."""
+    times = packets.times
+    if video.format not in INDEXED or not bitstream.plain or packets.entries[:1] != [0] or faults(np.sort(times)):
+        return False
+    if frame.interlaced_frame and video.codec in ("h264", "mjpeg"):
+        return False  # a packet may be one field
+    if times[packets.shown].min() < times[0]:
+        return False  # frames that lead the first keyframe may need one that was cut off
+    # A muxer that was given a bare stream stamps it in stored order, whatever the order of display.
+    reorders = packets.b_frames or (video.codec in ("h264", "hevc") and video.stream.codec_context.has_b_frames)
+    return not reorders or faults(times) > 0
+
+
+def _decode_all(scanned: Video, lead: int) -> tuple[av.VideoFrame, tuple[int, int], np.ndarray]:
+    """The first frame, its pixel aspect, and the timestamp of each frame."""
+    shown, stored, first = array("q"), array("q"), None
+    with closing(Video(scanned.location, scanned.format, scanned.stream.index)) as video:
+        for frame in all_frames(video, video.open_decoder(), lead):
+            if frame.is_corrupt:
+                raise damaged(video.location, f"frame {len(shown):,} does not decode cleanly")
+            first = first or (frame, video.aspect())
+            shown.append(UNKNOWN if frame.pts is None else frame.pts)
+            stored.append(UNKNOWN if frame.dts is None else frame.dts)
+    if first is None:
+        raise damaged(scanned.location, "none of its frames can be decoded")
+    times = np.array(shown)
+    # Where stamps were given in stored order, the packet that let a frame out tells its time better than its own.
+    return *first, times if not faults(times) else min(times, np.array(stored), key=faults)
+
+
+def _is_stamped(packets: _Packets, decoded: np.ndarray) -> bool:
+    times = np.sort(packets.times[packets.shown])
+    return not faults(np.sort(packets.times)) and np.array_equal(times[times >= decoded[0]], decoded)
+
+
+def _timeline(video: Video, times: np.ndarray, last_duration: int, stamped: bool, fps: float | None) -> Timeline:
+    period = usual_gap(times) or (last_duration if len(times) == 1 else 0)
+    if video.format in RAW or not period or not video.stream.time_base:
+        rate = video.stream.codec_context.framerate or _DEFAULT_RATE
+        tick = Fraction(rate.denominator, rate.numerator)
+        if not stamped:
+            return Timeline(np.arange(len(times)), len(times), tick, fps)
+        return Timeline(times, int(times[-1]) + 1, tick, fps)
+    tick = Fraction(video.stream.time_base.numerator, video.stream.time_base.denominator)
+    if not stamped:
+        times = mended(times, period, float(_CLOCK_JUMP / tick) if video.format in ("mpegts", "mpeg") else np.inf)
+    return Timeline(times, int(times[-1]) + (last_duration if last_duration > 0 else period), tick, fps)
+
+
+def _entries(video: Video, packets: _Packets, times: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
+    """The frames at which decoding can begin."""
+    numbers = np.array(packets.entries, np.int64)
+    if video.codec == "h264" and frame.format.chroma_width(2) == 2:
+        numbers = numbers[:0]  # 4:4:4 from an old x264 decodes right only after the version note in its first packet
+    # All that is stored before an entry must be shown before it.
+    latest = np.maximum.accumulate(packets.times)
+    numbers = numbers[packets.shown[numbers] & (packets.times[numbers] == latest[numbers])]
+    frames = np.searchsorted(times, packets.times[numbers])
+    return np.concatenate([[0], frames[frames > 0]])

@@ -1,0 +1,151 @@
+"""The pictures at some steps of a video, bit for bit those of a full decode, for as little decoding as is safe."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from fractions import Fraction
+from itertools import chain
+
+import av
+import msgspec
+import numpy as np
+
+from collate_core.sources.video.container import Video, all_frames, blaming, damaged, ratio
+from collate_core.sources.video.details import Details
+from collate_core.sources.video.frames import picture_of
+from collate_core.sources.video.timeline import Timeline, unpacked
+from collate_core.spec.errors import DataError
+from collate_core.spec.pictures import Picture
+from collate_core.spec.sequences import Location, Source
+
+# Seconds to aim early by, for each format that can seek. A transport stream has no index, and lands anywhere.
+_SEEK_MARGINS = {"mov": 0, "matroska": 0, "avi": 0, "mpegts": 2}
+_SEEK_FRAMES = 16  # it is as quick to read past fewer than these
+
+
+def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
+    if not len(steps):
+        return
+    details = msgspec.convert(source.details, Details)
+    timeline = Timeline(unpacked(details.times), details.end, Fraction(*details.tick), details.fps)
+    # With --fps, several steps may show one frame.
+    wanted, repeats = np.unique(timeline.frames_at(steps), return_counts=True)
+    with blaming(source.file), closing(_Reader(source.file, details, timeline, threads)) as reader:
+        frames = reader.by_stamp(wanted) if details.stamped else reader.by_count(wanted)
+        for frame, count in zip(frames, repeats.tolist(), strict=True):
+            picture = reader.picture(frame)
+            for _ in range(count):
+                yield picture
+
+
+class _Reader:
+    def __init__(self, location: Location, details: Details, timeline: Timeline, threads: int) -> None:
+        self._location, self._details, self._timeline, self._threads = location, details, timeline, threads
+        self._size, self._display = details.size, details.display
+        self._open()
+
+    def _open(self) -> None:
+        self._video = Video(self._location, self._details.format, self._details.stream)
+        self._decoder = self._video.open_decoder(self._threads)
+        self._packets = self._video.packets()
+
+    def close(self) -> None:
+        self._video.close()
+
+    def picture(self, frame: av.VideoFrame) -> Picture:
+        if (size := (frame.height, frame.width)) != self._size:
+            # The container's pixel aspect was written for the first size.
+            self._size, self._display = size, self._details.display
+            if size != self._details.size:
+                self._display = self._display._replace(aspect=ratio(self._decoder.sample_aspect_ratio))
+        return picture_of(frame, self._display)
+
+    def by_count(self, wanted: np.ndarray) -> Iterator[av.VideoFrame]:
+        frames = enumerate(all_frames(self._video, self._decoder, self._details.lead))
+        for target in wanted.tolist():
+            for number, frame in frames:
+                if frame.is_corrupt:
+                    raise damaged(self._location, f"frame {number:,} does not decode cleanly")
+                if number == target:
+                    yield frame
+                    break
+            else:
+                raise self._lost(target)
+
+    def by_stamp(self, wanted: np.ndarray) -> Iterator[av.VideoFrame]:
+        """Decodes in runs. A run ends where the next wanted frame has an entry that lets some frames be left out."""
+        entries = unpacked(self._details.entries)
+        starts = entries[np.searchsorted(entries, wanted, "right") - 1]
+        breaks = (np.flatnonzero(starts[1:] > wanted[:-1] + self._least_jump) + 1).tolist()
+        position = 0
+        for begin, end in zip([0, *breaks], [*breaks, len(wanted)], strict=True):
+            entry = int(starts[begin])
+            if begin:
+                self._decoder.flush_buffers()
+            if entry:
+                packets = self._packets_from(entry, entry - position >= _SEEK_FRAMES)
+            else:
+                packets = self._packets
+                for _ in range(self._details.lead):
+                    next(packets, None)
+            yield from self._run(packets, entry, wanted[begin:end])
+            position = int(wanted[end - 1])
+
+    @property
+    def _least_jump(self) -> int:
+        """Ending a run empties the decoder's threads, which costs about a frame each."""
+        return self._threads
+
+    def _packets_from(self, entry: int, far: bool) -> Iterator[av.Packet]:
+        time, margin = int(self._timeline.times[entry]), _SEEK_MARGINS.get(self._details.format)
+        if far and margin is not None:
+            with suppress(av.FFmpegError):
+                self._video.container.seek(time - int(margin / self._timeline.tick), stream=self._video.stream)
+            self._packets = self._video.packets()
+        if (packet := self._advance(time)) is None:
+            # The seek went too far, or the last run read past this entry. Reading from the start cannot miss.
+            self.close()
+            self._open()
+            packet = self._advance(time)
+        if packet is None:
+            raise self._lost(entry)
+        return chain([packet], self._packets)
+
+    def _advance(self, time: int) -> av.Packet | None:
+        for packet in self._packets:
+            if packet.pts is not None and packet.pts >= time:
+                return packet if packet.pts == time else None
+        return None
+
+    def _run(self, packets: Iterator[av.Packet], entry: int, wanted: np.ndarray) -> Iterator[av.VideoFrame]:
+        times = self._timeline.times
+        stamps, begin, found = times[wanted].tolist(), int(times[entry]), 0
+        for frame in self._decode(packets, set(stamps)):
+            time = frame.pts
+            if time is None or time < begin:  # it leads the entry, and needs frames from before it
+                continue
+            if frame.is_corrupt:
+                raise damaged(self._location, f"frame {np.searchsorted(times, time):,} does not decode cleanly")
+            if found < len(stamps) and time >= stamps[found]:
+                if time > stamps[found]:
+                    break
+                found += 1
+                yield frame
+        if found < len(stamps):
+            raise self._lost(int(wanted[found]))
+
+    def _decode(self, packets: Iterator[av.Packet], pending: set[int]) -> Iterator[av.VideoFrame]:
+        """Feeds the decoder up to the last packet with one of these stamps, and then drains it."""
+        decoder, skippable, skipping = self._decoder, self._details.skippable, False
+        for packet in packets:
+            time = packet.pts
+            if skippable and skipping == (time in pending):
+                skipping = not skipping
+                decoder.skip_frame = "NONREF" if skipping else "DEFAULT"
+            yield from decoder.decode(packet)
+            pending.discard(time)  # type: ignore[arg-type]
+            if not pending:
+                break
+        yield from decoder.decode(None)
+
+    def _lost(self, frame: int) -> DataError:
+        return damaged(self._location, f"frame {frame:,} of {len(self._timeline.times):,} is missing or out of order")

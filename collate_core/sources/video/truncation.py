@@ -1,0 +1,87 @@
+"""Signs that a file was cut short. FFmpeg mostly just stops early."""
+
+import os
+from contextlib import closing
+from typing import BinaryIO
+
+import av
+
+from collate_core.sources.video.container import Video, damaged, open_container
+from collate_core.spec import pulse
+
+_TS_PACKET_SIZES = (188, 192, 204)
+_SEGMENT = b"\x18\x53\x80\x67"
+
+
+def _mov_size(file: BinaryIO) -> int:
+    """Where the last box of media ends. Other boxes are left out, since some cameras append bytes of their own."""
+    place = end = 0
+    while len(header := os.pread(file.fileno(), 16, place)) >= 8:
+        size = int.from_bytes(header[:4])
+        size = int.from_bytes(header[8:]) if size == 1 else size
+        if not 8 <= size < 2**62:
+            break
+        place += size
+        if header[4:8] in (b"mdat", b"moof"):
+            end = place
+        pulse.beat()
+    return end
+
+
+def _avi_size(file: BinaryIO) -> int:
+    end = 0
+    while (header := os.pread(file.fileno(), 8, end + end % 2)).startswith(b"RIFF"):
+        size = int.from_bytes(header[4:], "little")
+        if size in (0, 0xFFFFFFFF):  # written to a pipe
+            break
+        end += end % 2 + 8 + size
+    return end
+
+
+def _matroska_size(file: BinaryIO) -> int:
+    before, _, after = file.read(256).partition(_SEGMENT)
+    if not after:
+        return 0
+    # The leading zeros give the number's length; all ones means that a live recording did not know its size.
+    length = 9 - after[0].bit_length()
+    ones = (1 << 7 * length) - 1
+    size = int.from_bytes(after[:length]) & ones
+    return 0 if size == ones else len(before) + len(_SEGMENT) + length + size
+
+
+_DECLARED_SIZE = {"mov": _mov_size, "avi": _avi_size, "matroska": _matroska_size}
+
+
+def check_size(video: Video) -> None:
+    with open(video.location.path, "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        declared = _DECLARED_SIZE[video.format](file) if video.format in _DECLARED_SIZE else 0
+    if declared > size:
+        raise damaged(video.location, f"it is cut short, with {size:,} of its {declared:,} bytes")
+    if video.format == "mpegts" and all(size % packet for packet in _TS_PACKET_SIZES):
+        raise damaged(video.location, "it is cut short in the middle of a packet")
+
+
+def check_count(video: Video, packets: int) -> None:
+    index = video.stream.index_entries
+    if video.format in ("mov", "avi") and packets < len(index):
+        listed = sum(entry.size > 0 for entry in index)
+        if packets < listed:
+            raise damaged(video.location, f"only {packets:,} of the {listed:,} frames in its index can be read")
+
+
+def check_duration(video: Video, end: float) -> None:
+    """`end` is the video's, in seconds. Durations are loose, so this only finds a large loss."""
+    if video.format not in ("matroska", "flv") or not video.container.duration:
+        return
+    declared = video.container.duration / av.time_base
+    least = declared - max(1.0, declared / 10)
+    if end < least:
+        # The duration is the longest stream's, which may be the sound.
+        with closing(open_container(video.location, video.format)) as container:
+            for packet in container.demux():
+                pulse.beat()
+                if packet.pts is not None:
+                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+    if end < least:
+        raise damaged(video.location, f"it ends after {end:.2f} of its {declared:.2f} seconds")
