@@ -1,0 +1,97 @@
+"""Finds the inputs that paths, patterns and lists name, without opening them."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from collate_core.sources.discovery import frames, listed
+from collate_core.sources.discovery.kinds import OTHER_KINDS, Input, count_files, one_kind
+from collate_core.sources.discovery.locations import check_unchanged, locate, measure
+from collate_core.sources.discovery.paths import from_paths
+from collate_core.sources.discovery.patterns import from_patterns
+from collate_core.sources.lists import read_lists
+from collate_core.sources.matching import UNLISTED
+from collate_core.sources.sidefiles import ID
+from collate_core.spec import limits
+from collate_core.spec.errors import CollateError, DataError, UsageError
+from collate_core.spec.options import InputOptions
+from collate_core.spec.sequences import LONE_STREAM, Candidate, Location, Skipped, shown
+
+__all__ = ["Found", "check_unchanged", "discover", "locate"]
+
+_DIGITS = re.compile(r"([0-9]{1,100})")
+
+
+class Found(NamedTuple):
+    candidates: list[Candidate]
+    skipped: list[Skipped]  # bad data, which the caller fails on or skips
+    dropped: dict[str, int]  # counts of what was passed over
+
+
+def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) -> Found:
+    """The sequences to probe, in natural order of id. Searches pass over the absolute paths in `exclude`."""
+    if paths and options.stream:
+        raise UsageError(f"{paths[0]} and --stream both give the inputs", "write every input as a --stream")
+    root, lists, dropped = options.root or os.getcwd(), read_lists(options), Counter[str]()
+    exclude = {*exclude, *(file for _, file in options.list), *filter(None, [options.classes])}
+    skipped: list[Skipped] = []
+    if options.stream:
+        streams = from_patterns(options.stream, root, exclude, dropped)
+        if lists:
+            chosen, skipped = listed.choose((id for inputs in streams.values() for id in inputs), lists, root)
+    else:
+        named, searched = from_paths(paths or listed.listed_paths(lists, root), root, exclude, dropped)
+        if lists:
+            # The lists say which kind is meant, so unlisted files cannot make the folder a mixed one.
+            chosen, skipped = listed.choose((found.id for found in named + searched), lists, root)
+            kinds = {found.kind for found in named + searched if found.id in chosen}
+            dropped[OTHER_KINDS] += count_files(found for found in searched if found.kind not in kinds)
+            searched = [found for found in searched if found.kind in kinds]
+        streams = {LONE_STREAM: {found.id: found for found in one_kind(searched, dropped) + named}}
+    ids = set[str]().union(*streams.values())
+    if lists and not options.rest:
+        dropped[UNLISTED] = len(ids - chosen)
+        ids &= chosen
+    limits.enforce("the job", len(ids), limits.SEQUENCES, "sequences", "divide it into several packs", CollateError)
+    candidates = []
+    for id in sorted(ids, key=_natural):
+        try:
+            candidates.append(Candidate(id, _locations(id, streams, options)))
+        except DataError as problem:
+            skipped.append(Skipped(id, problem.message))
+    if not candidates and not skipped:
+        raise _no_inputs(paths, dropped)
+    return Found(candidates, skipped, dict(+dropped))
+
+
+def _natural(id: str) -> list[str | int]:
+    parts: list[str | int] = _DIGITS.split(id)
+    parts[1::2] = map(int, parts[1::2])
+    # The id itself settles `01` against `1`; -1 puts it before any longer id that starts alike.
+    parts += (-1, id)
+    return parts
+
+
+def _locations(id: str, streams: dict[str, dict[str, Input]], options: InputOptions) -> dict[str, Location]:
+    locations = {}
+    for stream, inputs in streams.items():
+        if (found := inputs.get(id)) is None:
+            present = next(name for name in streams if id in streams[name])
+            have, lack = (options.stream[name].replace(ID, id) for name in (present, stream))
+            raise DataError(f"{have} has no partner in stream {stream}: {lack} was not found")
+        names = frames.in_order(found.path, found.names, options.allow_gaps) if len(found.names) > 1 else found.names
+        locations[stream] = measure(found.format, found.path, names, found.key)
+    return locations
+
+
+def _no_inputs(paths: list[str], dropped: Counter[str]) -> CollateError:
+    if not paths:
+        return CollateError("no inputs", "name files or folders, pipe their paths in, or use --stream or --list")
+    passed = "".join(f" ({what}: {count:,})" for what, count in (+dropped).items())
+    return CollateError(
+        f"no inputs in {', '.join(map(shown, paths[:3]))}{', ...' if len(paths) > 3 else ''}{passed}",
+        "a search finds videos, images, arrays and tables by suffix, and passes over dotfiles and packs; "
+        "name a file itself to have it tried as video",
+    )

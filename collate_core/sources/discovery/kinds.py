@@ -1,0 +1,116 @@
+"""Which of the files in a folder are its data, and which only lie beside it."""
+
+import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from collate_core.sources.discovery import frames
+from collate_core.sources.matching import relative_id
+from collate_core.sources.suffixes import format_of, without_suffix
+from collate_core.spec.errors import CollateError
+from collate_core.spec.sequences import Format, shown
+
+OTHER_KINDS = "files of other kinds"
+_KINDS = {"video": "videos", "images": "frame folders", "table": "tables", "parquet": "tables"}
+_STILLS = "single images"
+_FEW_TABLES = 8  # this many beside other data are its labels and notes
+
+
+class Input(Struct, frozen=True, gc=False):
+    """One stream of a sequence, known by name alone."""
+
+    id: str
+    format: Format
+    path: str
+    names: tuple[str, ...] = ()  # images, in no order yet
+    key: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return _STILLS if len(self.names) == 1 else _KINDS.get(self.format, "arrays")
+
+    @property
+    def files(self) -> list[str]:
+        return [os.path.join(self.path, name) for name in self.names] or [self.path]
+
+
+def inputs_in(
+    folder: str, names: Iterable[str], root: str, stores: set[str], unknown: Format | None
+) -> Iterator[Input]:
+    """The inputs among these files. Those with an unknown suffix take the format `unknown`, or are left out."""
+    folder_id, images = relative_id(folder, root), []
+    path_prefix, id_prefix = os.path.join(folder, ""), "" if folder_id == os.curdir else folder_id + os.sep
+    for name in names:
+        path = path_prefix + name
+        format = "zarr" if path in stores else format_of(name) or unknown
+        if format == "images":
+            images.append(name)
+        elif format:
+            yield Input(id_prefix + name, format, path)
+    run, alone = frames.divide(images)
+    if run:
+        yield Input(folder_id, "images", folder, tuple(run))
+    yield from (Input(id_prefix + name, "images", folder, (name,)) for name in alone)
+
+
+def count_files(inputs: Iterable[Input]) -> int:
+    return sum(len(found.names) or 1 for found in inputs)
+
+
+def one_kind(inputs: list[Input], dropped: Counter[str]) -> list[Input]:
+    """The inputs without their thumbnails, label tables and the like. Two kinds of data are an error."""
+    if len({(found.format, len(found.names) == 1) for found in inputs}) < 2:
+        return inputs
+    kinds: dict[str, list[Input]] = {}
+    for found in _without_companions(inputs):
+        kinds.setdefault(found.kind, []).append(found)
+    stills = kinds.pop(_STILLS, [])
+    others = sum(len(members) for kind, members in kinds.items() if kind != "tables")
+    if others and len(kinds.get("tables", ())) <= max(others, _FEW_TABLES):
+        kinds.pop("tables", None)
+    if len(kinds) > 1:
+        raise _mixed(kinds)
+    kind, kept = kinds.popitem() if kinds else (_STILLS, stills)
+    if kind == "frame folders":
+        kept += [still for still in stills if _may_be_sequence(still.names[0])]
+    dropped[OTHER_KINDS] += count_files(inputs) - count_files(kept)
+    return kept
+
+
+def _may_be_sequence(name: str) -> bool:
+    """A clip of one frame, or a TIFF, which may have pages."""
+    return frames.is_numbered(name) or name.lower().endswith((".tif", ".tiff"))
+
+
+def _without_companions(inputs: list[Input]) -> list[Input]:
+    """Without the images and tables that are named after videos, such as thumbnails."""
+
+    def stem(path: str) -> str:
+        return without_suffix(os.path.basename(path))
+
+    videos = {stem(found.path) for found in inputs if found.format == "video"}
+
+    def is_companion(found: Input) -> bool:
+        stems = (stem(file) for file in found.files)
+        return found.format in ("images", "table") and all(
+            name in videos or without_suffix(name) in videos or re.split(r"[-_.](?=[^-_.]*$)", name)[0] in videos
+            for name in stems
+        )
+
+    return [found for found in inputs if not is_companion(found)] if videos else inputs
+
+
+def _mixed(kinds: dict[str, list[Input]]) -> CollateError:
+    ranked = sorted(kinds.items(), key=lambda item: (-len(item[1]), item[0]))
+    found = " and ".join(f"{kind} ({len(members)}, such as {min(m.id for m in members)})" for kind, members in ranked)
+    files = sorted(member.files[0] for member in ranked[0][1])
+    folder = os.path.commonpath([os.path.dirname(file) for file in files])
+    choice = shown(os.path.join(folder, "**", "*" + os.path.splitext(files[0])[1]))
+    return CollateError(
+        f"the inputs are of several kinds: {found}",
+        f"choose one with a glob, such as {shlex.quote(choice)}, or pair them with --stream",
+    )

@@ -1,0 +1,108 @@
+"""The size and time of an input, and whether they still hold."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterable
+
+from collate_core.sources.suffixes import format_of
+from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
+from collate_core.spec.sequences import Format, Location, shown
+
+ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+_SLOW_CHECK_SECONDS = 0.02
+_next_check: dict[tuple[str, str], float] = {}
+
+
+def split_key(name: str) -> tuple[str, str | None]:
+    """`FILE::KEY` as an absolute path and a key. A name that exists is a path, whatever it holds."""
+    path, _, key = name.partition("::")
+    if not key or os.path.lexists(name):
+        path, key = name, ""
+    if path.startswith("~") and not os.path.lexists(path):
+        path = os.path.expanduser(path)
+    return os.path.abspath(path), key or None
+
+
+def is_zarr(folder: str) -> bool:
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in ZARR_MARKS)
+
+
+def locate(path: str) -> Location:
+    """One named file, or `FILE::KEY`."""
+    path, key = split_key(path)
+    format = "zarr" if is_zarr(path) else format_of(path) or "video"
+    if format == "images":
+        folder, name = os.path.split(path)
+        return measure(format, folder, (name,))
+    return measure(format, path, key=key)
+
+
+def measure(format: Format, path: str, names: tuple[str, ...] = (), key: str | None = None) -> Location:
+    if names:
+        size, mtime = _summed((name, _status(os.path.join(path, name))) for name in names)
+    elif format == "zarr" and os.path.isdir(path):
+        _require_utf8(path)
+        size, mtime = _summed(_store_files(path))
+    else:
+        status = _status(path)
+        size, mtime = status.st_size, str(status.st_mtime_ns)
+    return Location(format, path, size, mtime, names, key)
+
+
+def check_unchanged(location: Location) -> None:
+    memo, started = (location.path, location.mtime), time.monotonic()
+    if started < _next_check.get(memo, 0):
+        return
+    hint = "leave inputs alone while a job runs, and run the job again from its first command"
+    try:
+        now = measure(location.format, location.path, location.names, location.key)
+    except CollateError as problem:
+        raise CollateError(f"{location} changed since it was listed: {problem.message}", hint) from None
+    if (now.size, now.mtime) != (location.size, location.mtime):
+        raise CollateError(f"{location} changed since it was listed", hint)
+    # A store of a million chunks is read in thousands of pieces: checking it may take a tenth of the time at most.
+    spent = time.monotonic() - started
+    if spent > _SLOW_CHECK_SECONDS and (location.format == "zarr" or len(location.names) > 1000):
+        _next_check[memo] = started + 10 * spent
+
+
+def _require_utf8(path: str) -> None:
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        readable = os.fsencode(shown(path)).decode(errors="backslashreplace")
+        raise CollateError(f"the name {readable} is not valid UTF-8", "rename it, for example with convmv") from None
+
+
+def _status(path: str) -> os.stat_result:
+    if not path.isascii():
+        _require_utf8(path)
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        if os.path.islink(path):
+            raise DataError(f"{shown(path)} is a link to a file that does not exist", SKIP_HINT) from None
+        raise CollateError(f"{shown(path)} does not exist", "check the path") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise CollateError(f"{shown(path)} is not a regular file", "inputs are read more than once: save it to a file")
+    if not status.st_size:
+        raise DataError(f"{shown(path)} is empty (0 bytes)", SKIP_HINT)
+    return status
+
+
+def _store_files(store: str) -> Iterable[tuple[str, os.stat_result]]:
+    for folder, subfolders, names in os.walk(store):
+        subfolders.sort()
+        for name in sorted(names):
+            path = os.path.join(folder, name)
+            yield path.removeprefix(store), os.stat(path)
+
+
+def _summed(files: Iterable[tuple[str, os.stat_result]]) -> tuple[int, str]:
+    size, digest = 0, hashlib.blake2b(digest_size=12)
+    for name, status in files:
+        size += status.st_size
+        digest.update(f"{name!a} {status.st_size} {status.st_mtime_ns}\n".encode())
+    return size, digest.hexdigest()

@@ -1,0 +1,216 @@
+"""Lists of sequences, as JSON Lines or as a table."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+
+from collate_core.sources.delimited import SAMPLE_LINES, find_separator, read_lines, read_rows
+from collate_core.sources.suffixes import FORMATS, format_of
+from collate_core.spec import limits
+from collate_core.spec.errors import CollateError
+from collate_core.spec.options import InputOptions
+from collate_core.spec.sequences import shown
+
+# Headers for the column that names the sequence. Where a list has several, the first of these is used.
+_PATH_COLUMNS = ("path", "file", "filename", "file_name", "filepath", "file_path", "video", "video_path", "frame_dir")
+_ID_COLUMNS = ("id", "video_id", "youtube_id", "clip_id")
+_NAME_COLUMNS = _PATH_COLUMNS + _ID_COLUMNS
+_FIELDS = ("label", "split", "begin", "end")
+_COLUMNS_HINT = "name the columns in a header line or with --columns, as in --columns path,frames,label"
+_SUFFIX = rf"(?i:\.(?:{'|'.join(FORMATS)}))"
+_FILE_THEN_SPACE = re.compile(rf'[^\t"]*?{_SUFFIX}(?= ++[^,;|\s]|\s*$)')
+_FILE_THEN_SEPARATOR = re.compile(rf"{_SUFFIX} *+[,;|\t]")
+_NUMBER = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]+)?")
+
+Record = tuple[int, dict[str, Any]]  # a line's number, and its values by column
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """One line of a list."""
+
+    file: str
+    line: int
+    name: str  # a path or an id
+    label: str | None
+    split: str | None
+    begin: int | None
+    end: int | None
+    columns: dict[str, Any]
+
+    def __str__(self) -> str:
+        return _place(self.file, self.line)
+
+
+def _place(path: str, line: int) -> str:
+    return f"{shown(path)} line {line}"
+
+
+def read_lists(options: InputOptions) -> list[list[Entry]]:
+    return [read_list(path, split, options.columns, prefer_id=bool(options.stream)) for split, path in options.list]
+
+
+def read_list(
+    path: str, split: str | None = None, columns: tuple[str, ...] = (), prefer_id: bool = False
+) -> list[Entry]:
+    # A comment becomes an empty line, so that the others keep their numbers.
+    lines = ("\n" if line.startswith("# ") else line for line in read_lines(path))
+    head = list(islice(lines, SAMPLE_LINES))
+    sample = [line for line in head if line.strip()]
+    if sample and re.match(r'\s*(\{\s*("|$)|\[\s*([\[{"]|$))', sample[0]):
+        records = _json_records(chain(head, lines), path)
+    else:
+        records = _table_records(chain(head, lines), sample, columns, path)
+    name_columns = _ID_COLUMNS + _PATH_COLUMNS if prefer_id else _NAME_COLUMNS
+    entries: list[Entry] = []
+    for line, values in records:
+        limits.enforce(path, len(entries) + 1, limits.SEQUENCES, "lines", "divide the list", CollateError)
+        try:
+            entries.append(_entry(path, line, values, split, name_columns))
+        except CollateError as problem:
+            raise CollateError(f"{_place(path, line)} {problem.message}", problem.hint) from None
+    if not entries:
+        raise CollateError(f"{shown(path)} lists no sequences", "write a path or an id on each line")
+    return entries
+
+
+def _entry(path: str, line: int, values: dict[str, Any], split: str | None, name_columns: tuple[str, ...]) -> Entry:
+    name = _text(values, next((column for column in name_columns if column in values), "path"))
+    if name is None or "\0" in name:
+        raise CollateError("has no path or id", "give every line one, in a column named path or id")
+    own_split = _text(values, "split")
+    if split and own_split and own_split != split:
+        raise CollateError(
+            f"has split {own_split}, but --list gives the whole file to {split}", f"leave out {split}= before the file"
+        )
+    label, begin, end = _text(values, "label"), _step(values, "begin"), _step(values, "end")
+    return Entry(path, line, name, label, split or own_split, begin, end, values)
+
+
+def _text(values: dict[str, Any], column: str) -> str | None:
+    """Take a column out of `values`."""
+    value = values.pop(column, None)
+    if isinstance(value, list | dict):
+        raise CollateError(f"has several values for {column}", "give one, or rename the column to keep it as it is")
+    return None if value is None else str(int(value) if isinstance(value, bool) else value).strip() or None
+
+
+def _step(values: dict[str, Any], column: str) -> int | None:
+    if (text := _text(values, column)) is None:
+        return None
+    if match := re.fullmatch(r"\+?([0-9]{1,18})(?:[.,]0{1,2})?", text):
+        return int(match[1])
+    raise CollateError(f"has {column} {text[:40]!r}", "begin and end count whole steps from 0, not seconds")
+
+
+def _column(name: str) -> str:
+    """Columns with a meaning may be written in any case."""
+    known = name.strip().lower().replace(" ", "_")
+    return known if known in _NAME_COLUMNS or known in _FIELDS else name
+
+
+def _json_records(lines: Iterable[str], path: str) -> Iterator[Record]:
+    hint = 'write one JSON object a line, as in {"path": "a.mp4", "label": 0}'
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            values = msgspec.json.decode(line, type=dict[str, Any])
+            too_deep = line.count("[") + line.count("{") > limits.NESTING and _nests_too_deeply(values)
+        except msgspec.DecodeError as problem:
+            raise CollateError(f"{_place(path, number)} is not a JSON object: {problem}", hint) from None
+        except RecursionError:
+            too_deep = True
+        if too_deep:
+            raise CollateError(f"{_place(path, number)} nests past the limit of {limits.NESTING} levels", hint)
+        yield number, {_column(name): value for name, value in values.items()}
+
+
+def _nests_too_deeply(value: Any) -> bool:
+    level = [value]
+    for _ in range(limits.NESTING):
+        children = chain.from_iterable(item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for child in children if isinstance(child, list | dict)]
+    return bool(level)
+
+
+def _table_records(lines: Iterable[str], sample: list[str], columns: tuple[str, ...], path: str) -> Iterator[Record]:
+    separator = None if len(columns) == 1 or _is_spaced(sample) else find_separator(sample)
+    if separator:
+        rows = read_rows(lines, separator, path)
+    else:
+        rows = ((number, [line.strip()]) for number, line in enumerate(lines, 1) if line.strip())
+    head = list(islice(rows, SAMPLE_LINES))
+    header, skipped = _find_header([cells if separator else _words(cells[0]) for _, cells in head])
+    names = [_column(name) for name in columns or header]
+    if names and not set(names) & set(_NAME_COLUMNS):
+        raise CollateError(f"--columns {','.join(names)} names no path or id for {shown(path)}", _COLUMNS_HINT)
+    if twice := next((name for name in names if name and names.count(name) > 1), None):
+        raise CollateError(f"{shown(path)} has two columns named {twice}", "rename one of them")
+    for number, cells in chain(head[skipped:], rows):
+        if not separator:
+            cells = _spaced_cells(cells[0], names)
+        expected = names or ["path", "label"]
+        if any(cells[len(expected) :]) or (not separator and len(cells) < len(names)):
+            raise CollateError(
+                f"{_place(path, number)} has {len(cells)} columns, where {', '.join(expected)} were expected",
+                _COLUMNS_HINT,
+            )
+        if cells == header:  # lists joined with cat
+            continue
+        values = {name: cell for name, cell in zip(expected, cells, strict=False) if name}
+        if separator == ";" and _NUMBER.fullmatch(values.get("label", "")):
+            values["label"] = values["label"].replace(",", ".")
+        yield number, values
+
+
+def _is_spaced(sample: list[str]) -> bool:
+    """Whether a space follows each file name, so that a comma before it is part of the name."""
+    return all(
+        (file := _FILE_THEN_SPACE.match(line)) and line[file.end() :].strip() and not _FILE_THEN_SEPARATOR.search(line)
+        for line in sample
+    )
+
+
+def _find_header(rows: list[list[str]]) -> tuple[list[str], int]:
+    """The header, if there is one, and how many rows to pass over: it, and any title above it."""
+    for position, cells in enumerate(rows):
+        if any(map(format_of, cells)):
+            break
+        known = sum(_column(cell) in _NAME_COLUMNS + _FIELDS for cell in cells)
+        names_sequence = any(_column(cell) in _NAME_COLUMNS for cell in cells)
+        if (
+            names_sequence
+            and not any(map(_NUMBER.fullmatch, cells))
+            and (position == 0 or known > 1 or _titled(rows, position))
+        ):
+            return cells, position + 1
+    return [], 0
+
+
+def _titled(rows: list[list[str]], position: int) -> bool:
+    return all(sum(map(bool, cells)) < len(rows[position]) for cells in rows[:position])
+
+
+def _words(line: str) -> list[str]:
+    return [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"(?!\S)|(\S+)', line)]
+
+
+def _spaced_cells(line: str, names: list[str]) -> list[str]:
+    """Cells between spaces. The path may hold spaces, and so may the last cell after a file name."""
+    if line.startswith('"') or ' "' in line:
+        return _words(line)
+    if len(names) == 1:
+        return [line]
+    before = next((position for position, name in enumerate(names) if name in _NAME_COLUMNS), 0)
+    after = len(names) - before - 1 if names else 1
+    *first, rest = line.split(None, before)
+    if not (file := _FILE_THEN_SPACE.match(rest)):
+        return first + rest.rsplit(None, after)
+    last = rest[file.end() :].split()
+    # `a.mp4 playing guitar` has one label; `a.mp4 120 3` has two columns.
+    if 0 < after < len(last) and not all(map(_NUMBER.fullmatch, last[after - 1 :])):
+        last = rest[file.end() :].split(None, after - 1)
+    return [*first, file[0], *last]

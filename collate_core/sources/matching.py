@@ -1,0 +1,125 @@
+"""Which sequence each line of a list names."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from collate_core.sources.lists import Entry
+from collate_core.sources.suffixes import format_of, without_suffix
+from collate_core.spec.errors import CollateError
+
+_CLIP_TIMES = re.compile(r"_[0-9]{6}_[0-9]{6}$")  # Kinetics lists ID and stores ID_000010_000020.mp4
+_INDEXED = re.compile(r"(.+)#([0-9]{1,18})", re.DOTALL)
+UNLISTED = "sequences that no list names"
+NAMES_NOTHING_HINT = (
+    "paths in a list start from --root or from the list's folder; "
+    "if the line was split wrongly, name its columns, as in --columns path,frames,label"
+)
+
+
+class Match(NamedTuple):
+    id: str
+    position: int | None = None  # the line named `ID#3`, one sequence along an S axis
+    frame: str | None = None  # the line named one image of this folder
+
+
+def relative_id(path: str, root: str) -> str:
+    """The id of an absolute, normalized path."""
+    inside = path.removeprefix(root + os.sep)
+    return inside if len(inside) < len(path) else os.path.relpath(path, root)
+
+
+def listed_path(name: str, folder: str) -> str:
+    """Where a name in a list leads from `folder`. Lists made on Windows have backslashes."""
+    path = os.path.join(folder, name)
+    if "\\" in name and not os.path.exists(path):
+        path = os.path.join(folder, name.replace("\\", os.sep))
+    return os.path.normpath(path)
+
+
+def _composed(name: str) -> str:
+    # macOS stores an accent apart from its letter, and editors do not.
+    return unicodedata.normalize("NFC", name)
+
+
+def _tails(id: str) -> Iterator[str]:
+    parts = id.split(os.sep)
+    return (os.sep.join(parts[start:]) for start in range(len(parts)))
+
+
+class _Names:
+    """Ids by the names that `spell` gives them: in full, or else without their suffix."""
+
+    def __init__(self, ids: list[str], spell: Callable[[str], Iterable[str]]) -> None:
+        self._ids, self._spell = ids, spell
+
+    def _index(self, shorten: Callable[[str], str]) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for id in self._ids:
+            for name in self._spell(_composed(shorten(id))):
+                index.setdefault(name, []).append(id)
+        return index
+
+    @cached_property
+    def _full(self) -> dict[str, list[str]]:
+        return self._index(str)
+
+    @cached_property
+    def _bare(self) -> dict[str, list[str]]:
+        return self._index(without_suffix)
+
+    @cached_property
+    def _untimed(self) -> dict[str, list[str]]:
+        return self._index(lambda id: _CLIP_TIMES.sub("", without_suffix(id)))
+
+    def find(self, name: str) -> list[Match]:
+        name = _composed(name)
+        ids = self._full.get(name) or self._full.get(without_suffix(name)) or self._bare.get(name)
+        if ids := ids or self._untimed.get(name):
+            return [Match(id) for id in ids]
+        if indexed := _INDEXED.fullmatch(name):
+            ids = self._full.get(indexed[1]) or self._bare.get(indexed[1], [])
+            return [Match(id, position=int(indexed[2])) for id in ids]
+        if format_of(name) == "images":
+            folder, frame = os.path.split(name)
+            return [Match(id, frame=frame) for id in self._full.get(folder or os.curdir, [])]
+        return []
+
+
+class Matcher:
+    """Matches lists to ids.
+
+    A list's names start from the root, or from the list's own folder, or are the ends of ids. The first of these that
+    fits any line is held to for the whole list, so that a missing `a.mp4` is never taken for `old/a.mp4`.
+    """
+
+    def __init__(self, ids: Iterable[str], root: str) -> None:
+        distinct = list(dict.fromkeys(ids))
+        self._root = root
+        self._whole, self._ends = _Names(distinct, lambda id: (id,)), _Names(distinct, _tails)
+
+    def _readings(self, entries: list[Entry]) -> Iterator[list[list[Match]]]:
+        root, beside = self._root, os.path.dirname(entries[0].file)
+        for names, folder in dict.fromkeys([(self._whole, root), (self._whole, beside), (self._ends, root)]):
+            yield [names.find(relative_id(listed_path(entry.name, folder), root)) for entry in entries]
+
+    def every_match(self, entries: list[Entry]) -> list[list[Match]]:
+        """For each line, all that it could name."""
+        return next(filter(any, self._readings(entries)), [[] for _ in entries])
+
+    def match(self, entries: list[Entry]) -> list[Match | None]:
+        found = self.every_match(entries)
+        for entry, matches in zip(entries, found, strict=True):
+            if len(matches) > 1:
+                raise CollateError(
+                    f"{entry} names {entry.name}, which could be {matches[0].id} or {matches[1].id}",
+                    "write the whole path in the list, or set --root to the folder that its paths start from",
+                )
+        return [matches[0] if matches else None for matches in found]
+
+    def names_any(self, entries: list[Entry]) -> list[bool]:
+        """For each line, whether it names an id in any reading."""
+        return [any(matches) for matches in zip(*self._readings(entries), strict=True)]

@@ -1,0 +1,29 @@
+"""What a file's name says about its format."""
+
+from collate_core.spec.sequences import Format
+
+_SUFFIXES: dict[Format, str] = {
+    "video": "mp4 m4v mov qt mkv webm avi ts mts m2ts gif mpg mpeg m2v vob flv wmv 3gp ogv mxf y4m ivf obu "
+    "h264 264 h265 265 hevc mjpeg mjpg",
+    "images": "png jpg jpeg webp bmp tif tiff",
+    "npy": "npy",
+    "npz": "npz",
+    "safetensors": "safetensors",
+    "pt": "pt pth",
+    "hdf5": "h5 hdf5 hdf he5 nc4",
+    "netcdf3": "nc cdf",  # or NetCDF 4, which only its first bytes tell
+    "zarr": "zarr",
+    "table": "csv tsv",
+    "parquet": "parquet pq",
+}
+FORMATS = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+
+
+def format_of(name: str) -> Format | None:
+    _, dot, suffix = name.rpartition(".")
+    return FORMATS.get(suffix.lower()) if dot else None
+
+
+def without_suffix(name: str) -> str:
+    """`a.mp4` is `a`, but `take.2` stays as it is."""
+    return name.rpartition(".")[0] if format_of(name) else name
