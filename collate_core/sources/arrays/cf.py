@@ -1,0 +1,89 @@
+"""The CF conventions of NetCDF, which HDF5 and Zarr files borrow: fill values, and integers that stand for reals."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from collate_core.sources.arrays.stored import Stored
+
+_HELPERS = ("coordinates", "bounds", "climatology", "grid_mapping")
+ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", *_HELPERS)
+# What NetCDF leaves in the places that were never written, in a variable without a _FillValue.
+_DEFAULT_FILLS = {
+    "int16": -32767,
+    "uint16": 65535,
+    "int32": -2147483647,
+    "float32": 9.969209968386869e36,
+    "float64": 9.969209968386869e36,
+}
+
+
+def text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def helper_names(attributes: Mapping[str, Any]) -> list[str]:
+    """The variables that only describe this one, such as its latitudes."""
+    return [name for key in _HELPERS for name in text(attributes.get(key, "")).split()]
+
+
+def with_default_fill(attributes: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
+    """For a NetCDF variable. Plain integers, such as labels, are not turned into floats for a fill never declared."""
+    real = dtype.kind == "f" or ("scale_factor" in attributes and "_Unsigned" not in attributes)
+    if real and dtype.name in _DEFAULT_FILLS:
+        return {"_FillValue": _DEFAULT_FILLS[dtype.name], **attributes}
+    return attributes
+
+
+def _numbers(value: Any) -> np.ndarray:
+    values = np.ravel(value)
+    return values if values.dtype.kind in "iuf" else values.astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How stored values become the values meant."""
+
+    stored: np.dtype  # unsigned, where the file says that its signed type is
+    dtype: str
+    fills: tuple[float, ...] = ()
+    scale: float = 1
+    offset: float = 0
+
+    @property
+    def plain(self) -> bool:
+        return not self.fills and (self.scale, self.offset) == (1, 0)
+
+    def unpack(self, values: np.ndarray, out: np.ndarray) -> None:
+        values = values.view(self.stored)
+        if (self.scale, self.offset) == (1, 0):
+            out[...] = values
+        else:
+            # Rounded to its own type first, so that a wider file in the stream changes no value of this one.
+            out[...] = (values * np.float64(self.scale) + self.offset).astype(self.dtype, copy=False)
+        with np.errstate(over="ignore"):
+            for fill in self.fills:
+                np.copyto(out, np.nan, where=values == fill)
+
+
+def packing_of(array: Stored) -> Packing:
+    attributes, stored = array.attributes, array.dtype
+    if not attributes:
+        return Packing(stored, stored.name)
+    marks = [attributes[key] for key in ("_FillValue", "missing_value") if key in attributes]
+    fills = {fill for mark in marks for fill in _numbers(mark).tolist() if fill == fill}
+    if stored.kind == "i" and text(attributes.get("_Unsigned")).lower() == "true":
+        stored = np.dtype(stored.str.replace("i", "u"))
+        fills = {fill % 256**stored.itemsize for fill in fills}
+    factors = {key: _numbers(attributes[key]) for key in ("scale_factor", "add_offset") if key in attributes}
+    scale, offset = (
+        factors[key].item() if key in factors else unit for key, unit in (("scale_factor", 1), ("add_offset", 0))
+    )
+    dtype = stored
+    if (scale, offset) != (1, 0):
+        dtype = np.result_type(stored, np.float32, *factors.values())
+    elif fills and stored.kind != "f":
+        dtype = np.result_type(stored, np.float32)
+    return Packing(stored, dtype.name, tuple(fills), scale, offset)

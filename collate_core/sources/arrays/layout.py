@@ -1,0 +1,115 @@
+"""Stored arrays with their axes named, and joined as channels if there are several."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from collate_core.sources.arrays import archives
+from collate_core.sources.arrays.cf import Packing, packing_of
+from collate_core.sources.arrays.naming import default_axes
+from collate_core.sources.arrays.stored import Box, Stored
+from collate_core.spec.axes import parse_axes
+from collate_core.spec.dtypes import common_dtype
+from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
+from collate_core.spec.sequences import Location
+
+
+def step_letters(letters: str) -> str:
+    return letters.replace("T", "").replace("S", "")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One stored array."""
+
+    key: str
+    array: Stored
+    packing: Packing
+    groups: tuple[str, ...]  # the letters that each stored axis unflattens into
+    sizes: dict[str, int]  # by letter, in stored order
+    guessed: bool
+
+    def axis_of(self, letter: str) -> int | None:
+        return next((axis for axis, group in enumerate(self.groups) if letter in group), None)
+
+    def locate(self, wanted: dict[str, range]) -> tuple[Box, list[int], Box]:
+        """The stored box that holds these ranges of S and T, its unflattened shape, and the ranges' place in that.
+
+        Under `(S:4,T)C`, steps 2 and 3 of sequence 1 of a (40, 5) array are rows 12 and 13, as (1, 2, 5).
+        """
+        box, shape, inner = [], [], []
+        for group in self.groups:
+            start, extent = 0, math.prod(self.sizes[letter] for letter in group)
+            single = True  # each letter so far picks one place, so the next one picks a run of the stored axis
+            for letter in group:
+                size = self.sizes[letter]
+                kept = wanted.get(letter, range(size))
+                if single:
+                    stride = extent // size
+                    start, extent, single = start + kept.start * stride, len(kept) * stride, len(kept) == 1
+                    size, kept = len(kept), range(len(kept))
+                shape.append(size)
+                inner.append(slice(kept.start, kept.stop))
+            box.append(slice(start, start + extent))
+        return tuple(box), shape, tuple(inner)
+
+
+@dataclass(frozen=True)
+class Layout:
+    parts: tuple[Part, ...]
+    sizes: dict[str, int]  # of the whole, by letter
+
+    @cached_property
+    def axes(self) -> str:
+        return step_letters("".join(self.sizes))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes[letter] for letter in self.axes)
+
+    @property
+    def dtype(self) -> str:
+        return common_dtype(part.packing.dtype for part in self.parts)
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        if len(self.parts) == 1:
+            return ()
+        counts = [(part.key, part.sizes.get("C", 1)) for part in self.parts]
+        return tuple(key if count == 1 else f"{key}[{i}]" for key, count in counts for i in range(count))
+
+
+def _part(location: Location, key: str, text: str | None, joined: bool) -> Part:
+    array, subject = archives.numeric(location, key), archives.subject(location, key)
+    if not array.shape or 0 in array.shape:
+        raise DataError(f"{subject} has shape {array.shape}, so it has no steps to read", SKIP_HINT)
+    guessed = False
+    if text is None:
+        text, guessed = default_axes(array, subject)
+    axes = parse_axes(text)
+    if joined and (("C", None),) in axes.groups and len(axes.groups) == len(array.shape) + 1:
+        axes = parse_axes(axes.text.replace("C", ""))  # this array is one channel
+    sizes = dict(zip(axes.letters, axes.unflattened(array.shape, subject), strict=True))
+    if "T" not in sizes:
+        raise UsageError(f"the axes {text} of {subject} have no T", "name its axes with --axes, with T for time")
+    groups = tuple("".join(letter for letter, _ in group) for group in axes.groups)
+    return Part(key, array, packing_of(array), groups, sizes, guessed)
+
+
+def lay_out(location: Location, keys: list[str], text: str | None) -> Layout:
+    parts = tuple(_part(location, key, text, len(keys) > 1) for key in keys)
+    first = parts[0]
+    if len(parts) == 1:
+        return Layout(parts, first.sizes)
+    for part in parts:
+        if part.sizes | {"C": 1} != first.sizes | {"C": 1}:
+            raise DataError(
+                f"{archives.subject(location, part.key)} has shape {part.array.shape} as {''.join(part.sizes)}, "
+                f"but {first.key} has {first.array.shape} as {''.join(first.sizes)}",
+                "arrays joined as channels may differ only along C; read others with a --stream each",
+            )
+    # The channels go where --axes or an array has them, or else last.
+    orders = [parse_axes(text).letters if text else "", *("".join(part.sizes) for part in parts)]
+    letters = next((order for order in orders if "C" in order), orders[1] + "C")
+    sizes = first.sizes | {"C": sum(part.sizes.get("C", 1) for part in parts)}
+    return Layout(parts, {letter: sizes[letter] for letter in letters})

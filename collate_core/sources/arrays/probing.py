@@ -1,0 +1,90 @@
+"""Describes the sequences in a file of arrays."""
+
+import math
+from typing import Any
+
+from msgspec.structs import replace
+
+from collate_core.sources.arrays import archives
+from collate_core.sources.arrays.formats import npy
+from collate_core.sources.arrays.layout import Layout, lay_out
+from collate_core.sources.arrays.slabs import cheap_starts
+from collate_core.sources.arrays.stored import Raw
+from collate_core.spec import limits
+from collate_core.spec.errors import DataError, UsageError
+from collate_core.spec.sequences import Location, Look, Reading, Source
+
+_PICTURE_DEPTHS = {"uint8": 8, "uint16": 16}
+_REMEMBERED = 4096
+# Datasets of many small .npy files repeat a few headers, and parsing one takes ten times as long as reading it.
+_alike: dict[tuple[bytes, int, str | None, Reading], Source] = {}
+
+
+def probe(location: Location, reading: Reading) -> list[Source]:
+    fingerprint = npy.fingerprint(location.path) if location.format == "npy" else None
+    if fingerprint is None:
+        return _probe(location, reading)
+    likeness = (*fingerprint, location.key, reading)
+    if source := _alike.get(likeness):
+        return [replace(source, file=location)]
+    sources = _probe(location, reading)
+    if len(sources) == 1 and len(_alike) < _REMEMBERED:
+        _alike[likeness] = sources[0]
+    return sources
+
+
+def _probe(location: Location, reading: Reading) -> list[Source]:
+    with archives.reading_from(location):
+        keys = archives.choose_keys(location, location.key or reading.key, "--key {}")
+        layout = lay_out(location, keys, reading.axes)
+    details = _direct_details(layout) or {"keys": keys} | ({"axes": reading.axes} if reading.axes else {})
+    source = Source(
+        location,
+        layout.sizes["T"],
+        layout.axes,
+        layout.shape,
+        layout.dtype,
+        cuts=cheap_starts(layout),
+        channels=layout.channels,
+        guessed=any(part.guessed for part in layout.parts),
+        normalized=any(part.array.normalized for part in layout.parts),
+        details=details,
+    )
+    if _is_picture(source, reading.kind):
+        source = _as_picture(source)
+    if "S" not in layout.sizes:
+        return [source]
+    limits.enforce(str(location), layout.sizes["S"], limits.SEQUENCES, "sequences", "check --axes", UsageError)
+    return [replace(source, index=index) for index in range(layout.sizes["S"])]
+
+
+def _direct_details(layout: Layout) -> dict[str, Any] | None:
+    """Where the steps are, if they lie in the file just as they are wanted. Reading those needs no library."""
+    part = layout.parts[0]
+    data, stored = part.array.data, part.packing.stored
+    if len(layout.parts) > 1 or not isinstance(data, Raw) or data.order != "C" or not part.packing.plain:
+        return None
+    if "".join(layout.sizes).removeprefix("S") != "T" + layout.axes:
+        return None
+    return {"offset": data.offset} | ({} if stored.isnative else {"swapped": True})
+
+
+def _is_picture(source: Source, kind: str | None) -> bool:
+    axes = set(source.axes)
+    if kind != "picture":
+        return kind is None and source.dtype == "uint8" and axes == set("HWC")
+    if source.dtype not in _PICTURE_DEPTHS or axes - {"C"} != set("HW"):
+        raise UsageError(
+            f"{source.file} holds {source.dtype} with axes T{source.axes}, which --kind picture cannot show",
+            "a picture is uint8 or uint16 with axes H, W and maybe C: set --axes, or drop --kind picture",
+        )
+    return True
+
+
+def _as_picture(source: Source) -> Source:
+    sizes = dict(zip(source.axes, source.shape, strict=True))
+    shape = (sizes.get("C", 1), sizes["H"], sizes["W"])
+    hint = "read it with --kind array"
+    limits.enforce(str(source.file), math.prod(shape[1:]), limits.FRAME_PIXELS, "pixels a frame", hint, DataError)
+    look, details = Look(_PICTURE_DEPTHS[source.dtype]), source.details | {"order": source.axes}
+    return replace(source, axes="CHW", shape=shape, look=look, guessed=False, details=details)

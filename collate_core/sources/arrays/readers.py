@@ -1,0 +1,106 @@
+"""Reads steps: straight from the file where they lie in order, and otherwise box by box."""
+
+import math
+import os
+
+import numpy as np
+
+from collate_core.sources.arrays import archives
+from collate_core.sources.arrays.cf import packing_of
+from collate_core.sources.arrays.damage import cut_short
+from collate_core.sources.arrays.layout import Part, lay_out
+from collate_core.sources.arrays.slabs import Slabs
+from collate_core.sources.arrays.stored import Chunked, Raw, Stored
+from collate_core.spec.dtypes import numpy_dtype
+from collate_core.spec.errors import DataError
+from collate_core.spec.sequences import Location, Source
+
+
+class DirectReader:
+    def __init__(self, source: Source) -> None:
+        self._path, self._dtype = source.file.path, numpy_dtype(source.dtype)
+        if "swapped" in source.details:
+            self._dtype = self._dtype.newbyteorder()
+        self._step_bytes = math.prod(source.shape) * self._dtype.itemsize
+        self._offset = source.details["offset"] + (source.index or 0) * source.steps * self._step_bytes
+        self._descriptor = os.open(self._path, os.O_RDONLY)
+
+    def read(self, start: int, out: np.ndarray) -> None:
+        values = out if out.dtype == self._dtype else np.empty(out.shape, self._dtype)
+        offset, done = self._offset + start * self._step_bytes, 0
+        room = values.reshape(-1).view(np.uint8)
+        while done < len(room):
+            count = os.preadv(self._descriptor, [room[done:]], offset + done)
+            if not count:
+                raise cut_short(self._path, os.fstat(self._descriptor).st_size, offset + len(room))
+            done += count
+        if values is not out:
+            out[...] = values
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+
+def _mapped(path: str, array: Stored) -> np.ndarray:
+    if isinstance(data := array.data, Raw):
+        return np.asarray(np.memmap(path, array.dtype, "r", data.offset, array.shape, data.order))
+    return np.asarray(data)
+
+
+class BoxReader:
+    def __init__(self, source: Source) -> None:
+        self._location = source.file
+        self._wanted = {} if source.index is None else {"S": range(source.index, source.index + 1)}
+        with archives.reading_from(source.file):
+            self._layout = lay_out(source.file, source.details["keys"], source.details.get("axes"))
+            self._values = [self._open(part) for part in self._layout.parts]
+
+    def _open(self, part: Part) -> Slabs | np.ndarray:
+        data = part.array.data
+        return Slabs(part, data) if isinstance(data, Chunked) else _mapped(self._location.path, part.array)
+
+    def read(self, start: int, out: np.ndarray) -> None:
+        if not len(out):
+            return
+        wanted, letters, channel = self._wanted | {"T": range(start, start + len(out))}, "T" + self._layout.axes, 0
+        for part, values in zip(self._layout.parts, self._values, strict=True):
+            box, shape, inner = part.locate(wanted)
+            with archives.reading_from(self._location):
+                piece = values[box].reshape(shape)[inner]
+            # S, and C where an array is one channel, become axes of size 1.
+            have = [*part.sizes, *(letter for letter in "SC" if letter not in part.sizes)]
+            piece = piece.reshape(piece.shape + (1,) * (len(have) - piece.ndim))
+            order = [have.index(letter) for letter in (*letters, *(letter for letter in have if letter not in letters))]
+            count = part.sizes.get("C", 1)
+            place = out[tuple(slice(channel, channel + count) if letter == "C" else slice(None) for letter in letters)]
+            part.packing.unpack(piece.transpose(order).reshape(place.shape), place)
+            channel += count
+
+    def close(self) -> None:
+        self._values = []
+
+
+def open_array(source: Source) -> DirectReader | BoxReader:
+    return DirectReader(source) if "offset" in source.details else BoxReader(source)
+
+
+def load_whole(location: Location) -> np.ndarray:
+    """One array of any rank, with its fill values and scale applied, in native byte order and C order."""
+    with archives.reading_from(location):
+        keys = archives.choose_keys(location, location.key, "FILE::{}")
+        if len(keys) > 1:
+            raise DataError(f"{location} names {len(keys)} arrays", "give each its own --static")
+        array = archives.numeric(location, keys[0])
+        packing = packing_of(array)
+        out = np.empty(array.shape, numpy_dtype(packing.dtype))
+        if not out.size:
+            return out
+        if isinstance(array.data, Chunked):
+            values = np.empty(array.shape, array.dtype, array.data.order)
+            array.data.read_into(tuple(slice(0, size) for size in array.shape), values)
+        else:
+            values = _mapped(location.path, array)
+        packing.unpack(values, out)
+        return out

@@ -1,0 +1,106 @@
+"""Reads boxes from chunked arrays through slabs of whole chunks, so that no chunk is decoded over and over."""
+
+import math
+import os
+import tempfile
+import threading
+from collections import OrderedDict
+
+import numpy as np
+
+from collate_core.sources.arrays.layout import Layout, Part
+from collate_core.sources.arrays.stored import Box, Chunked
+from collate_core.spec import pulse
+
+_SMALL = 1 << 20  # smaller slabs cost more in calls than they save
+_LARGE = 8 << 20  # starting in the middle of a slab this large is no longer cheap
+IN_MEMORY = 64 << 20  # a larger slab goes to a temporary file
+_KEPT = 2 * IN_MEMORY
+
+
+class _Recent:
+    """The last slabs of this process: the next sequence along an S axis is often in the same ones."""
+
+    def __init__(self) -> None:
+        self.slabs: OrderedDict[tuple[object, ...], np.ndarray] = OrderedDict()
+        self.lock = threading.Lock()
+
+    def get(self, data: Chunked, dtype: np.dtype, box: Box) -> np.ndarray:
+        key = (data, *((side.start, side.stop) for side in box))
+        with self.lock:
+            if key not in self.slabs:
+                self.slabs[key] = _decode(data, dtype, box)
+            self.slabs.move_to_end(key)
+            while len(self.slabs) > 64 or sum(min(slab.nbytes, IN_MEMORY) for slab in self.slabs.values()) > _KEPT:
+                self.slabs.popitem(last=False)
+            return self.slabs[key]
+
+
+_recent = _Recent()
+os.register_at_fork(after_in_child=lambda: _Recent.__init__(_recent))
+
+
+def _decode(data: Chunked, dtype: np.dtype, box: Box) -> np.ndarray:
+    shape = tuple(side.stop - side.start for side in box)
+    size = math.prod(shape) * dtype.itemsize
+    if size <= IN_MEMORY:
+        slab = np.empty(shape, dtype, data.order)
+    else:
+        with tempfile.TemporaryFile() as file:
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)  # a full disk is an error here, but a crash once mapped
+            slab = np.memmap(file, dtype, "r+", shape=shape, order=data.order)
+    data.read_into(box, slab)
+    pulse.beat()
+    return slab
+
+
+class Slabs:
+    """A row of slabs along the stored axis that holds time."""
+
+    def __init__(self, part: Part, data: Chunked) -> None:
+        self._array, self._data = part.array, data
+        self.axis = part.axis_of("T") or 0
+        shape, chunk, across = part.array.shape, data.chunks[self.axis], part.axis_of("S")
+        sides = [*shape]
+        sides[self.axis] = chunk
+        self.shared = across is not None
+        if across is not None and across != self.axis:
+            sides[across] = min(data.chunks[across], shape[across])
+            if sides[across] > 1:
+                # Sequences that share chunks are read one after another, so all of their steps must stay at hand.
+                sides[self.axis] = shape[self.axis]
+        self.nbytes = math.prod(sides) * part.array.dtype.itemsize
+        self.length = sides[self.axis] * max(1, _SMALL // self.nbytes)
+        self._held: tuple[Box, np.ndarray] | None = None
+
+    def _slab(self, box: Box) -> np.ndarray:
+        if self._held is None or self._held[0] != box:
+            self._held = None
+            self._held = box, (_recent.get if self.shared else _decode)(self._data, self._array.dtype, box)
+        return self._held[1]
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        whole = [
+            slice(side.start - side.start % chunk, min(side.stop + -side.stop % chunk, size))
+            for side, chunk, size in zip(box, self._data.chunks, self._array.shape, strict=True)
+        ]
+        wanted, pieces = box[self.axis], []
+        for start in range(wanted.start - wanted.start % self.length, wanted.stop, self.length):
+            whole[self.axis] = slice(start, min(start + self.length, self._array.shape[self.axis]))
+            inner = (slice(max(a.start - b.start, 0), a.stop - b.start) for a, b in zip(box, whole, strict=True))
+            pieces.append(self._slab(tuple(whole))[tuple(inner)])
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, self.axis, dtype=self._array.dtype)
+
+
+def cheap_starts(layout: Layout) -> tuple[int, ...] | None:
+    """The steps after the first where reading may start without decoding much in vain; None if any will do."""
+    steps, every = layout.sizes["T"], 1
+    for part in layout.parts:
+        if isinstance(data := part.array.data, Chunked):
+            slabs = Slabs(part, data)
+            if data.sequential or (slabs.nbytes > _LARGE and part.groups[slabs.axis] != "T"):
+                return ()
+            if slabs.nbytes > _LARGE:
+                every = max(every, slabs.length)
+    return None if every == 1 else tuple(range(every, steps, every))
