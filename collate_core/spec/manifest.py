@@ -58,7 +58,7 @@ class Manifest(Struct, frozen=True):
     dropped: dict[str, int]
     options: dict[str, Any]
     versions: dict[str, str]
-    checksum: str = ""  # of this manifest, encoded with this field empty
+    checksum: str = ""  # of the file's bytes before this key, which comes last
 
 
 def conversion_for(stream: Stream, axes: str, dtype: str, **settings: Any) -> Conversion:

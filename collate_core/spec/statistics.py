@@ -1,5 +1,6 @@
 """Normalization statistics, and the shift and scale that follow from them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,25 @@ class StreamStatistics(Struct, frozen=True, omit_defaults=True):
     count: list[Any] = []
     constant: list[int] = []  # flat positions of the channels that never vary
     channels: tuple[str, ...] = ()
+
+    def mismatch(self, stream: Stream) -> str | None:
+        """Why these cannot normalize the stream, worded to follow "the statistics"."""
+        if self.method == "none":
+            return None
+        try:
+            pair = np.array((self.min, self.max) if self.method == "minmax" else (self.mean, self.std), np.float64)
+        except (TypeError, ValueError):
+            return "are not two lists of as many numbers"
+        wanted = math.prod(statistic_shape(stream, self.per))
+        if pair[0].size not in (1, wanted) or (self.count and pair[0].size != wanted):
+            return f"have {pair[0].size} values, but it has {wanted} channel{'s' * (wanted > 1)}"
+        if not np.isfinite(pair).all() or (self.method != "minmax" and (pair[1] <= 0).any()):
+            return "hold a std of 0 or less, or a value that is not finite"
+        if self.channels and stream.channels and self.channels != stream.channels:
+            return f"are for the channels {', '.join(self.channels)}, but it has {', '.join(stream.channels)}"
+        return (
+            None if all(0 <= i < pair[0].size for i in self.constant) else "call a channel constant that is not there"
+        )
 
     def shift_and_scale(self, stream: Stream) -> tuple[np.ndarray, np.ndarray]:
         """Float64 arrays that broadcast over a step, so that `(stored - shift) * scale` is normalized."""

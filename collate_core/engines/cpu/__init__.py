@@ -1,0 +1,1 @@
+"""The CPU engine: Numba kernels, compiled once a machine and then loaded without Numba."""

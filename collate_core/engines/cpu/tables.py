@@ -1,0 +1,16 @@
+"""The int64 tables through which kernels get their arguments. Each name here is a position in one."""
+
+# Rendering: this header, then a record for each plane.
+HEIGHT, WIDTH, PLANES, CHANNELS, PEAK, TERMS, FACTORS, LINES, LINE_PITCH, SMALL, SMALL_PITCH, HEADER = range(12)
+COMPONENTS, LEFT, COUNT, FIRST_ROWS, ROW_WEIGHTS, TAPS, FIRST_COLUMNS, COLUMN_WEIGHTS, REACH, RECORD = range(10)
+ROWS = 8  # rendered at a time: each has a vector register, and their scratch stays in the first-level cache
+
+# Tone mapping.
+PIXELS, TONE_TABLE, TONE_SIDE, TONE_CHANNELS = range(4)
+
+# Converting and accumulating. See `Pattern` for the first three.
+GROUPS, RUN, COLUMNS, STEP, SOURCE, SPECIALS, SHIFTS, SCALES, INDEX, FAULTS = range(10)
+STATE, TILE = SHIFTS, SCALES
+MISSING_VALUE, PAD = range(2)  # in SPECIALS, which are float64
+TILE_ROWS, TILE_COLUMNS = 32, 128
+TOTAL, ORIGIN, MEAN, SQUARES, LOW, HIGH, STATE_FIELDS = range(7)  # MEAN is measured from ORIGIN

@@ -1,0 +1,119 @@
+"""Drives the value kernels."""
+
+import math
+
+import numpy as np
+
+from collate_core.engines.cpu import tables as t
+from collate_core.engines.cpu.loader import LANES, kernel
+from collate_core.engines.cpu.pattern import pattern_for
+from collate_core.spec.conversion import PADDING, Conversion, Faults
+from collate_core.spec.dtypes import is_float
+from collate_core.spec.moments import Moments
+from collate_core.spec.sequences import Stream
+
+_SCRATCH_BYTES = 1 << 19
+
+
+def _specials(missing_value: float | None, pad: float = 0.0) -> np.ndarray:
+    return np.array([math.nan if missing_value is None else missing_value, pad], np.float64)
+
+
+class Converter:
+    def __init__(self, conversion: Conversion) -> None:
+        self.conversion = conversion
+        shift = np.zeros(()) if conversion.shift is None else conversion.shift
+        scale = np.ones(()) if conversion.scale is None else conversion.scale
+        shift, scale = np.broadcast_arrays(shift, scale)
+        pattern = pattern_for(conversion.shape, shift.shape)
+        self._faults = np.zeros(3, np.int64)
+        self._kept = _specials(conversion.missing_value, conversion.pad), pattern.spread(shift), pattern.spread(scale)
+        addresses = [array.ctypes.data for array in self._kept]
+        self._table = np.array([*pattern[:3], math.prod(conversion.shape), 0, *addresses, 0, self._faults.ctypes.data])
+        self._kernel = kernel("convert", conversion.source, conversion.target) if is_float(conversion.target) else None
+        self._scratch = np.empty(0, np.uint8)
+
+    def __call__(self, steps: np.ndarray, index: np.ndarray, out: np.ndarray) -> Faults:
+        order, shape = self.conversion.order, (*index.shape, *self.conversion.shape)
+        index = np.ascontiguousarray(index, np.int64)
+        if not (steps.flags.c_contiguous and out.flags.c_contiguous and out.size == math.prod(shape)):
+            raise ValueError("steps and out must be C-contiguous, and out must fit the index")
+        if index.size and index.max() >= len(steps):
+            raise IndexError(f"step {index.max()} of {len(steps)}")
+        if order == tuple(sorted(order)):
+            return self._time_first(steps, index, out.reshape(shape))
+        # Convert a few steps at a time and turn them while they are in the cache.
+        turned = out.reshape(len(index), *(shape[1 + axis] for axis in order)).transpose(0, *np.argsort(order) + 1)
+        fit = max(1, _SCRATCH_BYTES // turned[0, 0].nbytes) if index.size else 1
+        samples, faults = max(1, fit // index.shape[1]), np.zeros(3, np.int64)
+        for row in range(0, len(index), samples):
+            for position in range(0, index.shape[1], fit):
+                block = np.s_[row : row + samples, position : position + fit]
+                target = turned[block]
+                if self._scratch.size < target.nbytes:
+                    self._scratch = np.empty(target.nbytes, np.uint8)
+                plain = self._scratch[: target.nbytes].view(out.dtype).reshape(target.shape)
+                faults += self._time_first(steps, np.ascontiguousarray(index[block]), plain)
+                _copy_turned(plain, target, order[-1] + 1)
+        return Faults(*faults.tolist())
+
+    def _time_first(self, steps: np.ndarray, index: np.ndarray, out: np.ndarray) -> Faults:
+        if self._kernel is None:
+            return self._copy_integers(steps, index, out)
+        self._table[t.SOURCE], self._table[t.INDEX] = steps.ctypes.data, index.ctypes.data
+        self._kernel(self._table.ctypes.data, index.size, out.ctypes.data)
+        return Faults(*self._faults.tolist())
+
+    def _copy_integers(self, steps: np.ndarray, index: np.ndarray, out: np.ndarray) -> Faults:
+        np.take(steps, index, axis=0, out=out, mode="clip")
+        padded, missing = index == PADDING, 0
+        if self.conversion.missing_value is not None:
+            absent = out == self.conversion.missing_value
+            absent[padded] = False
+            out[absent], missing = 0, int(absent.sum())
+        out[padded] = self.conversion.pad
+        return Faults(missing)
+
+
+def _copy_turned(source: np.ndarray, target: np.ndarray, innermost: int) -> None:
+    if target.shape[innermost] > 4:
+        np.copyto(target, source)
+        return
+    # NumPy loops innermost over the target's last axis, which is slow for three colours.
+    for into, part in zip(np.moveaxis(target, innermost, 0), np.moveaxis(source, innermost, 0), strict=True):
+        np.copyto(into, part)
+
+
+class CpuAccumulator:
+    def __init__(self, stream: Stream, shape: tuple[int, ...], missing_value: float | None) -> None:
+        self._shape, self._pattern = shape, pattern_for(stream.shape, shape)
+        lanes = LANES // 2
+        self._state = np.zeros((self._pattern.groups, t.STATE_FIELDS, -(-self._pattern.columns // lanes) * lanes))
+        self._state[:, t.LOW], self._state[:, t.HIGH] = np.inf, -np.inf
+        self._kept = _specials(missing_value), self._state, aligned(t.TILE_ROWS * t.TILE_COLUMNS, np.float64)
+        self._table = np.array([*self._pattern[:3], 0, 0, *(array.ctypes.data for array in self._kept)])
+        self._address, self._kernel = self._table.ctypes.data, kernel("accumulate", stream.dtype)
+
+    def add(self, steps: np.ndarray) -> int:
+        return self._kernel(self._address, steps.size, steps.ctypes.data) if steps.size else 0
+
+    def snapshot(self) -> np.ndarray:
+        return self._state.copy()
+
+    def restore(self, snapshot: np.ndarray) -> None:
+        self._state[:] = snapshot
+
+    def moments(self) -> Moments:
+        pattern = self._pattern
+        fields = self._state[..., : pattern.columns].swapaxes(0, 1).reshape(-1, *pattern.cells)
+        cells = Moments(fields[t.TOTAL], fields[t.ORIGIN] + fields[t.MEAN], *fields[t.SQUARES :])
+        pooled = cells.pooled(tuple(axis for axis, size in enumerate(pattern.varying) if size == 1))
+        return Moments(*(np.reshape(field, self._shape) for field in pooled))
+
+
+def aligned(count: int, dtype: type | np.dtype) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype)

@@ -1,0 +1,169 @@
+"""What the kernels need and Numba lacks: raw pointers, 16-bit floats, and values held in vector registers."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, overload, register_model
+
+from collate_core.engines.cpu.loader import LANES
+
+I16, I32, F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
+DOUBLE_LANES = LANES // 2
+Emit = Callable[[Any, Any], Any]  # (builder, arguments) -> value
+
+
+class Vector(types.Type):
+    def __init__(self, element: ir.Type, lanes: int) -> None:
+        self.llvm = ir.VectorType(element, lanes)
+        super().__init__(f"Vector{self.llvm}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+FLOATS, DOUBLES = Vector(F32, LANES), Vector(ir.DoubleType(), DOUBLE_LANES)
+
+
+def _typed(signature: Any, emit: Emit) -> tuple[Any, Any]:
+    return signature, lambda context, builder, _, arguments: emit(builder, arguments)
+
+
+def pointer_to(dtype: str) -> Any:
+    """A function from an address to a pointer. The 16-bit floats are handled as their bits."""
+    element = {"float16": "uint16", "bfloat16": "uint16", "bool": "uint8"}.get(dtype, dtype)
+    pointer = types.CPointer(getattr(types, element))
+
+    @intrinsic
+    def cast(_: Any, address: Any) -> Any:
+        return pointer(types.int64), lambda context, builder, _, arguments: builder.inttoptr(
+            arguments[0], context.get_value_type(pointer)
+        )
+
+    return cast
+
+
+int64s, float32s, float64s = map(pointer_to, ("int64", "float32", "float64"))
+
+
+def widen_from(dtype: str) -> Any:
+    """A function from a stored value to float64."""
+
+    def from_bits(builder: Any, arguments: Any) -> Any:
+        if dtype == "float16":
+            return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), F32)
+        return builder.bitcast(builder.shl(builder.zext(arguments[0], I32), I32(16)), F32)
+
+    @intrinsic
+    def widen(_: Any, value: Any) -> Any:
+        if dtype.endswith("float16"):
+            return _typed(types.float64(value), lambda b, a: b.fpext(from_bits(b, a), ir.DoubleType()))
+        return _typed(types.float64(types.float64), lambda b, a: a[0])
+
+    return widen
+
+
+def narrow_to(dtype: str) -> Any:
+    """A function from a finite float to what is stored, rounding to nearest even."""
+
+    def to_bits(builder: Any, arguments: Any) -> Any:
+        if dtype == "float16":
+            return builder.bitcast(builder.fptrunc(arguments[0], ir.HalfType()), I16)
+        bits = builder.bitcast(arguments[0], I32)
+        half = builder.add(builder.and_(builder.lshr(bits, I32(16)), I32(1)), I32(0x7FFF))
+        return builder.trunc(builder.lshr(builder.add(bits, half), I32(16)), I16)
+
+    @intrinsic
+    def narrow(_: Any, value: Any) -> Any:
+        if dtype.endswith("float16"):
+            return _typed(types.uint16(types.float32), to_bits)
+        return _typed(value(value), lambda b, a: a[0])
+
+    return narrow
+
+
+@intrinsic
+def level(_: Any, value: Any, peak: Any) -> Any:
+    """The nearest integer within 0..peak."""
+
+    def emit(builder: Any, arguments: Any) -> Any:
+        value, peak = arguments
+        value = builder.select(builder.fcmp_ordered(">", value, F32(0)), value, F32(0))
+        value = builder.select(builder.fcmp_ordered("<", value, peak), value, peak)
+        return builder.fptosi(builder.fadd(value, F32(0.5)), I32)
+
+    return _typed(types.int32(types.float32, types.float32), emit)
+
+
+def _vector_of(scalar: Any) -> Vector:
+    return DOUBLES if scalar == types.float64 else FLOATS
+
+
+def _at(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
+    return builder.bitcast(builder.gep(pointer, [index]), ir.VectorType(pointer.type.pointee, lanes).as_pointer())
+
+
+@intrinsic
+def load(_: Any, pointer: Any, index: Any) -> Any:
+    """The vector at `pointer[index]`; unsigned integers become float32."""
+    vector = _vector_of(pointer.dtype)
+
+    def emit(builder: Any, arguments: Any) -> Any:
+        values = builder.load(_at(builder, arguments[0], arguments[1], vector.llvm.count), align=1)
+        return builder.uitofp(values, vector.llvm) if isinstance(pointer.dtype, types.Integer) else values
+
+    return _typed(vector(pointer, types.int64), emit)
+
+
+@intrinsic
+def store(_: Any, pointer: Any, index: Any, values: Any) -> Any:
+    def emit(builder: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _at(builder, arguments[0], arguments[1], values.llvm.count), align=1)
+        return arguments[1]
+
+    return _typed(types.int64(pointer, types.int64, values), emit)
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    vector = _vector_of(value)
+
+    def emit(builder: Any, arguments: Any) -> Any:
+        first = builder.insert_element(vector.llvm(None), arguments[0], I32(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(I32, vector.llvm.count)(None))
+
+    return _typed(vector(value), emit)
+
+
+@intrinsic
+def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """`total + a * b`, fused where the processor can."""
+    fuse = ["contract"]
+    return _typed(total(total, a, b), lambda ib, v: ib.fadd(v[0], ib.fmul(v[1], v[2], flags=fuse), flags=fuse))
+
+
+@intrinsic
+def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """For each lane, `then if a < b else otherwise`. NaN is never less."""
+    return _typed(a(a, b, then, otherwise), lambda ib, v: ib.select(ib.fcmp_ordered("<", v[0], v[1]), v[2], v[3]))
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return _typed(a(a, b), lambda builder, arguments: getattr(builder, instruction)(*arguments))
+
+    @overload(operation)
+    def on_vectors(a, b):  # type: ignore[no-untyped-def]  # Numba wants the signature of the lambda, annotations too
+        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) and a == b else None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

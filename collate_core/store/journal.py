@@ -1,0 +1,121 @@
+"""A log of work that is done and durable, so that a job that is run again can pass over it."""
+
+import contextlib
+import os
+import struct
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from types import TracebackType
+
+import msgspec
+
+from collate_core.store.checksums import crc32
+from collate_core.store.files import sync
+
+_FRAME = struct.Struct("<QI")  # a record's length and checksum
+_Record = tuple[str, int | None, bytes]  # stage, key, value; a key of None voids the stage's earlier records
+_PAUSE = 0.1
+
+
+def _records(path: str) -> Iterator[tuple[_Record, int]]:
+    """Each whole record and the offset of its end. A crash can leave a torn one last."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        while len(frame := file.read(_FRAME.size)) == _FRAME.size:
+            length, crc = _FRAME.unpack(frame)
+            if not 0 < length <= size or crc32(body := file.read(length)) != crc:
+                return
+            yield msgspec.msgpack.decode(body, type=_Record), file.tell()
+
+
+class Journal:
+    """Records are committed in the background, each only after the files that it vouches for are on disk."""
+
+    def __init__(self, path: str | None, optional: bool = False) -> None:
+        """Without a path nothing is kept. An optional journal that cannot be written does not fail its job."""
+        self._path, self._optional, self._length = path, optional, 0
+        self._earlier: dict[str, dict[int, bytes]] = defaultdict(dict)
+        for (stage, key, value), self._length in _records(path) if path else ():  # noqa: B020
+            if key is None:
+                self._earlier.pop(stage, None)
+            else:
+                self._earlier[stage][key] = value
+        self._waiting: list[tuple[_Record, Iterable[str]]] = []
+        self._committing, self._closed = threading.Lock(), threading.Event()
+        self._failure: OSError | None = None
+        self._thread = threading.Thread(target=self._commit_often, daemon=True)
+
+    def earlier(self, stage: str) -> dict[int, bytes]:
+        """What earlier runs recorded."""
+        return self._earlier[stage]
+
+    def record(self, stage: str, key: int | None, value: bytes, files: Iterable[str] = ()) -> None:
+        if self._failure:
+            raise self._failure
+        if self._path:
+            self._waiting.append(((stage, key, value), files))
+            if not self._thread.ident:
+                self._thread.start()
+
+    def forget(self, stage: str) -> None:
+        if self._earlier.pop(stage, None):
+            self.record(stage, None, b"")
+            self.commit()
+
+    def commit(self) -> None:
+        with self._committing:
+            # After a failed sync the data may be gone, though a second sync would succeed.
+            if self._failure:
+                raise self._failure
+            batch = self._waiting[:]
+            del self._waiting[: len(batch)]
+            try:
+                if batch and self._path:
+                    self._append(self._path, batch)
+            except OSError as error:
+                if not self._optional:
+                    error.filename = error.filename or self._path
+                    self._failure = error
+                    raise
+                self._path = None
+
+    def _append(self, path: str, batch: list[tuple[_Record, Iterable[str]]]) -> None:
+        for name in {name for _, files in batch for name in files}:
+            sync(name)
+        bodies = [msgspec.msgpack.encode(record) for record, _ in batch]
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab") as file:
+            file.truncate(self._length)
+            self._length += file.write(b"".join(_FRAME.pack(len(body), crc32(body)) + body for body in bodies))
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _commit_often(self) -> None:
+        pause = _PAUSE
+        with contextlib.suppress(OSError):
+            while not self._closed.wait(pause):
+                started = time.monotonic()
+                self.commit()
+                # A slow disk is asked less often.
+                pause = min(max(_PAUSE, 2 * (time.monotonic() - started)), 30)
+
+    def __enter__(self) -> "Journal":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._closed.set()
+        if error is None:
+            # The job is done, or has committed what it wants kept.
+            with self._committing:
+                self._waiting.clear()
+            return
+        # Save what is finished, but do not keep someone who pressed Ctrl-C waiting on the disk.
+        last = threading.Thread(target=self._commit_quietly, daemon=True)
+        last.start()
+        last.join(1 if isinstance(error, KeyboardInterrupt) else None)
+
+    def _commit_quietly(self) -> None:
+        with contextlib.suppress(OSError):
+            self.commit()
