@@ -1,0 +1,91 @@
+"""Per-channel normalization as a torch module."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from collate_core.engines.torch.convert import affine, inverse_affine
+from collate_core.spec.errors import UsageError
+from collate_core.training.memory import new_tensor
+
+_LARGE = 1 << 20  # elements from which a result is worth memory that is used again
+
+
+class Normalize(torch.nn.Module):
+    """`(clip - mean) / std` along `channel_dim`, for floating tensors on any device. Gradients pass through.
+
+    `mean` and `std` are each one number, or one a channel. `channel_dim=-3` serves TCHW clips and their batches alike.
+
+    >>> Normalize(mean=[1, 10], std=[2, 5])(torch.tensor([[1.0, 5.0], [0.0, 20.0]])).tolist()
+    [[0.0, 2.0], [-2.0, 2.0]]
+    """
+
+    def __init__(self, mean: ArrayLike, std: ArrayLike, channel_dim: int = 0, inplace: bool = False) -> None:
+        super().__init__()
+        # Not buffers: `model.half()` would round them.
+        self.mean, self.std = _numbers("mean", mean), _numbers("std", std)
+        self.channel_dim, self.inplace = channel_dim, inplace
+        if (self.std <= 0).any():
+            raise UsageError(f"std {self.std.tolist()} holds 0 or less", "give 1 to leave a channel unscaled")
+        if len({self.mean.size, self.std.size} - {1}) > 1:
+            raise UsageError(
+                f"mean has {self.mean.size} values, but std has {self.std.size}", "give one number, or one a channel"
+            )
+
+    def forward(self, clip: torch.Tensor) -> torch.Tensor:
+        return self._run(affine, clip)
+
+    def inverse(self, clip: torch.Tensor | None = None) -> "torch.Tensor | Normalize":
+        """Undo the normalization of `clip`. Without one, return the module that does so."""
+        if clip is None:
+            return Normalize(-self.mean / self.std, 1 / self.std, self.channel_dim, self.inplace)
+        return self._run(inverse_affine, clip)
+
+    def extra_repr(self) -> str:
+        return (
+            f"mean={self.mean.tolist()}, std={self.std.tolist()}, channel_dim={self.channel_dim}, "
+            f"inplace={self.inplace}"
+        )
+
+    def _run(self, operation: Callable[..., torch.Tensor], clip: torch.Tensor) -> torch.Tensor:
+        _require_floating(clip)
+        shape = self._statistic_shape(clip)
+        shift, scale = self.mean.reshape(shape), 1 / self.std.reshape(shape)
+        if self.inplace or clip.numel() < _LARGE or clip.requires_grad or not (clip.is_cpu and clip.is_contiguous()):
+            return operation(clip, shift, scale, self.inplace)
+        return operation(new_tensor(clip.shape, clip.dtype, clip.device).copy_(clip), shift, scale, True)
+
+    def _statistic_shape(self, clip: torch.Tensor) -> tuple[int, ...]:
+        channels = max(self.mean.size, self.std.size)
+        if channels == 1:
+            return ()
+        if not -clip.ndim <= self.channel_dim < clip.ndim or clip.shape[self.channel_dim] != channels:
+            fitting = [f"channel_dim={axis}" for axis, size in enumerate(clip.shape) if size == channels]
+            raise UsageError(
+                f"Normalize has {channels} channels, but axis {self.channel_dim} of shape {tuple(clip.shape)} does not",
+                "pass " + " or ".join(fitting) if fitting else "give one mean and std for each channel",
+            )
+        return (-1,) + (1,) * (clip.ndim - 1 - self.channel_dim % clip.ndim)
+
+
+def _numbers(name: str, given: ArrayLike) -> np.ndarray:
+    try:
+        values = np.array(given.tolist() if isinstance(given, torch.Tensor) else given, np.float64)
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    # (3, 1, 1) is three numbers, and (3, 2) is not.
+    if not values.size or values.size != max(values.shape, default=1) or not np.isfinite(values).all():
+        raise UsageError(f"{name} {given!r} is not valid", "give one finite number, or one a channel")
+    return values.ravel()
+
+
+def _require_floating(clip: object) -> None:
+    if not isinstance(clip, torch.Tensor):
+        raise UsageError(f"Normalize takes a tensor, not {type(clip).__name__}", "convert it with torch.as_tensor")
+    if not clip.is_floating_point():
+        raise UsageError(
+            f"Normalize takes a floating tensor, not {clip.dtype}",
+            "convert it with clip.float(), or clip.float() / 255 for 8-bit pictures with statistics in 0..1",
+        )

@@ -1,0 +1,93 @@
+"""Which samples a rank reads, and when: pure functions of the seed and the epoch.
+
+Nothing here draws from a random generator, so an order outlives library upgrades and needs no memory for a whole epoch.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+_ROUNDS = 8
+_LEAST_BITS = 8  # halves of a bit or two would mix poorly
+_BLOCK = 1 << 14  # positions worked out at a time
+
+
+def _keys(purpose: str, seed: int, epoch: int) -> np.ndarray:
+    return np.frombuffer(hashlib.shake_128(f"{purpose} {seed} {epoch}".encode()).digest(8 * _ROUNDS), "<u8")
+
+
+def _mixed(values: np.ndarray) -> np.ndarray:
+    """The finalizer of SplitMix64."""
+    values = (values ^ (values >> 30)) * 0xBF58476D1CE4E5B9
+    values = (values ^ (values >> 27)) * 0x94D049BB133111EB
+    return values ^ (values >> 31)
+
+
+def shuffled(positions: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
+    """The samples at these positions of a permutation of `range(count)`.
+
+    A Feistel network permutes the next power of two; what lands past `count` goes through it again.
+    """
+    keys, bits = _keys("order", seed, epoch), max(_LEAST_BITS, (count - 1).bit_length())
+    low_bits = bits // 2
+    low_mask, high_mask = (1 << low_bits) - 1, (1 << (bits - low_bits)) - 1
+    samples, pending = positions.astype(np.uint64), np.arange(len(positions))
+    while len(pending):
+        high, low = samples[pending] >> low_bits, samples[pending] & low_mask
+        for first, second in keys.reshape(-1, 2):
+            high ^= _mixed(low + first) & high_mask
+            low ^= _mixed(high + second) & low_mask
+        samples[pending] = walked = (high << low_bits) | low
+        pending = pending[walked >= count]
+    return samples.astype(np.int64)
+
+
+def draws(samples: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    """A random non-negative int64 for each sample, whichever rank or batch it is in."""
+    first, second = _keys("window", seed, epoch)[:2]
+    return (_mixed(_mixed(samples.astype(np.uint64) + first) + second) >> 1).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Order:
+    """All ranks follow one order of the samples, and take turns: rank 1 of 3 has positions 1, 4, 7 and so on.
+
+    So one number, the positions that all ranks together have used, says how far an epoch has come.
+    """
+
+    samples: int
+    batch_size: int
+    shuffle: bool
+    seed: int
+    rank: int
+    world_size: int
+    drop_last: bool
+    exact: bool
+
+    @property
+    def stride(self) -> int:
+        """The positions that one batch on every rank uses."""
+        return self.batch_size * self.world_size
+
+    def positions(self, used: int) -> range:
+        """This rank's share of what is left. Positions past the last sample wrap around to the first."""
+        left = self.samples - used
+        if self.drop_last:
+            left -= left % self.stride
+        elif not self.exact:
+            left += -left % self.world_size
+        return range(used + self.rank, used + left, self.world_size)
+
+    def batch_count(self, used: int) -> int:
+        return -(-len(self.positions(used)) // self.batch_size)
+
+    def batches(self, epoch: int, used: int) -> Iterator[np.ndarray]:
+        positions, block = self.positions(used), -(-_BLOCK // self.batch_size) * self.batch_size
+        for first in range(0, len(positions), block):
+            part = positions[first : first + block]
+            samples = np.arange(part.start, part.stop, part.step) % self.samples
+            if self.shuffle:
+                samples = shuffled(samples, self.samples, self.seed, epoch)
+            yield from (samples[at : at + self.batch_size] for at in range(0, len(samples), self.batch_size))

@@ -1,0 +1,221 @@
+"""Collates samples into a batch, and says which sample and field is at fault when they do not fit together."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from numbers import Real
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from collate_core.spec import limits
+from collate_core.spec.errors import DataError, UsageError
+from collate_core.training.batch import PLAIN, Batch, Origin, map_tensors, tuple_like
+from collate_core.training.join import Padding, holds, join_arrays, join_tensors
+
+__all__ = ["Batch", "stack"]
+
+_TENSOR, _ARRAY, _DICT, _TUPLE, _NONE, _OTHER = "a tensor", "an array", "a dict", "a tuple", "None", "another object"
+_KINDS = {torch.Tensor: _TENSOR, np.ndarray: _ARRAY, Mapping: _DICT, tuple: _TUPLE, type(None): _NONE}
+_NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+_EVERY_SAMPLE = "give every sample the same fields; a target that some lack needs a stand-in, such as -100"
+_NUMBER_ORIGIN = Origin(numbers=True)
+
+
+def stack(
+    samples: Iterable[Any],
+    pad: float | Mapping[Any, Any] | Sequence[Any] | None = None,
+    device: torch.device | str | int | None = None,
+    static: Iterable[Any] = (),
+) -> Any:
+    """Stack samples along a new first axis. It serves as a DataLoader's `collate_fn`.
+
+    Tensors, arrays and numbers become tensors, tuples stay tuples, dicts become a `Batch`, and all else a list.
+    `pad` is one value, or one a field, that pads every axis to the largest shape; a padded field of a dict gains
+    `NAME_mask`, of its own shape. Keys in `static` must be equal in all samples and are kept once.
+
+    >>> batch = stack([{"x": torch.ones(2), "label": 4}, {"x": torch.ones(1), "label": 7}], pad=0)
+    >>> batch.x.tolist(), batch.x_mask.tolist(), batch.label.tolist()
+    ([[1.0, 1.0], [1.0, 0.0]], [[True, True], [True, False]], [4, 7])
+    """
+    if isinstance(samples, Mapping):
+        raise UsageError("stack was given one dict, not a list of samples", "write stack([sample])")
+    samples = list(samples)
+    if not samples:
+        raise DataError("stack was given an empty list", "pass at least one sample")
+    keys = dict.fromkeys([static] if isinstance(static, str) else static, False)
+    batch, _ = _stack(samples, _Field((), pad, keys))
+    if unseen := [key for key, seen in keys.items() if not seen]:
+        raise UsageError(f"static names {unseen[0]!r}, which is not a key of sample 0", "check its spelling")
+    return batch if device is None else map_tensors(lambda tensor: tensor.to(device=device), batch)
+
+
+class _Field(NamedTuple):
+    """A place in the samples, with the options that apply there."""
+
+    path: tuple[Any, ...]
+    pad: Any
+    static: dict[Any, bool]  # whether each key has been met
+
+    def of(self, sample: int) -> str:
+        return f"field {'.'.join(map(str, self.path))!r} of sample {sample}" if self.path else f"sample {sample}"
+
+    def children(self, keys: Iterable[Any]) -> dict[Any, "_Field"]:
+        limits.enforce("sample 0", len(self.path) + 1, limits.NESTING, "levels of nesting", "flatten it", DataError)
+        pads = dict(enumerate(self.pad)) if isinstance(self.pad, list | tuple) else self.pad
+        if not isinstance(pads, Mapping):
+            return {key: _Field((*self.path, key), pads, self.static) for key in keys}
+        children = {key: _Field((*self.path, key), pads.get(key), self.static) for key in keys}
+        if unknown := [key for key in pads if key not in children]:
+            raise UsageError(f"pad names {unknown[0]!r}, which {self.of(0)} lacks", f"choose from {list(children)}")
+        return children
+
+    def require_same(self, values: list[Any], trait: Callable[[Any], Any], wording: str, hint: str) -> None:
+        first = trait(values[0])
+        for sample, value in enumerate(values):
+            if (found := trait(value)) != first:
+                message = f"{self.of(sample)} {wording.format(found)}, but that of sample 0 {wording.format(first)}"
+                raise DataError(message if self.path else message.replace("that of ", ""), hint)
+
+
+@lru_cache(maxsize=256)
+def _kind(cls: type) -> str:
+    """One of the kinds above, or a number's dtype."""
+    if issubclass(cls, np.number | np.bool_) and not issubclass(cls, np.timedelta64):
+        return np.dtype(cls).name
+    return next((kind for base, kind in (_KINDS | _NUMBERS).items() if issubclass(cls, base)), _OTHER)
+
+
+def _stack(values: list[Any], field: _Field) -> tuple[Any, Origin]:
+    kind = _kind(type(values[0]))
+    if kind == _TENSOR and field.pad is None and (joined := _join_if_alike(values)) is not None:
+        return joined, PLAIN
+    if len(kinds := set(map(_kind, set(map(type, values))))) > 1:
+        hint = _EVERY_SAMPLE if kinds & {_NONE, _TUPLE} else "convert them to one type"
+        names = {_kind(type(value)): type(value).__name__ for value in values}
+        field.require_same(values, lambda value: names[_kind(type(value))], "is of type {}", hint)
+    if kind == _DICT:
+        return _stack_dicts(values, field), PLAIN
+    if kind == _TUPLE:
+        return _stack_tuples(values, field)
+    if kind == _TENSOR or (kind == _ARRAY and _is_numeric(values[0])):
+        return _stack_blocks(values, field)
+    if kind in (_ARRAY, _NONE, _OTHER):
+        return list(values), PLAIN
+    try:
+        return torch.from_numpy(np.fromiter(values, kind, len(values))), _NUMBER_ORIGIN
+    except OverflowError:
+        sample = next(sample for sample, value in enumerate(values) if not holds(torch.int64, value))
+        raise DataError(f"{field.of(sample)} does not fit in int64", "keep it as text") from None
+
+
+def _join_if_alike(tensors: list[Any]) -> torch.Tensor | None:
+    """The usual case. Checks cost as much as copying small tensors, so only the one that torch lacks comes first."""
+    dtype = tensors[0].dtype
+    try:
+        return None if [tensor for tensor in tensors if tensor.dtype is not dtype] else join_tensors(tensors)
+    except (AttributeError, RuntimeError):
+        return None
+
+
+def _is_numeric(array: np.ndarray) -> bool:
+    return array.dtype.kind in "biufc" or array.dtype.name == "bfloat16"
+
+
+def _stack_tuples(values: list[tuple], field: _Field) -> tuple[tuple, Origin]:
+    if len(set(map(len, values))) > 1:
+        field.require_same(values, len, "is a tuple of {}", _EVERY_SAMPLE)
+    children = field.children(range(len(values[0]))).values()
+    parts = [_stack(list(column), child) for column, child in zip(zip(*values, strict=True), children, strict=True)]
+    return tuple_like(values[0], (part for part, _ in parts)), Origin(parts=tuple(origin for _, origin in parts))
+
+
+def _columns(values: list[Mapping], field: _Field) -> dict[Any, list[Any]]:
+    first = values[0]
+    # Equal lengths and no KeyError prove equal keys, but only in plain dicts: a defaultdict makes up values.
+    if set(map(type, values)) == {dict} and len(set(map(len, values))) == 1:
+        try:
+            return {key: [value[key] for value in values] for key in first}
+        except KeyError:
+            pass
+    for sample, value in enumerate(values):
+        if value.keys() != first.keys():
+            key = next(key for key in (*first, *value) if key not in first or key not in value)
+            wording = "lacks the key {!r}, which sample 0 has" if key in first else "has the key {!r}, unlike sample 0"
+            raise DataError(f"{field.of(sample)} {wording.format(key)}", _EVERY_SAMPLE)
+    return {key: [value[key] for value in values] for key in first}
+
+
+def _stack_dicts(values: list[Mapping], field: _Field) -> Batch:
+    columns, fields, origins = _columns(values, field), {}, {}
+    children = field.children(columns)
+    own_masks = _own_masks(values[0], children) if field.pad is not None else set()
+    for key, child in children.items():
+        if key in field.static:
+            fields[key], origins[key] = _keep_once(columns[key], child), Origin(static=True)
+            continue
+        fields[key], origins[key] = _stack(columns[key], child._replace(pad=False) if key in own_masks else child)
+        if (padding := origins[key].padding) and not own_masks & {key, f"{key}_mask"}:
+            fields[f"{key}_mask"], origins[f"{key}_mask"] = padding.mask().to(fields[key].device), Origin(added=True)
+    return Batch.of(fields, origins)
+
+
+def _own_masks(sample: Mapping, children: dict[Any, _Field]) -> set[str]:
+    """The masks that padded fields bring along, as a pack's samples do. They are padded with False, not replaced."""
+    names = {f"{key}_mask" for key, child in children.items() if child.pad is not None} & sample.keys()
+    for name in names:
+        if not str(getattr(sample[name], "dtype", "")).endswith("bool"):
+            raise DataError(f"{children[name].of(0)} has the name of a padding mask, but is not boolean", "rename it")
+    return names
+
+
+def _stack_blocks(values: list[Any], field: _Field) -> tuple[torch.Tensor, Origin]:
+    """Tensors or arrays."""
+    first, tensors = values[0], isinstance(values[0], torch.Tensor)
+    if len({value.dtype for value in values}) > 1:
+        # Byte order is no difference, and it is not part of a name.
+        field.require_same(values, lambda value: getattr(value.dtype, "name", value.dtype), "is {}", "cast them alike")
+    if tensors and len({value.device for value in values}) > 1:
+        field.require_same(values, attrgetter("device"), "is on {}", "move them to one device")
+    shapes = [value.shape for value in values]
+    ragged = shapes.count(first.shape) < len(shapes)
+    if ragged and len(set(map(len, shapes))) > 1:
+        field.require_same(shapes, len, "has {} axes", "give them one rank: padding adds no axes")
+    if ragged and field.pad is None:
+        field.require_same(shapes, tuple, "has shape {}", "crop them to one shape, or pass pad=0")
+    padding = Padding(shapes) if field.pad is not None and first.ndim else None
+    if not (ragged and padding):
+        return join_tensors(values) if tensors else join_arrays(values), Origin(padding=padding)
+    dtype = first.dtype if tensors else getattr(torch, first.dtype.name)
+    if not isinstance(field.pad, Real) or not holds(dtype, field.pad):
+        raise UsageError(
+            f"{field.of(0)} is {dtype}, which cannot hold the pad value {field.pad!r}",
+            "give each field its own number, as in pad={'x': 0, 'y': -100}",
+        )
+    return padding.join(values, field.pad), Origin(padding=padding)
+
+
+def _keep_once(values: list[Any], field: _Field) -> Any:
+    field.static[field.path[-1]] = True
+    for sample, value in enumerate(values):
+        if not _equal(value, values[0]):
+            raise DataError(f"{field.of(sample)} differs from that of sample 0", "take it out of static")
+    first = values[0]
+    return join_arrays([first])[0] if isinstance(first, np.ndarray) and _is_numeric(first) else first
+
+
+def _equal(one: Any, other: Any) -> bool:
+    if one is other:
+        return True
+    if _kind(type(one)) != _kind(type(other)):
+        return False
+    if isinstance(one, Mapping):
+        return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
+    if isinstance(one, tuple | list) and isinstance(other, tuple | list):
+        return len(one) == len(other) and all(map(_equal, one, other))
+    if isinstance(one, torch.Tensor | np.ndarray) and (one.shape, one.device) != (other.shape, other.device):
+        return False
+    # NaN in the same places is agreement.
+    same = (one == other) | ((one != one) & (other != other))
+    return bool(same.all() if hasattr(same, "all") else same)
