@@ -57,32 +57,33 @@ def _shift_and_scale(conversion: Conversion, device: torch.device) -> tuple[Tens
     return torch.tensor(conversion.shift, device=device), torch.tensor(conversion.scale, device=device)
 
 
-def affine(tensor: Tensor, shift: ArrayLike, scale: ArrayLike, inplace: bool = False) -> Tensor:
-    """`(tensor - shift) * scale` for a floating tensor, where `shift` and `scale` are float64 and broadcast to it."""
+def affine(
+    tensor: Tensor, shift: ArrayLike, scale: ArrayLike, inplace: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """`(tensor - shift) * scale` for a floating tensor, where `shift` and `scale` are float64 and broadcast to it.
+
+    As in torch, `out` cannot be used where gradients are needed.
+    """
     near, rest, factor = _terms(tensor, shift, scale)
-    result = tensor.sub_(near) if inplace and tensor.dtype == near.dtype else _widened(tensor) - near
-    if rest is not None:
-        result.sub_(rest)
-    return _narrowed(result.mul_(factor), tensor, inplace)
+    if tensor.dtype != near.dtype:
+        return _narrowed(affine(tensor.float(), shift, scale, True), tensor.dtype, tensor if inplace else out)
+    result = tensor.sub_(near) if inplace else torch.sub(tensor, near, out=out)
+    return (result if rest is None else result.sub_(rest)).mul_(factor)
 
 
-def inverse_affine(tensor: Tensor, shift: ArrayLike, scale: ArrayLike, inplace: bool = False) -> Tensor:
+def inverse_affine(
+    tensor: Tensor, shift: ArrayLike, scale: ArrayLike, inplace: bool = False, out: Tensor | None = None
+) -> Tensor:
     """`tensor / scale + shift`, which undoes `affine`."""
     near, rest, factor = _terms(tensor, shift, scale)
-    result = tensor.div_(factor) if inplace and tensor.dtype == near.dtype else _widened(tensor) / factor
-    if rest is not None:
-        result.add_(rest)
-    return _narrowed(result.add_(near), tensor, inplace)
+    if tensor.dtype != near.dtype:
+        return _narrowed(inverse_affine(tensor.float(), shift, scale, True), tensor.dtype, tensor if inplace else out)
+    result = tensor.div_(factor) if inplace else torch.div(tensor, factor, out=out)
+    return (result if rest is None else result.add_(rest)).add_(near)
 
 
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dtype.itemsize >= 4 else tensor.float()
-
-
-def _narrowed(result: Tensor, tensor: Tensor, inplace: bool) -> Tensor:
-    if result.dtype == tensor.dtype:
-        return result
-    return tensor.copy_(result) if inplace else result.to(tensor.dtype)
+def _narrowed(result: Tensor, dtype: torch.dtype, out: Tensor | None) -> Tensor:
+    return result.to(dtype) if out is None else out.copy_(result)
 
 
 def _terms(tensor: Tensor, shift: ArrayLike, scale: ArrayLike) -> tuple[Tensor, Tensor | None, Tensor]:
