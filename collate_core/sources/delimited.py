@@ -3,7 +3,7 @@
 import csv
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 
 from collate_core.spec import limits
@@ -14,11 +14,12 @@ from collate_core.spec.sequences import shown
 SEPARATORS = "\t;,|"
 SAMPLE_LINES = 50
 UTF8_HINT = "save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
+QUOTE_HINT = 'close the quote, and write a quote inside a cell as ""'
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
 
 
-def read_lines(path: str, error: type[CollateError] = CollateError) -> Iterator[str]:
+def read_lines(path: str, error: type[CollateError] = CollateError) -> Generator[str]:
     """The lines of a UTF-8 file, with their ends as they are stored."""
     if not os.path.isfile(path):
         fault = "is not a regular file" if os.path.exists(path) else "does not exist"
@@ -39,9 +40,16 @@ def read_lines(path: str, error: type[CollateError] = CollateError) -> Iterator[
             raise error(f"{shown(path)} is not UTF-8 text: it holds the byte {byte:#04x}", UTF8_HINT) from None
 
 
-def read_rows(
-    lines: Iterable[str], separator: str, path: str, error: type[CollateError] = CollateError
-) -> Iterator[tuple[int, list[str]]]:
+def split_cells(row: str, separator: str) -> list[str]:
+    """The cells of one row, without spaces around them."""
+    if '"' in row or separator == " ":
+        return [
+            cell.strip() for cell in next(csv.reader([row.strip(" \r\n")], delimiter=separator, skipinitialspace=True))
+        ]
+    return [cell.strip() for cell in row.split(separator)]
+
+
+def read_rows(lines: Iterable[str], separator: str, path: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty: the number of its first line, and its cells without spaces around them."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     number = 1
@@ -51,10 +59,9 @@ def read_rows(
             if any(cells):
                 yield number, cells
             number = reader.line_num + 1
-    except csv.Error as problem:
-        raise error(
-            f"{shown(path)} line {number} has a quote that does not end with its cell ({problem})",
-            'close the quote, and write a quote inside a cell as ""',
+    except csv.Error:
+        raise CollateError(
+            f"{shown(path)} line {number} has a quote that does not end with its cell", QUOTE_HINT
         ) from None
 
 

@@ -1,0 +1,24 @@
+"""Tables in CSV, TSV and Parquet files: a row is a step, and each numeric column a channel.
+
+Arrow's `to_numpy`, `array` and `scalar` import pandas where it is installed, which takes longer than most jobs. So
+values leave Arrow as tensors and buffers here.
+"""
+
+from importlib import import_module
+from types import ModuleType
+
+from collate_core.sources import ArrayReader
+from collate_core.sources.tables import text
+from collate_core.spec.sequences import Location, Reading, Source
+
+
+def _module(location: Location) -> ModuleType:
+    return import_module(f"{__name__}.parquet") if location.format == "parquet" else text
+
+
+def probe(location: Location, reading: Reading) -> list[Source]:
+    return [_module(location).probe(location, reading)]
+
+
+def open_array(source: Source) -> ArrayReader:
+    return _module(source.file).open_array(source)

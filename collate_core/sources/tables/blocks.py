@@ -1,0 +1,127 @@
+"""A text table in blocks of whole rows, which can be counted and parsed apart from each other."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+from typing import BinaryIO
+
+import numpy as np
+
+from collate_core.sources.delimited import QUOTE_HINT, split_cells
+from collate_core.spec import limits, pulse
+from collate_core.spec.errors import DataError
+from collate_core.spec.sequences import shown
+
+BLOCK_BYTES = 1 << 20
+_TAIL_BYTES = 1 << 16
+_LF, _CR, _QUOTE = b'\n\r"'
+_SPACES = b" \t\r\n"
+
+
+@dataclass(frozen=True)
+class Block:
+    path: str
+    offset: int
+    data: bytes
+    starts: np.ndarray  # of each row that is not empty
+    ends: np.ndarray
+    tidy: bool  # no row is empty
+
+    def rows_alone(self) -> bytes:
+        if self.tidy:
+            return self.data
+        return b"".join([self.data[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist(), strict=True)])
+
+    def place(self, row: int) -> str:
+        return place(self.path, self.offset + int(self.starts[row]))
+
+    def cells(self, row: int, separator: str) -> list[str]:
+        # Only numbers and dates are read from here on, so other text may be in any encoding.
+        text = self.data[self.starts[row] : self.ends[row]].decode(errors="replace").strip(" \r\n")
+        try:
+            return split_cells(text, separator)
+        except csv.Error:
+            raise DataError(f"{self.place(row)} has a quote that does not end with its cell", QUOTE_HINT) from None
+
+
+def place(path: str, offset: int) -> str:
+    """The file and line of a byte. Lines are only counted for an error."""
+    with open(path, encoding="latin-1", newline="") as file:
+        lengths = accumulate(map(len, iter(lambda: file.readline(limits.LINE_BYTES), "")))
+        return f"{shown(path)} line {next((n for n, end in enumerate(lengths, 1) if end > offset), 1)}"
+
+
+def data_end(file: BinaryIO, start: int, size: int, separator: str) -> int:
+    """Where the last row with anything in it ends. Spreadsheets leave rows of bare separators below their data."""
+    end = size
+    while end > start:
+        first = file.seek(max(start, end - _TAIL_BYTES))
+        if kept := file.read(end - first).rstrip(_SPACES + b"`\x1a" + separator.encode()):
+            last = file.seek(first + len(kept))
+            return last + len(re.split(rb"[\r\n]", file.read(_TAIL_BYTES), maxsplit=1)[0])
+        end = first
+    return start
+
+
+def read_blocks(file: BinaryIO, start: int, end: int, separator: str, blank: str) -> Iterator[Block]:
+    """Blocks that follow each other from `start` to `end`. A row of nothing but spaces and `blank` is empty."""
+    wanted = BLOCK_BYTES
+    while start < end:
+        pulse.beat()
+        file.seek(start)
+        data = file.read(min(wanted, end - start))
+        block = cut_rows(file.name, start, data, separator, blank, final=len(data) < wanted or start + wanted == end)
+        if block.data:
+            yield block
+            start, wanted = start + len(block.data), BLOCK_BYTES
+        elif len(data) < wanted:  # the file has shrunk, which the caller's check of it reports
+            return
+        elif wanted > limits.LINE_BYTES:
+            raise DataError(
+                f"{place(file.name, start)} is longer than the limit of {limits.LINE_BYTES >> 20} MiB a line",
+                "write one step a line, and close every quote",
+            )
+        else:
+            wanted = min(4 * wanted, limits.LINE_BYTES + 1)
+
+
+def cut_rows(path: str, offset: int, data: bytes, separator: str, blank: str, final: bool) -> Block:
+    """The whole rows at the start of `data`. If it is `final`, its last row needs no line end."""
+    codes = np.frombuffer(data, np.uint8)
+    is_end = codes == _LF
+    if b"\r" in data:
+        returns = np.flatnonzero(codes == _CR)
+        is_end[returns[~is_end[np.minimum(returns + 1, len(data) - 1)]]] = True
+    if final:
+        is_end[-1:] = True
+    ends = np.flatnonzero(is_end) + 1
+    if b'"' in data and (np.searchsorted(np.flatnonzero(codes == _QUOTE), ends) & 1).any():
+        ends = _outside_quotes(data, ends, separator)
+        if final and (not len(ends) or ends[-1] < len(data)):
+            row = place(path, offset + int(ends[-1:].sum()))
+            raise DataError(f"{row} has a quote that does not end with its cell", QUOTE_HINT)
+    starts = np.concatenate(([0], ends))[:-1]
+    nothing = _SPACES + blank.encode()
+    # An empty row starts, and goes on, with bytes of an empty row. Few others do.
+    is_nothing = _byte_table(nothing)
+    doubtful = np.flatnonzero(is_nothing[codes[starts]] & is_nothing[codes[np.minimum(starts + 1, ends - 1)]])
+    empty = [row for row in doubtful.tolist() if not data[starts[row] : ends[row]].strip(nothing)]
+    whole = data[: ends[-1]] if len(ends) else b""
+    if empty:
+        starts, ends = np.delete(starts, empty), np.delete(ends, empty)
+    return Block(path, offset, whole, starts, ends, not empty)
+
+
+@cache
+def _byte_table(members: bytes) -> np.ndarray:
+    return np.isin(np.arange(256), list(members))
+
+
+def _outside_quotes(data: bytes, ends: np.ndarray, separator: str) -> np.ndarray:
+    """Without the line ends inside quoted cells. A quote opens one only at its start, unlike that in `5" disk`."""
+    quoted = re.compile(rb'"(?<![^\r\n%s]")(?:[^"]++|"")*+("?)' % re.escape(separator).encode())
+    bounds = [at for cell in quoted.finditer(data) for at in (cell.start(), cell.end() if cell[1] else len(data) + 1)]
+    return ends[np.searchsorted(bounds, ends - 1, "right") % 2 == 0] if bounds else ends

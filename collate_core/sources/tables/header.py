@@ -1,0 +1,112 @@
+"""Which of a text table's first rows are its title, its header and its data."""
+
+import re
+from typing import NamedTuple
+
+from collate_core.sources.tables.cells import is_number, is_word
+from collate_core.sources.tables.columns import Kind
+from collate_core.sources.tables.dates import is_date
+from collate_core.spec.errors import DataError
+
+_UNIT = re.compile(r"|\(.*\)|\[.*\]")
+
+
+class Row(NamedTuple):
+    line: int
+    last_line: int  # a quoted cell may hold line ends
+    cells: list[str]
+
+
+def find_header(rows: list[Row], kinds: list[Kind], subject: str) -> tuple[list[str] | None, int]:
+    """The names of the columns, if they have any, and how many of these rows come before the data."""
+    above = next((count for count, row in enumerate(rows) if _is_data(row.cells, kinds)), len(rows))
+    full = [count for count, row in enumerate(rows[:above]) if _could_name(row.cells, kinds)]
+    # An empty line sets a title apart from the table.
+    top = max((n for n in range(1, min(above + 1, len(rows))) if rows[n].line > rows[n - 1].last_line + 1), default=0)
+    if not full:
+        if _numbers_are_names(rows[above:], kinds, subject):
+            return rows[above].cells, above + 1
+        for count, row in enumerate(rows[:above]):
+            is_title = count < top or row.cells[0].startswith(("#", "`", "sep="))
+            if not is_title or (len(row.cells) >= len(kinds) and any(map(is_number, row.cells))):
+                raise DataError(
+                    f"{subject} line {row.line} is neither a row of numbers nor a header for the {len(kinds)} columns "
+                    f"below it: {' | '.join(row.cells)[:80]}",
+                    "name every column or remove the line; decimal commas need quotes, or semicolons between cells",
+                )
+        return None, above
+    # Group names repeat, and units come after the names.
+    header = min(full, key=lambda count: (_doubts(rows[count].cells), count < top))
+    start = header + 1
+    while start < above and _is_units(rows[start].cells, kinds):
+        start += 1
+    return rows[header].cells, start
+
+
+def _is_units(cells: list[str], kinds: list[Kind]) -> bool:
+    # Without dates, a row of words might as well be a step whose values failed: reading it will name them.
+    if "date" in kinds:
+        return not any(map(is_number, _of_kind("number", cells, kinds)))
+    return all(map(_UNIT.fullmatch, cells))
+
+
+def _of_kind(wanted: Kind, cells: list[str], kinds: list[Kind]) -> list[str]:
+    return [cell for cell, kind in zip(cells, kinds, strict=False) if kind == wanted]
+
+
+def _is_data(cells: list[str], kinds: list[Kind]) -> bool:
+    numbers = _of_kind("number", cells, kinds)
+    if "date" not in kinds:
+        return not any(map(is_word, numbers)) and (any(numbers) or not any(map(is_word, cells)))
+    date = next(iter(_of_kind("date", cells, kinds)), "")
+    if is_date(date):  # alone on its line, it is part of a title
+        return any(numbers) or len(cells) >= len(kinds)
+    return not date and any(map(is_number, numbers)) and not _counts_from_zero(numbers)
+
+
+def _could_name(cells: list[str], kinds: list[Kind]) -> bool:
+    used = [position for position, kind in enumerate(kinds) if kind != "empty"] or [0]
+    if len(cells) <= used[-1] or cells[0].startswith(("`", "sep=")):
+        return False
+    # The first column may be an index, which has no name.
+    names = [cells[position] for position in used[1:] or used]
+    if 2 * sum(map(bool, names)) <= len(names):
+        return False
+    over_numbers = _of_kind("number", cells, kinds)
+    numbers = list(filter(is_number, over_numbers))
+    if "date" in kinds or not numbers or (len(numbers) > 1 and _counts_from_zero(numbers)):
+        return True
+    return 2 * len(numbers) < len(over_numbers) and all(map(str.isdecimal, numbers))
+
+
+def _doubts(cells: list[str]) -> int:
+    """How many cells are empty, repeated or values."""
+    return len(cells) - len({cell for cell in cells if is_word(cell) and not is_date(cell)})
+
+
+def _counts_from_zero(cells: list[str]) -> bool:
+    return cells == list(map(str, range(len(cells))))
+
+
+def _numbers_are_names(rows: list[Row], kinds: list[Kind], subject: str) -> bool:
+    """Whether a first row of whole numbers is a header, such as the `0,1,2` that pandas writes."""
+    if len(rows) < 2:
+        return False
+    first = rows[0].cells
+    if len(first) > 1 and not first[0] and _counts_from_zero(first[1:]):
+        return True
+    names, *below = (_of_kind("number", row.cells, kinds) for row in rows)
+    if not all(map(str.isdecimal, names)) or len(set(names)) < len(names) or not below[0]:
+        return False
+    fractions_below = not any(cell.lstrip("-").isdecimal() for row in below for cell in row)
+    counts = _counts_from_zero(names)
+    if counts and fractions_below and len(names) > 2:
+        return True
+    # 0,1,2 over 3,4,5 or over 1,7,2 goes on counting, so it is data.
+    goes_on = below[0][0] in ("1", str(len(names))) or len(names) == 1
+    if (fractions_below and (counts or len(names) > 2)) or (counts and not goes_on):
+        raise DataError(
+            f"{subject} line {rows[0].line} could be a header or the first step: {' | '.join(first)[:80]}",
+            "give the columns names with letters, in that line or in a new one above it",
+        )
+    return False

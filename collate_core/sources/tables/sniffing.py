@@ -1,0 +1,121 @@
+"""How a text table is written, from its first rows."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+
+from collate_core.sources.delimited import SAMPLE_LINES, find_separator, read_lines
+from collate_core.sources.tables.cells import decimal_mark, is_number, kind_of
+from collate_core.sources.tables.columns import Column, Kind, numeric_kind
+from collate_core.sources.tables.dates import time_of_day
+from collate_core.sources.tables.header import Row, find_header
+from collate_core.spec import limits
+from collate_core.spec.errors import SKIP_HINT, DataError
+from collate_core.spec.sequences import shown
+
+_LONGEST_TITLE = 1000  # lines
+_COMMENT = re.compile(r"^# ?")
+_NO_SEPARATOR = "\t"  # for a table of one column
+
+
+@dataclass
+class Layout:
+    separator: str
+    decimal: str | None  # None: no number so far has a fraction
+    columns: list[Column]
+    named: bool
+    dates: list[int]  # the date column, and then any column that holds its time of day
+    start: int  # the byte where the data begins
+
+
+def sniff(path: str) -> Layout:
+    lines = _head(path)
+    filled = [line for line in lines if line.strip()]
+    sample = filled[-SAMPLE_LINES // 2 :]
+    separator = find_separator(sample) or (" " if _is_spaced(sample) else _NO_SEPARATOR)
+    rows = _rows(lines, separator)
+    if not rows:
+        raise DataError(f"{shown(path)} has no rows of data", SKIP_HINT)
+    # The later rows are surely data, and tell what the earlier ones are.
+    later = rows[len(rows) // 2 :]
+    width = max(Counter(len(row.cells) for row in later).items(), key=lambda item: item[::-1])[0]
+    names, above = find_header(rows, list(map(kind_of, _cells_by_column(later, width))), shown(path))
+    if above == len(rows):
+        raise DataError(f"{shown(path)} has no rows of data", SKIP_HINT)
+    body = rows[above:]
+    if names:
+        names = [_COMMENT.sub("", names[0]), *names[1:]]
+        names += [""] * (width - len(names))
+        while len(names) > width and not names[-1]:
+            names.pop()
+    cells = _cells_by_column(body, len(names) if names else width)
+    columns = [_column(names, position, kind_of(sample)) for position, sample in enumerate(cells)]
+    # Rows of bare separators right below the header may be steps, so the data begins where the header ends.
+    skipped = rows[above - 1].last_line if above else 0
+    start = sum(len(line.encode()) for line in lines[:skipped]) + _mark_length(path)
+    decimal = decimal_mark([each for each, column in zip(cells, columns, strict=True) if column.readable], separator)
+    return Layout(separator, decimal, columns, bool(names), _date_columns(columns, body[0].cells), start)
+
+
+def _head(path: str) -> list[str]:
+    """The first lines: a sample of data, below however many lines of comments."""
+    lines: list[str] = []
+    size = wanted = 0
+    with closing(read_lines(path, DataError)) as all_lines:
+        for line in islice(all_lines, _LONGEST_TITLE):
+            lines.append(line)
+            size += len(line)
+            wanted += bool(line.strip(" \t\r\n,;")) and line[0] != "#"
+            if wanted == SAMPLE_LINES or (size > limits.LINE_BYTES and wanted > 2):
+                break
+    return lines
+
+
+def _is_spaced(sample: list[str]) -> bool:
+    return bool(sample) and len(words := sample[-1].split()) > 1 and is_number(words[-1]) and is_number(words[-2])
+
+
+def _rows(lines: list[str], separator: str) -> list[Row]:
+    if separator == " ":  # `# a b c`, as NumPy writes a header
+        lines = [line.strip().replace("# ", "#", 1) for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, line = [], 1
+    with suppress(csv.Error):  # the rows are cut again, and their faults named, when they are counted
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            if any(cells):
+                rows.append(Row(line, reader.line_num, cells))
+            line = reader.line_num + 1
+    return rows
+
+
+def _cells_by_column(rows: list[Row], width: int) -> list[tuple[str, ...]]:
+    columns = list(zip_longest(*(row.cells for row in rows), fillvalue=""))[:width]
+    return columns + [()] * (width - len(columns))
+
+
+def _column(names: list[str] | None, position: int, kind: Kind) -> Column:
+    name = names[position] if names else str(position)
+    if kind == "number":
+        return Column(name, numeric_kind(name, position if names else None), True)
+    return Column(name, kind, kind == "empty")
+
+
+def _mark_length(path: str) -> int:
+    with open(path, "rb", buffering=0) as file:
+        return len(codecs.BOM_UTF8) * (file.read(3) == codecs.BOM_UTF8)
+
+
+def _date_columns(columns: list[Column], cells: list[str]) -> list[int]:
+    dated = [position for position, column in enumerate(columns) if column.kind == "date"]
+    # A date that is written out comes before a number that is only called one.
+    first = sorted(dated, key=lambda position: columns[position].readable)[:1]
+    if not first or first[0] >= len(cells) or ":" in cells[first[0]] or columns[first[0]].readable:
+        return first
+    return (
+        first + [position for position, cell in enumerate(cells[: len(columns)]) if time_of_day(cell) is not None][:1]
+    )

@@ -1,0 +1,151 @@
+"""CSV and TSV files. Probing counts rows and checks dates; numbers are parsed only when they are read."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from collate_core.sources.tables import parsing
+from collate_core.sources.tables.blocks import Block, cut_rows, data_end, read_blocks
+from collate_core.sources.tables.cells import MISSING, kind_of
+from collate_core.sources.tables.columns import Column, choose, table_source
+from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
+from collate_core.sources.tables.parsing import Dialect
+from collate_core.sources.tables.reader import TableReader
+from collate_core.sources.tables.sniffing import Layout, sniff
+from collate_core.spec.errors import DataError
+from collate_core.spec.sequences import Location, Reading, Source
+
+_ISO_DATE = re.compile(
+    rb'("?\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,12})?)?)?)(?:Z|[-+]\d\d:\d\d)?"?[\t;,|]'
+)
+_FRACTION_AFTER_COMMA = re.compile(rb"(?:^|;)-?\d++,\d++(?:[;\r]|$)", re.MULTILINE)
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?")
+
+
+def probe(location: Location, reading: Reading) -> Source:
+    layout = sniff(location.path)
+    separator, columns = layout.separator, layout.columns
+    dialect = Dialect(separator, ".", len(columns))
+    # Bare separators are an empty row if they lack a date or a name. Otherwise they are a step of missing values.
+    blank = separator + '"' if any(column.kind in ("date", "text", "index") for column in columns) else ""
+    order = _date_order(layout)
+    firsts, offsets, tidy = [0], [], True
+    with open(location.path, "rb", buffering=0) as file:
+        end = data_end(file, layout.start, location.size, separator)
+        for block in read_blocks(file, layout.start, end, separator, blank):
+            tidy &= block.tidy
+            if not len(block.starts):
+                continue
+            offsets.append((block.offset, len(block.data)))
+            firsts.append(firsts[-1] + len(block.starts))
+            _settle(layout, block, dialect)
+            if order:
+                _check_dates(order, block, dialect, layout.dates)
+            if block.offset + len(block.data) == end:
+                _refuse_total(block, separator)
+    # A column with a name and no values is a channel, so that files with and without them agree.
+    inner = max((position for position, column in enumerate(columns) if column.kind != "empty"), default=0)
+    columns = [
+        column._replace(kind="number")
+        if column.kind == "empty" and (column.name if layout.named else at < inner)
+        else column
+        for at, column in enumerate(columns)
+    ]
+    chosen, notes = choose(columns, location, reading)
+    details = {
+        "dialect": [separator, layout.decimal or ".", len(columns)],
+        "columns": chosen,
+        "blocks": [list(block) for block in offsets],
+        "blank": blank,
+        "tidy": tidy,
+    }
+    channels = tuple(columns[position].name for position in chosen) if layout.named else ()
+    cuts = tuple(firsts[1:-1])
+    return table_source(
+        location,
+        reading,
+        firsts[-1],
+        len(chosen),
+        dtype="float64",
+        channels=channels,
+        cuts=cuts,
+        notes=notes,
+        details=details,
+    )
+
+
+def open_array(source: Source) -> TableReader:
+    details, path = source.details, source.file.path
+    dialect, columns = Dialect(*details["dialect"]), tuple(details["columns"])
+    firsts = [0, *(source.cuts or ()), source.steps]
+
+    def values(number: int) -> Iterator[np.ndarray]:
+        (offset, size), rows = details["blocks"][number], firsts[number + 1] - firsts[number]
+        with open(path, "rb", buffering=0) as file:
+            file.seek(offset)
+            data = file.read(size)
+        parsed = parsing.quick_numbers(data, rows, dialect, columns) if details["tidy"] else None
+        if parsed is None:
+            block = cut_rows(path, offset, data, dialect.separator, details["blank"], final=True)
+            parsed = None if details["tidy"] else parsing.quick_numbers(block.rows_alone(), rows, dialect, columns)
+            if parsed is None:
+                parsed = parsing.careful_numbers(block, dialect, columns, list(source.channels or map(str, columns)))
+        yield parsed
+
+    return TableReader(source, values)
+
+
+def _settle(layout: Layout, block: Block, dialect: Dialect) -> None:
+    """Learn what the first rows left open: the kind of a column that was empty, and the decimal mark."""
+    if layout.decimal is None and layout.separator == ";" and b"," in block.data:
+        layout.decimal = "," if _FRACTION_AFTER_COMMA.search(block.data) else None
+    # The last column, if it has no name, only comes from a separator at the end of each row.
+    empty = tuple(at for at, column in enumerate(layout.columns) if column.kind == "empty" and column.name)
+    if not empty:
+        return
+    for position, cells in zip(empty, parsing.texts(block, dialect, empty), strict=True):
+        if (kind := kind_of([cell for cell in cells if cell not in MISSING][:100])) != "empty":
+            is_number = kind == "number"
+            layout.columns[position] = Column(layout.columns[position].name, kind if is_number else "text", is_number)
+
+
+def _date_order(layout: Layout) -> DateOrder | None:
+    if not layout.dates:
+        return None
+    column = layout.columns[layout.dates[0]]
+    return DateOrder(column.name or "(unnamed)", numeric_moment if column.readable else written_moment)
+
+
+def _check_dates(order: DateOrder, block: Block, dialect: Dialect, columns: list[int]) -> None:
+    if columns == [0] and _starts_with_rising_iso_dates(block):
+        rows = sorted({0, len(block.starts) - 1})
+        order.check((block.cells(row, dialect.separator)[0] for row in rows), lambda at: block.place(rows[at]))
+    else:
+        order.check(map(" ".join, zip(*parsing.texts(block, dialect, tuple(columns)), strict=True)), block.place)
+
+
+def _starts_with_rising_iso_dates(block: Block) -> bool:
+    """Dates of one width and one zone, year first, sort as their bytes do. That needs no parsing."""
+    first = _ISO_DATE.match(block.data, int(block.starts[0]))
+    if not first or block.starts[-1] + len(first[0]) > len(block.data):
+        return False
+    width = len(first[0])
+    at_every_byte = np.ndarray(len(block.data) - width + 1, f"S{width}", block.data, strides=(1,))
+    dates = at_every_byte[block.starts]
+    outline, zone = first[0].translate(_DIGITS_TO_ZERO), first[0][len(first[1]) :]
+    return (
+        dates.tobytes().translate(_DIGITS_TO_ZERO) == outline * len(dates)
+        and (len(zone) < 4 or bool(np.char.endswith(dates, zone).all()))
+        and bool((dates[1:] > dates[:-1]).all())
+    )
+
+
+def _refuse_total(block: Block, separator: str) -> None:
+    last = len(block.starts) - 1
+    word = next(filter(None, block.cells(last, separator)), "")
+    if _TOTAL.fullmatch(word) and (last == 0 or word not in block.cells(last - 1, separator)):
+        raise DataError(
+            f"{block.place(last)} starts with {word!r}, so it sums up the steps above it", "remove that row"
+        )
