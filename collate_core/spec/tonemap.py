@@ -1,13 +1,16 @@
-"""HDR to SDR as a table: ITU-R BT.2100 signals to light, the EETF of Report BT.2390, then BT.709 under BT.1886."""
+"""HDR to SDR BT.709, as a table. HLG takes method A of Report ITU-R BT.2446, and PQ the EETF of Report BT.2390.
 
+Method A keeps hues best, but is defined only up to HLG's 1000 cd/m2; PQ goes ten times as high.
+"""
+
+import math
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 _POINTS = 65
-# Peaks in cd/m2. HDR is taken as graded for the reference HLG display, and SDR white is BT.2408's HDR reference white.
-_HDR_PEAK, _SDR_PEAK = 1000.0, 203.0
+_REFERENCE_WHITE = 203.0  # cd/m2, from Report BT.2408
 _HLG_GAMMA, _SDR_GAMMA = 1.2, 2.4
 _M1, _M2, _C1, _C2, _C3 = 2610 / 16384, 2523 / 32, 3424 / 4096, 2413 / 128, 2392 / 128
 _A, _B, _C = 0.17883277, 0.28466892, 0.55991073
@@ -47,27 +50,40 @@ def _to_xyz(primaries: int) -> np.ndarray:
     return (xyz[:, :3] * np.linalg.solve(xyz[:, :3], xyz[:, 3])).astype(np.float32)
 
 
-def _roll_off(light: np.ndarray) -> np.ndarray:
-    """The EETF: light is kept up to a knee, and from there a Hermite spline in PQ takes one peak to the other."""
-    hdr, sdr = pq_signal(np.array([_HDR_PEAK, _SDR_PEAK])).tolist()
-    knee = 1.5 * sdr - 0.5 * hdr
-    t = ((pq_signal(light) - knee) / (hdr - knee)).clip(0, 1)
+def _from_hlg(levels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """SDR light in 0..1 for each colour of the grid. `shares` are those of red, green and blue in luminance."""
+    scene = _grid(hlg_light(levels))
+    signal = (scene * np.tensordot(shares, scene, 1) ** (_HLG_GAMMA - 1)) ** (1 / _SDR_GAMMA)
+    luma = np.maximum(np.tensordot(shares, signal, 1), 1e-6)
+    hdr, sdr = (1 + 32 * (peak / 10000) ** (1 / _SDR_GAMMA) for peak in (1000, 100))
+    even = np.log1p((hdr - 1) * luma) / math.log(hdr)
+    knee = (-1.151 * even + 2.7811) * even - 0.6302
+    even = np.select([even <= 0.7399, even < 0.9909], [1.077 * even, knee], 0.5 * even + 0.5)
+    mapped = (sdr**even - 1) / (sdr - 1)
+    differences = (signal - luma) * (mapped / (1.1 * luma))
+    red = differences[0] / (2 * (1 - shares[0]))
+    return (mapped - np.maximum(0.1 * red, 0) + differences).clip(0, 1) ** _SDR_GAMMA
+
+
+def _from_pq(levels: np.ndarray) -> np.ndarray:
+    """Each channel is kept up to a knee, and from there a Hermite spline brings the top of PQ down to SDR white."""
+    white = float(pq_signal(np.array(_REFERENCE_WHITE)))
+    knee = 1.5 * white - 0.5
     # With the knee placed so, the spline's four terms come to this cubic.
-    return np.minimum(light, pq_light(sdr - (sdr - knee) * (1 - t) ** 3))
+    spline = white - (white - knee) * ((1 - levels) / (1 - knee)) ** 3
+    return _grid(pq_light(np.where(levels < knee, levels, spline)) / _REFERENCE_WHITE)
+
+
+def _grid(levels: np.ndarray) -> np.ndarray:
+    return np.stack(np.meshgrid(*[levels.astype(np.float32)] * 3, indexing="ij"))
 
 
 @lru_cache(maxsize=8)
 def tone_table(transfer: Literal["pq", "hlg"], primaries: int) -> np.ndarray:
     """SDR BT.709 R'G'B' in 0..1, of shape (n, n, n, 3), indexed [r][g][b] by HDR R'G'B' from 0 to 1 in even steps."""
-    levels = (pq_light if transfer == "pq" else hlg_light)(np.linspace(0, 1, _POINTS)).astype(np.float32)
-    light = np.stack(np.meshgrid(levels, levels, levels, indexing="ij"))
-    to_xyz = _to_xyz(primaries)
-    if transfer == "hlg":
-        light *= _HDR_PEAK * np.einsum("c,crgb->rgb", to_xyz[1], light) ** (_HLG_GAMMA - 1)
-    light = np.einsum("dc,crgb->drgb", np.linalg.solve(_to_xyz(_BT709), to_xyz), light).clip(0)
-    # One gain for all three channels, set by the brightest, keeps the hue and lets no channel clip.
-    brightest = np.maximum(light.max(0), 1e-9)
-    light *= _roll_off(brightest) / brightest / _SDR_PEAK
-    table = np.ascontiguousarray(np.moveaxis(light.clip(0, 1) ** (1 / _SDR_GAMMA), 0, -1))
+    levels, to_xyz = np.linspace(0, 1, _POINTS), _to_xyz(primaries)
+    light = _from_pq(levels) if transfer == "pq" else _from_hlg(levels, to_xyz[1])
+    light = np.tensordot(light, np.linalg.solve(_to_xyz(_BT709), to_xyz), (0, 1))
+    table = light.clip(0, 1) ** (1 / _SDR_GAMMA)
     table.flags.writeable = False
     return table

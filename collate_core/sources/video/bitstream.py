@@ -4,11 +4,17 @@ from collections.abc import Callable, Iterator
 
 import av
 
+MPEG2_CODECS = ("mpeg1video", "mpeg2video")
 _START = b"\0\0\1"
 _MPEG4_PICTURE, _MPEG4_GROUP, _MPEG2_SEQUENCE = _START + b"\xb6", _START + b"\xb3", _START + b"\xb3"
 _H264_SLICE, _H264_IDR, _H264_PARAMETERS = 1, 5, (7, 8)
 _HEVC_ENTRIES, _HEVC_SPLICES, _HEVC_PARAMETERS = range(16, 22), range(16, 19), (32, 33, 34)
 _PLAIN_CODECS = ("av1", "ffv1", "vp8", "vp9", "h264", "hevc", "mpeg4")
+
+
+def mpeg2_size(packet: av.Packet) -> bytes:
+    """The width and height in the sequence header that the packet begins with, or nothing."""
+    return bytes(memoryview(packet)[:16]).partition(_MPEG2_SEQUENCE)[2][:3]
 
 
 def _vp8_is_shown(packet: av.Packet) -> bool:
@@ -72,12 +78,12 @@ class Bitstream:
             before, _, picture = bytes(keyframe).partition(_MPEG4_PICTURE)
             headers = [header for header in before.partition(_MPEG4_GROUP)[:1] if header]
             clean = bool(picture) and picture[0] >> 6 == 0
-        elif self._codec in ("mpeg1video", "mpeg2video"):
-            clean = _MPEG2_SEQUENCE in bytes(memoryview(keyframe)[:16])
+        elif self._codec in MPEG2_CODECS:
+            clean = bool(mpeg2_size(keyframe))
         else:
             clean = self._codec in _PLAIN_CODECS or self._intra
         # A seek would jump over headers that came in an earlier packet, unless this one repeats them.
-        if keyframe.has_sidedata("new_extradata") or keyframe.has_sidedata("palette"):
+        if any(extra.data_type in ("new_extradata", "palette") for extra in keyframe.iter_sidedata()):
             self._new_headers = [b""]
         elif not self._new_headers and any(header not in self._extradata for header in headers):
             self._new_headers = headers

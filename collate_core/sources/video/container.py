@@ -3,12 +3,15 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.stream import Discard, Disposition
 
+from collate_core.sources.video.bitstream import MPEG2_CODECS, mpeg2_size
 from collate_core.sources.video.matrices import UnknownMatrix
 from collate_core.spec import limits, pulse
 from collate_core.spec.errors import SKIP_HINT, DataError
@@ -27,6 +30,7 @@ _NO_ANALYSIS = {"codec_whitelist": "none", "probesize": "32", "analyzeduration":
 # PyAV 18 raises on tags that are not UTF-8 unless told otherwise; 19 does not, and has dropped the keyword.
 _TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
+_HEADER_BYTES = 256 << 20  # more than a real index takes
 _MACHINE_ERRORS = (errno.ENOENT, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT)
 
 
@@ -59,7 +63,12 @@ def open_container(location: Location, format: str | None = None) -> InputContai
     """`format` spares the guessing, for a file that was opened before."""
     options = _GUARDS | _NO_ANALYSIS if format in (None, *INDEXED) else _GUARDS
     with blaming(location, "is not a video in a supported format, or is damaged"):
-        container = av.open(location.path, "r", format, container_options=options, **_TAGS)
+        try:
+            container = av.open(location.path, "r", format, container_options=options, **_TAGS)
+        except MemoryError:
+            # FFmpeg also says this of an absurd size in a header. If it was the machine, this raises again.
+            np.empty(_HEADER_BYTES, np.uint8)
+            raise damaged(location, "its header declares an impossible size") from None
     if format is None and (found := _format_of(container)) not in INDEXED:
         container.close()
         return open_container(location, found)
@@ -117,7 +126,7 @@ class Video:
     def open_decoder(self, threads: int = 1, cautious: bool = True) -> av.VideoCodecContext:
         """Unless `cautious`, an H.264 decoder guesses how far frames are reordered if the stream does not say."""
         decoder = self.stream.codec_context
-        decoder.thread_count, decoder.thread_type = threads, "AUTO"  # type: ignore[assignment]
+        decoder.thread_count, decoder.thread_type = threads, "AUTO"
         decoder.options = {"max_pixels": str(limits.FRAME_PIXELS)}
         if cautious and self.codec == "h264":
             decoder.options["strict"] = "strict"  # a guess that is too low loses frames
@@ -135,7 +144,13 @@ def ratio(aspect: Any) -> tuple[int, int]:
 
 def all_frames(video: Video, decoder: av.VideoCodecContext, lead: int) -> Iterator[av.VideoFrame]:
     """Every frame in display order, leaving out the first `lead` packets."""
-    for number, packet in enumerate(video.packets()):
-        if number >= lead:
-            yield from decoder.decode(packet)
+    size = None
+    for packet in islice(video.packets(), lead, None):
+        if video.codec in MPEG2_CODECS and (new_size := mpeg2_size(packet)):
+            if size and new_size != size:
+                # This decoder would drop the frame that it holds.
+                yield from decoder.decode(None)
+                decoder.flush_buffers()
+            size = new_size
+        yield from decoder.decode(packet)
     yield from decoder.decode(None)

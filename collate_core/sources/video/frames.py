@@ -56,7 +56,7 @@ def picture_of(frame: av.VideoFrame, display: Display) -> Picture:
 
 def _view(plane: av.video.plane.VideoPlane, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
     pitch = plane.line_size
-    view = np.ndarray(shape, dtype, plane, 0, (abs(pitch), dtype.itemsize))  # type: ignore[call-overload]
+    view = np.ndarray(shape, dtype, plane, 0, (abs(pitch), dtype.itemsize))  # type: ignore[arg-type]
     return view if pitch > 0 else view[::-1].copy()  # uncompressed AVI is stored bottom row first
 
 
@@ -79,19 +79,23 @@ def _layout(
     down, across = _subsampling(format)
     model: Literal["rgb", "gray", "yuv"]
     if format.is_rgb or format.has_palette or name.startswith("xyz"):
-        model, numbers, planar, full_range = "rgb", [2, 0, 1], f"gbrp{suffix}", True
-        as_is = name in (planar, f"gbrap{suffix}")
+        model, numbers, target, full_range = "rgb", [2, 0, 1], f"gbrp{suffix}", True
+        as_is = name in (target, f"gbrap{suffix}")
+        if depth == 8 and not as_is:
+            target = "rgb24"  # on the way to planes, swscale would widen 5 bits of white to 248
     elif len(format.components) < 3:
-        model, numbers, planar, full_range = "gray", [0], f"gray{suffix}", levels != ColorRange.MPEG
-        as_is = name == planar
+        model, numbers, target, full_range = "gray", [0], f"gray{suffix}", levels != ColorRange.MPEG
+        as_is = name == target
     else:
         ending = f"{_SUBSAMPLINGS[down, across]}p{suffix}"
-        model, numbers, planar = "yuv", [0, 1, 2], f"yuv{ending}"
+        model, numbers, target = "yuv", [0, 1, 2], f"yuv{ending}"
         full_range = levels == ColorRange.JPEG or name.startswith("yuvj")
-        as_is = name in (planar, f"yuvj{ending}", f"yuva{ending}")
-    components = _INTERLEAVED.get(name, (1,) * len(numbers))
-    if name in _INTERLEAVED:
-        as_is, numbers = True, list(range(len(components)))
+        as_is = name in (target, f"yuvj{ending}", f"yuva{ending}")
+    if as_is or name in _INTERLEAVED:
+        target = name
+    components = _INTERLEAVED.get(target, (1,) * len(numbers))
+    if target in _INTERLEAVED:
+        numbers = list(range(len(components)))
     form = Form(
         height,
         width,
@@ -113,7 +117,7 @@ def _layout(
     shapes = [(height, width * components[0])]
     shapes += [(-(-height // down), -(-width // across) * count) for count in components[1:]]
     dtype = np.dtype(np.uint16 if depth > 8 else np.uint8)
-    return _Layout(form, None if as_is else planar, tuple(zip(numbers, shapes, strict=True)), dtype)
+    return _Layout(form, None if target == name else target, tuple(zip(numbers, shapes, strict=True)), dtype)
 
 
 def _turn(frame: av.VideoFrame) -> tuple[bool, bool, bool]:

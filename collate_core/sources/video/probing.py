@@ -47,9 +47,8 @@ def probe(location: Location, reading: Reading) -> list[Source]:
         if frame and _count_is_exact(video, bitstream, packets, frame):
             stamped, aspect = True, video.aspect()
         else:
-            frame, aspect, decoded = _decode_all(video, lead)
-            stamped = video.format not in RAW and _is_stamped(packets, decoded)
-            times = decoded
+            frame, aspect, times, one_size = _decode_all(video, lead)
+            stamped = one_size and video.format not in RAW and _is_stamped(packets, times)
         timeline = _timeline(video, times, packets.last_duration, stamped, reading.fps)
         truncation.check_duration(video, float(max(times.max(), 0) * timeline.tick) + 1 / timeline.rate)
         display = display_of(frame, aspect)
@@ -90,8 +89,9 @@ def _scan(video: Video, bitstream: Bitstream) -> _Packets:
     first = first_key = None
     latest, last_duration, b_frames, is_shown = UNKNOWN, 0, False, bitstream.is_shown
     for number, packet in enumerate(video.packets()):
-        time = packet.pts
-        times.append(time := UNKNOWN if time is None else time)
+        if (time := packet.pts) is None:
+            time = UNKNOWN
+        times.append(time)
         if packet.is_discard:
             hidden.append(number)
         elif time > latest:
@@ -149,21 +149,22 @@ def _count_is_exact(video: Video, bitstream: Bitstream, packets: _Packets, frame
     return not reorders or faults(times) > 0
 
 
-def _decode_all(scanned: Video, lead: int) -> tuple[av.VideoFrame, tuple[int, int], np.ndarray]:
-    """The first frame, its pixel aspect, and the timestamp of each frame."""
-    shown, stored, first = array("q"), array("q"), None
+def _decode_all(scanned: Video, lead: int) -> tuple[av.VideoFrame, tuple[int, int], np.ndarray, bool]:
+    """The first frame, its pixel aspect, the timestamp of each frame, and whether all have one size."""
+    shown, stored, sizes, first = array("q"), array("q"), set(), None
     with closing(Video(scanned.location, scanned.format, scanned.stream.index)) as video:
         for frame in all_frames(video, video.open_decoder(), lead):
             if frame.is_corrupt:
                 raise damaged(video.location, f"frame {len(shown):,} does not decode cleanly")
             first = first or (frame, video.aspect())
+            sizes.add((frame.height, frame.width))
             shown.append(UNKNOWN if frame.pts is None else frame.pts)
             stored.append(UNKNOWN if frame.dts is None else frame.dts)
     if first is None:
         raise damaged(scanned.location, "none of its frames can be decoded")
     times = np.array(shown)
     # Where stamps were given in stored order, the packet that let a frame out tells its time better than its own.
-    return *first, times if not faults(times) else min(times, np.array(stored), key=faults)
+    return *first, min(times, np.array(stored), key=faults), len(sizes) == 1
 
 
 def _is_stamped(packets: _Packets, decoded: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, islice, pairwise
 
 import av
 import msgspec
@@ -20,6 +20,7 @@ from collate_core.spec.sequences import Location, Source
 # Seconds to aim early by, for each format that can seek. A transport stream has no index, and lands anywhere.
 _SEEK_MARGINS = {"mov": 0, "matroska": 0, "avi": 0, "mpegts": 2}
 _SEEK_FRAMES = 16  # it is as quick to read past fewer than these
+_REORDERED_FRAMES = 32  # a frame is never stored further than this from its place
 
 
 def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
@@ -75,34 +76,29 @@ class _Reader:
         """Decodes in runs. A run ends where the next wanted frame has an entry that lets some frames be left out."""
         entries = unpacked(self._details.entries)
         starts = entries[np.searchsorted(entries, wanted, "right") - 1]
-        breaks = (np.flatnonzero(starts[1:] > wanted[:-1] + self._least_jump) + 1).tolist()
-        position = 0
-        for begin, end in zip([0, *breaks], [*breaks, len(wanted)], strict=True):
+        # Ending a run empties the decoder's threads, which costs about a frame each.
+        least = self._threads if self._details.format in _SEEK_MARGINS else _REORDERED_FRAMES
+        breaks = (np.flatnonzero(starts[1:] > wanted[:-1] + least) + 1).tolist()
+        for begin, end in pairwise([0, *breaks, len(wanted)]):
             entry = int(starts[begin])
             if begin:
                 self._decoder.flush_buffers()
             if entry:
-                packets = self._packets_from(entry, entry - position >= _SEEK_FRAMES)
+                packets = self._packets_from(entry, near=entry - (wanted[begin - 1] if begin else 0) < _SEEK_FRAMES)
             else:
-                packets = self._packets
-                for _ in range(self._details.lead):
-                    next(packets, None)
+                packets = islice(self._packets, self._details.lead, None)
             yield from self._run(packets, entry, wanted[begin:end])
-            position = int(wanted[end - 1])
 
-    @property
-    def _least_jump(self) -> int:
-        """Ending a run empties the decoder's threads, which costs about a frame each."""
-        return self._threads
-
-    def _packets_from(self, entry: int, far: bool) -> Iterator[av.Packet]:
+    def _packets_from(self, entry: int, near: bool) -> Iterator[av.Packet]:
+        """Tries the cheapest way first. Reading on fails in an open GOP, where the last run took in the entry."""
         time, margin = int(self._timeline.times[entry]), _SEEK_MARGINS.get(self._details.format)
-        if far and margin is not None:
+        packet = self._advance(time) if near or margin is None else None
+        if packet is None and margin is not None:
             with suppress(av.FFmpegError):
                 self._video.container.seek(time - int(margin / self._timeline.tick), stream=self._video.stream)
-            self._packets = self._video.packets()
-        if (packet := self._advance(time)) is None:
-            # The seek went too far, or the last run read past this entry. Reading from the start cannot miss.
+                self._packets = self._video.packets()
+                packet = self._advance(time)
+        if packet is None:
             self.close()
             self._open()
             packet = self._advance(time)
@@ -142,7 +138,7 @@ class _Reader:
                 skipping = not skipping
                 decoder.skip_frame = "NONREF" if skipping else "DEFAULT"
             yield from decoder.decode(packet)
-            pending.discard(time)  # type: ignore[arg-type]
+            pending.discard(time)
             if not pending:
                 break
         yield from decoder.decode(None)

@@ -10,6 +10,8 @@ from collate_core.sources.video.container import Video, damaged, open_container
 from collate_core.spec import pulse
 
 _TS_PACKET_SIZES = (188, 192, 204)
+_TAIL_BYTES = 4096  # more than a muxer pads with
+_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _SEGMENT = b"\x18\x53\x80\x67"
 
 
@@ -49,7 +51,19 @@ def _matroska_size(file: BinaryIO) -> int:
     return 0 if size == ones else len(before) + len(_SEGMENT) + length + size
 
 
-_DECLARED_SIZE = {"mov": _mov_size, "avi": _avi_size, "matroska": _matroska_size}
+def _asf_size(file: BinaryIO) -> int:
+    properties = file.read(1 << 16).partition(_FILE_PROPERTIES)[2]
+    is_live = int.from_bytes(properties[72:73]) & 1
+    return 0 if is_live else int.from_bytes(properties[24:32], "little")
+
+
+def _tail(video: Video) -> bytes:
+    with open(video.location.path, "rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+        return file.read()
+
+
+_DECLARED_SIZE = {"mov": _mov_size, "avi": _avi_size, "matroska": _matroska_size, "asf": _asf_size}
 
 
 def check_size(video: Video) -> None:
@@ -60,6 +74,9 @@ def check_size(video: Video) -> None:
         raise damaged(video.location, f"it is cut short, with {size:,} of its {declared:,} bytes")
     if video.format == "mpegts" and all(size % packet for packet in _TS_PACKET_SIZES):
         raise damaged(video.location, "it is cut short in the middle of a packet")
+    # A GIF's last frame ends with a zero; the semicolon that should follow may be missing, or followed by a comment.
+    if video.format == "gif" and not (tail := _tail(video)).endswith(b"\0") and b"\0;" not in tail[-256:]:
+        raise damaged(video.location, "it is cut short in the middle of a frame")
 
 
 def check_count(video: Video, packets: int) -> None:
@@ -68,11 +85,14 @@ def check_count(video: Video, packets: int) -> None:
         listed = sum(entry.size > 0 for entry in index)
         if packets < listed:
             raise damaged(video.location, f"only {packets:,} of the {listed:,} frames in its index can be read")
+    # An AVI's index is at its end. Its header also counts dropped frames, so a shortfall alone proves nothing.
+    if video.format == "avi" and packets < video.stream.frames and not any(_tail(video)):
+        raise damaged(video.location, f"it is blank after {packets:,} of its {video.stream.frames:,} frames")
 
 
 def check_duration(video: Video, end: float) -> None:
     """`end` is the video's, in seconds. Durations are loose, so this only finds a large loss."""
-    if video.format not in ("matroska", "flv") or not video.container.duration:
+    if video.format not in ("matroska", "flv", "mxf") or not video.container.duration:
         return
     declared = video.container.duration / av.time_base
     least = declared - max(1.0, declared / 10)
