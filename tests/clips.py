@@ -65,9 +65,8 @@ def write_clip(
                 frame = av.VideoFrame.from_ndarray(frame, "rgb24")
                 frame = frame.reformat(format=pix_fmt, interpolation=ACCURATE, threads=1)
             if number == 0:
-                stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, pix_fmt
-                stream.codec_context.thread_count = 1
-                for name, value in (tags or {}).items():
+                picture = {"width": frame.width, "height": frame.height, "pix_fmt": pix_fmt, "thread_count": 1}
+                for name, value in (picture | (tags or {})).items():
                     setattr(stream.codec_context, name, value)
                 if prepare:
                     prepare(container, stream)

@@ -45,10 +45,14 @@ def test_greys_stay_neutral_and_follow_the_published_curve(transfer, curve):
 
 
 def test_the_greys_of_a_real_chart_stay_distinct_and_neutral(corpus):
-    (chart,) = rendered(probed(corpus / "video/phone_android_hlg10.mp4"), [2], resize=Resize("short", 180, 180))
-    patches = chart[143, [50, 90, 130, 170, 212, 255]].astype(int)
+    source = probed(corpus / "video/phone_android_hlg10.mp4")
+    patches, stored = (
+        rendered(source, [2], resize=Resize("short", 180, 180), tonemap=mapped)[0, 143, [50, 90, 130, 170, 212, 255]]
+        for mapped in (True, False)
+    )
     assert (np.diff(patches.mean(1)) < -10).all()
-    assert (np.ptp(patches, axis=1) < 0.07 * patches.max(1)).all()  # the scene's light is a little warm
+    # The scene's light is a little warm, and BT.709's narrower primaries need larger differences to show that.
+    assert (np.ptp(patches, axis=1) <= 2.5 * np.ptp(stored, axis=1) + 1).all()
 
 
 def test_a_real_gold_mirror_stays_gold(corpus):

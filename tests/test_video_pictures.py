@@ -196,7 +196,7 @@ def test_the_largest_of_several_streams_is_read(name):
         streams = [container.add_stream("libx264", 10, width=size, height=size) for size in (32, 64, 48)]
         for time in range(3):
             for stream in streams:
-                frame = flat_frame((100, 128, 128), (stream.height, stream.width))
+                frame = flat_frame((100, 128, 128), (stream.codec_context.width,) * 2)
                 frame.pts = time
                 container.mux(stream.encode(frame))
         container.mux([packet for stream in streams for packet in stream.encode(None)])

@@ -151,6 +151,18 @@ def test_b_frames_that_were_stamped_in_stored_order_still_come_in_display_order(
     assert shown_ids(source, [2, 17, 29]) == [2, 17, 29]
 
 
+@pytest.mark.parametrize(("codec", "unit"), [("libx264", b"\x09\xf0"), ("libx265", b"\x46\x01\x50")])
+def test_a_packet_that_holds_no_picture_is_not_a_step(codec, unit):
+    def with_a_delimiter(packets):
+        extra = av.Packet(len(unit).to_bytes(4) + unit)
+        extra.pts = extra.dts = packets[4].pts + 1
+        extra.time_base = packets[4].time_base
+        return [*packets[:5], extra, *packets[5:]]
+
+    source = probed(remux(id_clip("a.mkv", 10, codec=codec), "b.mkv", with_a_delimiter))
+    assert shown_ids(source) == shown_ids(source, threads=3) == list(range(10))
+
+
 def test_an_invisible_vp8_frame_is_not_a_step():
     def hiding_one(packets):
         data = bytearray(bytes(packets[5]))

@@ -9,6 +9,8 @@ _START = b"\0\0\1"
 _MPEG4_PICTURE, _MPEG4_GROUP, _MPEG2_SEQUENCE = _START + b"\xb6", _START + b"\xb3", _START + b"\xb3"
 _H264_SLICE, _H264_IDR, _H264_PARAMETERS = 1, 5, (7, 8)
 _HEVC_ENTRIES, _HEVC_SPLICES, _HEVC_PARAMETERS = range(16, 22), range(16, 19), (32, 33, 34)
+_SLICES = {"h264": range(1, 6), "hevc": range(32)}
+_NOTE_BYTES = 128
 _PLAIN_CODECS = ("av1", "ffv1", "vp8", "vp9", "h264", "hevc", "mpeg4")
 
 
@@ -56,7 +58,7 @@ class Bitstream:
         self._length_bytes = (self._extradata[place] & 3) + 1 if framed else 0
         # Whether each packet is one frame, as far as is known.
         self.plain = codec in _PLAIN_CODECS or self._intra
-        self.is_shown = _IS_SHOWN.get(codec)
+        self.is_shown = self.has_slice if codec in ("h264", "hevc") else _IS_SHOWN.get(codec)
         # Whether frames that the decoder takes for non-reference can be left out. In HEVC with several temporal
         # layers, a higher layer may still refer to one.
         self.skippable = codec == "h264" or (codec == "hevc" and framed and self._extradata[place] >> 3 & 7 == 1)
@@ -88,6 +90,10 @@ class Bitstream:
         elif not self._new_headers and any(header not in self._extradata for header in headers):
             self._new_headers = headers
         return clean and self._new_headers in ([], headers)
+
+    def has_slice(self, packet: av.Packet) -> bool:
+        """False for a packet of H.264 or HEVC that holds only notes or parameters. Those are small."""
+        return packet.size > _NOTE_BYTES or any(kind in _SLICES[self._codec] for kind, _ in self._units(packet))
 
     def is_h264_b_frame(self, packet: av.Packet) -> bool:
         # A first slice begins with the bit 1, and then its type: 010 or 00111 for B.

@@ -11,7 +11,7 @@ import numpy as np
 from av.container import InputContainer
 from av.stream import Discard, Disposition
 
-from collate_core.sources.video.bitstream import MPEG2_CODECS, mpeg2_size
+from collate_core.sources.video.bitstream import MPEG2_CODECS, Bitstream, mpeg2_size
 from collate_core.sources.video.matrices import UnknownMatrix
 from collate_core.spec import limits, pulse
 from collate_core.spec.errors import SKIP_HINT, DataError
@@ -30,7 +30,7 @@ _NO_ANALYSIS = {"codec_whitelist": "none", "probesize": "32", "analyzeduration":
 # PyAV 18 raises on tags that are not UTF-8 unless told otherwise; 19 does not, and has dropped the keyword.
 _TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
-_HEADER_BYTES = 256 << 20  # more than a real index takes
+_AMPLE_BYTES = 256 << 20  # more than a real index or packet takes
 _MACHINE_ERRORS = (errno.ENOENT, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT)
 
 
@@ -59,16 +59,21 @@ def blaming(location: Location, problem: str = "is damaged") -> Iterator[None]:
         raise DataError(f"{location} {problem} (FFmpeg: {error.strerror})", SKIP_HINT) from None
 
 
+@contextmanager
+def _doubting_sizes(location: Location) -> Iterator[None]:
+    """A demuxer also runs out of memory when a file declares an absurd size."""
+    try:
+        yield
+    except av.error.MemoryError:
+        np.empty(_AMPLE_BYTES, np.uint8)  # if it was the machine, this raises
+        raise damaged(location, "it declares an impossible size") from None
+
+
 def open_container(location: Location, format: str | None = None) -> InputContainer:
     """`format` spares the guessing, for a file that was opened before."""
     options = _GUARDS | _NO_ANALYSIS if format in (None, *INDEXED) else _GUARDS
-    with blaming(location, "is not a video in a supported format, or is damaged"):
-        try:
-            container = av.open(location.path, "r", format, container_options=options, **_TAGS)
-        except MemoryError:
-            # FFmpeg also says this of an absurd size in a header. If it was the machine, this raises again.
-            np.empty(_HEADER_BYTES, np.uint8)
-            raise damaged(location, "its header declares an impossible size") from None
+    with blaming(location, "is not a video in a supported format, or is damaged"), _doubting_sizes(location):
+        container = av.open(location.path, "r", format, container_options=options, **_TAGS)
     if format is None and (found := _format_of(container)) not in INDEXED:
         container.close()
         return open_container(location, found)
@@ -79,6 +84,10 @@ def _format_of(container: InputContainer) -> str:
     return container.format.name.partition(",")[0]
 
 
+def _pixels(stream: av.VideoStream) -> int:
+    return stream.codec_context.width * stream.codec_context.height
+
+
 def _largest_stream(container: InputContainer, location: Location) -> av.VideoStream:
     streams = [stream for stream in container.streams.video if not stream.disposition & _NOT_FOOTAGE]
     if not streams:
@@ -87,9 +96,8 @@ def _largest_stream(container: InputContainer, location: Location) -> av.VideoSt
     if not streams:
         raise DataError(f"{location} holds video in a codec that FFmpeg cannot decode", SKIP_HINT)
     # A track of one frame beside a longer one is a cover that was not marked as such.
-    stream = max(streams, key=lambda stream: (stream.frames != 1, stream.width * stream.height))
-    pixels = stream.width * stream.height
-    limits.enforce(str(location), pixels, limits.FRAME_PIXELS, "pixels a frame", SKIP_HINT, DataError)
+    stream = max(streams, key=lambda stream: (stream.frames != 1, _pixels(stream)))
+    limits.enforce(str(location), _pixels(stream), limits.FRAME_PIXELS, "pixels a frame", SKIP_HINT, DataError)
     return stream
 
 
@@ -116,12 +124,13 @@ class Video:
     def packets(self) -> Iterator[av.Packet]:
         """From the current position on, without empty ones, which would tell a decoder that the stream has ended."""
         guessed = self.format == "avi"  # it stores only the order of its packets
-        for packet in self.container.demux(self.stream):
-            pulse.beat()
-            if packet.size:
-                if guessed:
-                    packet.pts = packet.dts
-                yield packet
+        with _doubting_sizes(self.location):
+            for packet in self.container.demux(self.stream):
+                pulse.beat()
+                if packet.size:
+                    if guessed:
+                        packet.pts = packet.dts
+                    yield packet
 
     def open_decoder(self, threads: int = 1, cautious: bool = True) -> av.VideoCodecContext:
         """Unless `cautious`, an H.264 decoder guesses how far frames are reordered if the stream does not say."""
@@ -144,8 +153,11 @@ def ratio(aspect: Any) -> tuple[int, int]:
 
 def all_frames(video: Video, decoder: av.VideoCodecContext, lead: int) -> Iterator[av.VideoFrame]:
     """Every frame in display order, leaving out the first `lead` packets."""
-    size = None
+    size, bitstream = None, Bitstream(video.codec, decoder)
     for packet in islice(video.packets(), lead, None):
+        if video.codec == "h264":
+            # Only while it is skipping frames does this decoder accept a packet without one.
+            decoder.skip_frame = "DEFAULT" if bitstream.has_slice(packet) else "NONREF"
         if video.codec in MPEG2_CODECS and (new_size := mpeg2_size(packet)):
             if size and new_size != size:
                 # This decoder would drop the frame that it holds.
