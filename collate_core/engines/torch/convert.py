@@ -20,7 +20,6 @@ def missing(values: Tensor, missing_value: float | None) -> Tensor | None:
     """Where values are NaN, infinite or `missing_value`, or None if none can be."""
     if values.is_floating_point():
         absent = ~values.isfinite()
-        # The comparison is in the values' own type, so that 1e20 finds its nearest float32.
         return absent if missing_value is None else absent | (values == missing_value)
     return None if missing_value is None else values.double() == missing_value
 

@@ -36,6 +36,7 @@ class Lane:
         self._behind: torch.cuda.Event | None = None
         if self.device.type == "cuda":
             self.device = torch.device("cuda", self.device.index or 0)
+            torch.set_num_threads(1)  # the job's cores go to its lanes, and a thread pool does not survive a fork
             with self.working():
                 # A thread that stayed on GPU 0 would open a context there for its pinned memory.
                 torch.cuda.set_device(self.device)

@@ -153,7 +153,7 @@ def ratio(aspect: Any) -> tuple[int, int]:
 
 def all_frames(video: Video, decoder: av.VideoCodecContext, lead: int) -> Iterator[av.VideoFrame]:
     """Every frame in display order, leaving out the first `lead` packets."""
-    size, bitstream = None, Bitstream(video.codec, decoder)
+    size, bitstream = None, Bitstream(video.codec, video.stream.codec_context)
     for packet in islice(video.packets(), lead, None):
         if video.codec == "h264":
             # Only while it is skipping frames does this decoder accept a packet without one.

@@ -39,19 +39,20 @@ def display_of(frame: av.VideoFrame, aspect: tuple[int, int] = (1, 1)) -> Displa
 
 def picture_of(frame: av.VideoFrame, display: Display) -> Picture:
     """Common pixel formats are not copied. Equal frames share one Form. Raises matrices.UnknownMatrix."""
-    form, convert, shapes, dtype = _layout(
-        frame.format.name,
-        frame.height,
-        frame.width,
-        frame.colorspace,
-        frame.color_range,
-        frame.color_trc,
-        frame.color_primaries,
-        display,
-    )
+    form, convert, shapes, dtype = _layout_of(frame, frame.format.name, display)
     planes = (_converted(frame, convert) if convert else frame).planes
     picture = Picture(form, tuple([_view(planes[number], shape, dtype) for number, shape in shapes]))
     return matrices.to_rgb(picture) if form.matrix in matrices.NONLINEAR else picture
+
+
+def form_of(frame: av.VideoFrame, pixel_format: str, display: Display) -> Form:
+    """For a frame on a GPU, whose own format says only that."""
+    return _layout_of(frame, pixel_format, display).form
+
+
+def _layout_of(frame: av.VideoFrame, pixel_format: str, display: Display) -> _Layout:
+    tags = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries
+    return _layout(pixel_format, frame.height, frame.width, *tags, display)
 
 
 def _view(plane: av.video.plane.VideoPlane, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:

@@ -4,11 +4,13 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
 from itertools import chain, islice, pairwise
+from typing import Any
 
 import av
 import msgspec
 import numpy as np
 
+from collate_core.sources.video import nvdec
 from collate_core.sources.video.container import Video, all_frames, blaming, damaged, ratio
 from collate_core.sources.video.details import Details
 from collate_core.sources.video.frames import picture_of
@@ -26,16 +28,23 @@ _REORDERED_FRAMES = 32  # a frame is never stored further than this from its pla
 def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
     if not len(steps):
         return
-    details = msgspec.convert(source.details, Details)
+    details, given = msgspec.convert(source.details, Details), 0
     timeline = Timeline(unpacked(details.times), details.end, Fraction(*details.tick), details.fps)
-    # With --fps, several steps may show one frame.
-    wanted, repeats = np.unique(timeline.frames_at(steps), return_counts=True)
-    with blaming(source.file), closing(_Reader(source.file, details, timeline, threads)) as reader:
-        frames = reader.by_stamp(wanted) if details.stamped else reader.by_count(wanted)
-        for frame, count in zip(frames, repeats.tolist(), strict=True):
-            picture = reader.picture(frame)
-            for _ in range(count):
-                yield picture
+    frames = timeline.frames_at(steps)
+    with blaming(source.file):
+        if gpu is not None and nvdec.suits(details.size):
+            # Whatever stops the GPU, the CPU takes over, and it alone judges whether the file is damaged.
+            with (
+                suppress(nvdec.Unsuited, DataError, av.FFmpegError),
+                closing(_GpuReader(source.file, details, timeline, gpu)) as gpu_reader,
+            ):
+                for picture in gpu_reader.pictures(frames):
+                    yield picture
+                    given += 1
+                return
+        start = min(given, len(frames) - 1)  # a fault after the last picture is looked into as well
+        with closing(_Reader(source.file, details, timeline, threads)) as reader:
+            yield from islice(reader.pictures(frames[start:]), given - start, None)
 
 
 class _Reader:
@@ -46,11 +55,23 @@ class _Reader:
 
     def _open(self) -> None:
         self._video = Video(self._location, self._details.format, self._details.stream)
-        self._decoder = self._video.open_decoder(self._threads)
+        self._decoder = self._open_decoder()
         self._packets = self._video.packets()
+
+    def _open_decoder(self) -> Any:
+        return self._video.open_decoder(self._threads)
 
     def close(self) -> None:
         self._video.close()
+
+    def pictures(self, numbers: np.ndarray) -> Iterator[Picture]:
+        # With --fps, several steps may show one frame.
+        wanted, repeats = np.unique(numbers, return_counts=True)
+        frames = self.by_stamp(wanted) if self._details.stamped else self.by_count(wanted)
+        for frame, count in zip(frames, repeats.tolist(), strict=True):
+            picture = self.picture(frame)
+            for _ in range(count):
+                yield picture
 
     def picture(self, frame: av.VideoFrame) -> Picture:
         if (size := (frame.height, frame.width)) != self._size:
@@ -145,3 +166,19 @@ class _Reader:
 
     def _lost(self, frame: int) -> DataError:
         return damaged(self._location, f"frame {frame:,} of {len(self._timeline.times):,} is missing or out of order")
+
+
+class _GpuReader(_Reader):
+    def __init__(self, location: Location, details: Details, timeline: Timeline, gpu: int) -> None:
+        self._gpu = gpu
+        super().__init__(location, details, timeline, threads=1)
+
+    def _open_decoder(self) -> nvdec.Decoder:
+        return nvdec.Decoder(self._video, self._details.size, self._gpu)
+
+    def close(self) -> None:
+        self._decoder.close()
+        super().close()
+
+    def picture(self, frame: av.VideoFrame) -> Picture:
+        return self._decoder.picture(frame, self._details.display)

@@ -1,0 +1,149 @@
+"""Decoding on an NVIDIA GPU, with frames that stay there.
+
+Only codecs whose standards fix every bit are decoded here, so the pictures are those that the CPU would give.
+Torch is imported where it is used, since a job on the CPU loads this module too.
+"""
+
+import threading
+from typing import Any, NamedTuple
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
+
+from collate_core.sources.video import matrices
+from collate_core.sources.video.container import Video
+from collate_core.sources.video.frames import Display, form_of
+from collate_core.spec import limits
+from collate_core.spec.pictures import Picture
+
+_CODECS = ("av1", "h264", "hevc", "vp8", "vp9")
+_PIXEL_FORMATS = ("nv12", "p010le")
+# Handing a frame to the GPU costs a core about as much as decoding one of this size, 640 x 320.
+_LEAST_PIXELS = 204_800
+_TAGS = ("colorspace", "color_range", "color_trc", "color_primaries")
+_MOST_IDLE = 8
+_SPARE_SURFACES = 4  # for a later stream with more reference frames than the one that a decoder was made for
+_PADDING = bytes(64)  # FFmpeg's parsers read this far past the end
+
+
+class Unsuited(Exception):
+    """The GPU cannot give this stream's pictures; the CPU should."""
+
+
+class _Kind(NamedTuple):
+    """Streams of one kind can take turns in one decoder."""
+
+    gpu: int
+    codec: str
+    size: tuple[int, int]
+    header: Any
+
+
+# The driver takes some 70 ms to make a decoder, and makes one at a time for the whole machine: as long as all of an
+# H100's engines take for 350 frames of 1080p. So decoders outlive their streams.
+_idle: list[tuple[_Kind, av.VideoCodecContext]] = []
+_idle_lock = threading.Lock()
+
+
+def suits(size: tuple[int, int]) -> bool:
+    # PyAV leaves out the last row and column of chroma from a frame of odd size.
+    return size[0] * size[1] >= _LEAST_PIXELS and size[0] % 2 == size[1] % 2 == 0
+
+
+class Decoder:
+    """Stands in for the stream's own decoder."""
+
+    def __init__(self, video: Video, size: tuple[int, int], gpu: int) -> None:
+        if video.codec not in _CODECS:
+            raise Unsuited
+        described = video.stream.codec_context
+        extradata, tags = described.extradata or b"", {name: getattr(described, name) for name in _TAGS}
+        # An H.264 decoder survives a change of header, and reads the colour tags from it again for each frame.
+        header = extradata[:1] if video.codec == "h264" else (extradata, tags)
+        self._kind, self._sound = _Kind(gpu, video.codec, size, header), True
+        idle = _take_idle(self._kind)
+        self._context = idle or _new_context(video.codec, extradata, gpu)
+        self._new_header = extradata if idle and video.codec in ("h264", "hevc") else b""
+        if not idle or video.codec == "h264":
+            for name, value in (tags | {"reorder_depth": described.reorder_depth}).items():
+                setattr(self._context, name, value)
+        self.skip_frame = "DEFAULT"
+
+    @property
+    def skip_frame(self) -> Any:
+        return self._context.skip_frame
+
+    @skip_frame.setter
+    def skip_frame(self, frames: Any) -> None:
+        self._context.skip_frame = frames
+
+    def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        if self._new_header and packet is not None:
+            if not packet.has_sidedata("new_extradata"):
+                packet.set_sidedata(_header_change(self._new_header))
+            self._new_header = b""
+        try:
+            return self._context.decode(packet)
+        except av.FFmpegError:
+            self._sound = False
+            raise
+
+    def flush_buffers(self) -> None:
+        self._context.flush_buffers()
+
+    def picture(self, frame: av.VideoFrame, display: Display) -> Picture:
+        import torch
+
+        pixels = frame.sw_format.name if frame.sw_format else ""
+        # FFmpeg cannot crop the top or the left of a frame on the device, which shows as another size.
+        if pixels not in _PIXEL_FORMATS or (frame.height, frame.width) != self._kind.size:
+            raise Unsuited
+        form = form_of(frame, pixels, display)
+        if form.matrix in matrices.NONLINEAR:
+            raise Unsuited
+        luma, chroma = (torch.from_dlpack(plane.__dlpack__()) for plane in frame.planes)
+        return Picture(form, (luma, chroma.flatten(1)))
+
+    def close(self) -> None:
+        if self._sound:
+            self._sound = False
+            self._context.flush_buffers()
+            with _idle_lock:
+                _idle.append((self._kind, self._context))
+                oldest = _idle.pop(0) if len(_idle) > _MOST_IDLE else None
+            del oldest  # outside the lock, since freeing one is slow too
+
+
+def _take_idle(kind: _Kind) -> av.VideoCodecContext | None:
+    with _idle_lock:
+        return next((_idle.pop(place)[1] for place in reversed(range(len(_idle))) if _idle[place][0] == kind), None)
+
+
+def _new_context(codec: str, extradata: bytes, gpu: int) -> av.VideoCodecContext:
+    try:
+        context: Any = av.CodecContext.create(codec, "r", _accelerator(gpu))
+    except (av.FFmpegError, ValueError):  # no driver, or an FFmpeg that was built without it
+        raise Unsuited from None
+    context.extradata, context.thread_count = extradata or None, 1
+    context.options = {"max_pixels": str(limits.FRAME_PIXELS), "extra_hw_frames": str(_SPARE_SURFACES)}
+    if codec == "h264":
+        context.options["strict"] = "strict"  # as Video.open_decoder
+    return context
+
+
+def _accelerator(gpu: int) -> HWAccel | None:
+    import torch
+
+    # FFmpeg refuses a primary context that torch began, but will share whichever one is this thread's.
+    torch.cuda.set_device(gpu)
+    torch.cuda.default_stream().query()
+    options: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
+    return HWAccel("cuda", str(gpu), allow_software_fallback=False, options=options, is_hw_owned=True)
+
+
+def _header_change(extradata: bytes) -> PacketSideData:
+    padded = extradata + _PADDING
+    change: Any = PacketSideData(packet_sidedata_type_from_literal("new_extradata"), len(padded))  # type: ignore[call-arg]
+    change.update(padded)
+    return change
