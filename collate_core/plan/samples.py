@@ -25,8 +25,8 @@ class Samples:
     end: np.ndarray
     first: np.ndarray  # the start of the first sample
     count: np.ndarray
-    stride: int = 1
-    room: np.ndarray | None = None  # when samples are spread, how far the last starts after the first
+    room: np.ndarray  # how far after that a window could still start
+    stride: int | None = 1  # None: samples are spread evenly over that room
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -41,7 +41,7 @@ class Samples:
         """Each sample's sequence, as a position in the arrays here, and its start."""
         owners = np.searchsorted(self.bounds, samples, "right") - 1
         ranks = samples - self.bounds[owners]
-        if self.room is None:
+        if self.stride:
             return owners, self.first[owners] + ranks * self.stride
         gaps = self.count[owners] - 1
         moved = np.where(gaps > 0, ranks * self.room[owners] / np.maximum(gaps, 1), self.room[owners] / 2)
@@ -55,12 +55,12 @@ class Samples:
         low = np.maximum(self.low, np.minimum(self.first, self.begin))
         windows = Windows({stream: Take(stream, 0, 1) for stream in streams})
         count = np.where(self.count > 0, self.end - low, 0)
-        return replace(self, windows=windows, first=low, count=count, stride=1, room=None)
+        return replace(self, windows=windows, first=low, count=count, room=count - 1, stride=1)
 
     @property
     def unused_steps(self) -> int:
         """Steps after the last sliding window of each sequence."""
-        if self.room is not None:
+        if self.stride is None:
             return 0
         reached = self.first + (self.count - 1) * self.stride + self.windows.span
         return int(np.maximum(self.end - reached, 0)[self.count > 0].sum())
@@ -76,7 +76,7 @@ def every_step(listing: Listing, streams: list[str]) -> Samples:
     begin = np.array([sequence.begin for sequence in listing.sequences], np.int64)[line]
     end = np.array([sequence.stop for sequence in listing.sequences], np.int64)[line]
     windows = Windows({stream: Take(stream, 0, 1) for stream in streams})
-    return Samples(windows, tuple(numbers), split[line], line, begin, begin, end, begin, end - begin)
+    return Samples(windows, tuple(numbers), split[line], line, begin, begin, end, begin, end - begin, end - begin - 1)
 
 
 def cut_samples(listing: Listing, options: PackOptions) -> tuple[Samples, list[int]]:
@@ -110,8 +110,8 @@ def cut_samples(listing: Listing, options: PackOptions) -> tuple[Samples, list[i
             count += (last + windows.span < end) & (last + stride < end)
     if options.short != "pad":
         count[short] = 0
-    samples = replace(steps, windows=windows, low=low, first=first, count=count, stride=stride)
-    return replace(samples, room=room) if spread else samples, sorted(steps.line[short].tolist())
+    samples = replace(steps, windows=windows, low=low, first=first, count=count, room=room)
+    return replace(samples, stride=None if spread else stride), sorted(steps.line[short].tolist())
 
 
 def _recording_starts(listing: Listing) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Files to steps. Each format's module, and so its library, is imported only when a file needs it.
 
 A format's module has `probe(location, reading) -> list[Source]`, which gives several only for an S axis, and one or
-both of `read_pictures` and `open_array` with the signatures below. Bad data raises DataError, which names the file; a
+both of `read_pictures` and `open_array` with the signatures below, and may have `preload(format)`.
+ Bad data raises DataError, which names the file; a
 failure of the machine (OSError, MemoryError) passes through.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -13,6 +15,7 @@ from typing import Protocol
 
 import numpy as np
 
+from collate_core.spec.errors import UsageError
 from collate_core.spec.pictures import Picture
 from collate_core.spec.sequences import Format, Location, Reading, Source
 
@@ -40,6 +43,14 @@ def module_for(format: Format) -> ModuleType:
     return import_module(f"{__name__}.{_MODULES[format]}")
 
 
+def preload(formats: Iterable[Format]) -> None:
+    """Import now what these formats need, so that forked workers share it."""
+    for format in formats:
+        module = module_for(format)
+        if hasattr(module, "preload"):
+            module.preload(format)
+
+
 def probe(location: Location, reading: Reading) -> list[Source]:
     return module_for(location.format).probe(location, reading)
 
@@ -47,6 +58,20 @@ def probe(location: Location, reading: Reading) -> list[Source]:
 def open_array(source: Source) -> ArrayReader:
     """For a source without a `look`."""
     return module_for(source.file.format).open_array(source)
+
+
+def load_whole(location: Location) -> np.ndarray:
+    """An array of any rank, or a table's numeric columns."""
+    module = module_for(location.format)
+    if hasattr(module, "load_whole"):
+        return module.load_whole(location)
+    source = probe(location, Reading())[0]
+    if source.look:
+        raise UsageError(f"{location} holds pictures, not an array", "save its values as a .npy file")
+    values = np.empty((source.steps, *source.shape), source.dtype)
+    with closing(open_array(source)) as reader:
+        reader.read(0, values)
+    return values
 
 
 def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:

@@ -1,6 +1,9 @@
 """A listing in memory: sequences, and what has been decided about them so far."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from collate_core.spec.options import InputOptions
 from collate_core.spec.sequences import Sequence, Skipped, Stream
@@ -23,3 +26,7 @@ class Listing(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def __len__(self) -> int:
         return len(self.sequences)
+
+    def without(self, lines: Collection[int]) -> "Listing":
+        gone = set(lines)
+        return replace(self, sequences=[sequence for line, sequence in enumerate(self.sequences) if line not in gone])

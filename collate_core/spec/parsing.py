@@ -206,7 +206,7 @@ def named(parse: Parser, default_name: str | None = None) -> Parser:
     def parse_all(value: Any) -> dict[str, Any]:
         if isinstance(value, Mapping):
             items: list[tuple[str | None, Any]] = [(None if k == EVERY else name(k), v) for k, v in value.items()]
-        elif isinstance(value, list | tuple) and any(_split_name(item)[0] for item in value):
+        elif isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
             items = [_split_name(item) for item in value]
         else:
             # One value, which may itself be a list: mean=[0.5, 0.4, 0.3].

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 Progress = Callable[[str, float, float, str], None]  # stage, done, total, unit
+COMPILING = "Compiling kernels for this machine (first run only)"
 
 
 def silent(stage: str, done: float, total: float, unit: str) -> None:

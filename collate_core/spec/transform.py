@@ -54,8 +54,8 @@ def _taps(size: int, resized: int, kept: range, subsampling: int, cosited: bool)
     places, weights = _triangle((np.array(kept) + 0.5) * ratio - 0.5, max(ratio, 1), size)
     if subsampling > 1:
         # Chroma is interpolated to the luma grid and then resized; both are linear, so one set of weights does it.
-        size = -(-size // subsampling)
-        centres = (places - (0 if cosited else (subsampling - 1) / 2)) / subsampling
+        size, luma = -(-size // subsampling), size
+        centres = (places + 0.5) * size / luma - (0.5 / subsampling if cosited else 0.5)
         places, shares = _triangle(centres.clip(0, size - 1), 1, size)
         places, weights = places.reshape(len(kept), -1), (weights[..., None] * shares).reshape(len(kept), -1)
     used = weights > 1e-9

@@ -18,6 +18,7 @@ from collate_core.store.manifest import read_manifest
 
 WORK = ".collate"
 _LOCK_PATIENCE = 1.0  # seconds: the workers of a run that was just killed take a moment to let go
+_WORTH_RESUMING = 1.0  # seconds of work
 
 
 class _Swap(msgspec.Struct):
@@ -42,6 +43,17 @@ class Folder:
 
     def discard(self, job: str) -> None:
         shutil.rmtree(self.staging(job), ignore_errors=True)
+
+    @contextlib.contextmanager
+    def tidied(self, job: str, alone: bool) -> Iterator[None]:
+        """A job that is refused before it has done anything worth resuming leaves nothing behind."""
+        started, fresh = time.monotonic(), job not in self.staged_jobs()
+        try:
+            yield
+        except CollateError:
+            if alone and fresh and time.monotonic() - started < _WORTH_RESUMING:
+                self.discard(job)
+            raise
 
     def finished(self) -> Manifest | None:
         path = os.path.join(self.path, MANIFEST)

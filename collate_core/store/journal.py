@@ -1,6 +1,7 @@
 """A log of work that is done and durable, so that a job that is run again can pass over it."""
 
 import contextlib
+import fcntl
 import os
 import struct
 import threading
@@ -11,12 +12,14 @@ from types import TracebackType
 
 import msgspec
 
+from collate_core.spec.cache import cache_folder
 from collate_core.store.checksums import crc32
-from collate_core.store.files import sync
+from collate_core.store.files import remove, sync
 
 _FRAME = struct.Struct("<QI")  # a record's length and checksum
 _Record = tuple[str, int | None, bytes]  # stage, key, value; a key of None voids the stage's earlier records
 _PAUSE = 0.1
+_ABANDONED = 30 * 86400  # seconds
 
 
 def _records(path: str) -> Iterator[tuple[_Record, int]]:
@@ -37,7 +40,7 @@ class Journal:
         """Without a path nothing is kept. An optional journal that cannot be written does not fail its job."""
         self._path, self._optional, self._length = path, optional, 0
         self._earlier: dict[str, dict[int, bytes]] = defaultdict(dict)
-        for (stage, key, value), self._length in _records(path) if path else ():  # noqa: B020
+        for (stage, key, value), self._length in _records(path) if path else ():
             if key is None:
                 self._earlier.pop(stage, None)
             else:
@@ -50,6 +53,9 @@ class Journal:
     def earlier(self, stage: str) -> dict[int, bytes]:
         """What earlier runs recorded."""
         return self._earlier[stage]
+
+    def has_earlier(self, prefix: str) -> bool:
+        return any(records for stage, records in self._earlier.items() if stage.startswith(prefix))
 
     def record(self, stage: str, key: int | None, value: bytes, files: Iterable[str] = ()) -> None:
         if self._failure:
@@ -119,3 +125,30 @@ class Journal:
     def _commit_quietly(self) -> None:
         with contextlib.suppress(OSError):
             self.commit()
+
+
+@contextlib.contextmanager
+def cached_journal(job: str) -> Iterator[Journal]:
+    """For a job with no folder of its own. It is removed when the job is done, and kept only while it has work."""
+    folder = cache_folder("fits")
+    path = os.path.join(folder, job)
+    with contextlib.ExitStack() as stack:
+        try:
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+            for entry in os.scandir(folder):
+                with contextlib.suppress(FileNotFoundError):
+                    if entry.stat().st_mtime < time.time() - _ABANDONED:
+                        remove(entry.path)
+            file = stack.enter_context(open(path, "ab"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            usable = True
+        except OSError:  # no cache, or the same job is running elsewhere
+            usable = False
+        try:
+            yield Journal(path if usable else None, optional=True)
+        except BaseException:
+            if usable and not os.fstat(file.fileno()).st_size:
+                remove(path)
+            raise
+        if usable:
+            remove(path)

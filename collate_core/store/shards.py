@@ -55,6 +55,9 @@ class ShardFiles:
     def exists(self, shard: int) -> bool:
         return os.path.isfile(self.path(shard)) and os.path.getsize(self.path(shard)) == self.layout(shard).size
 
+    def space_needed(self, shards: range) -> int:
+        return sum(self.layout(shard).size for shard in shards if not self.exists(shard))
+
     def create(self, shard: int) -> None:
         """A new file with its space reserved, so that a full disk shows now and workers can write at once."""
         size = self.layout(shard).size

@@ -17,7 +17,7 @@ from collate_core.store.checksums import checksum_of, crc32, spelled
 PAGE = 4096
 _WORTH_ALIGNING = 1 << 20
 _DTYPES = {code: name for name, code in SAFETENSORS_CODES.items()}
-REPACK_HINT = "copy the file again, or run the command that made the pack with --overwrite"
+REPACK_HINT = "copy the file again, or delete it and rerun the command that made the pack"
 
 Shapes = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's dtype and shape
 

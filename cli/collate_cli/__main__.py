@@ -1,0 +1,3 @@
+from collate_cli.main import main
+
+main()

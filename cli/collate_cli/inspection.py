@@ -1,0 +1,97 @@
+"""The report of `inspect`."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice, zip_longest
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from collate_cli.summaries import flat, tensor_shape
+from collate_cli.terminal import console, counted, printable, size
+from collate_core.spec.manifest import Manifest
+from collate_core.spec.sequences import shown
+from collate_core.spec.statistics import StreamStatistics
+
+_MOST_ROWS = 24
+
+
+def _table(title: str, headers: str, rows: Iterable[Iterable[object]], total: int) -> Table:
+    """Columns whose header starts with > hold numbers."""
+    columns = [
+        Column(name.lstrip(">"), justify="right" if name[0] == ">" else "left", overflow="fold")
+        for name in headers.split()
+    ]
+    more = f"and {total - _MOST_ROWS:,} more: see --json" if total > _MOST_ROWS else None
+    table = Table(*columns, title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, caption=more)
+    table.min_width = max(len(title), len(more or ""))
+    for row in islice(rows, _MOST_ROWS):
+        table.add_row(*map(printable, row))
+    return table
+
+
+def _statistics(name: str, item: StreamStatistics) -> Table:
+    fields = [field for field in ("mean", "std", "min", "max", "count") if getattr(item, field)]
+    values = list(zip_longest(*(flat(getattr(item, field)) for field in fields)))
+    rows = (
+        [item.channels[i] if item.per == "C" and i < len(item.channels) else i]
+        + [f"{value:,}" if field == "count" else f"{value:.6g}" for field, value in zip(fields, row, strict=True)]
+        + ["constant" * (i in item.constant)] * bool(item.constant)
+        for i, row in enumerate(values)
+    )
+    headers = " ".join(["channel", *(f">{field}" for field in fields), *["note"] * bool(item.constant)])
+    return _table(f"Statistics of {name}: {item.method}, per {item.per or 'none'}", headers, rows, len(values))
+
+
+def _sections(manifest: Manifest) -> Iterator[RenderableType]:
+    tensors = []
+    for name, tensor in manifest.tensors.items():
+        stored = manifest.streams[manifest.windows.takes[name].stream].dtype
+        extras = [f"{name}_mask"] * manifest.windows.masked + [f"{name}_observed"] * tensor.observed
+        tensors.append(
+            [name, tensor_shape(tensor), tensor.dtype, stored if tensor.raw else tensor.dtype, ", ".join(extras)]
+        )
+    index = {"sequence": "int64", "start": "int64"} | ({"label": manifest.label} if manifest.label else {})
+    tensors += [[name, "one number", dtype, dtype, ""] for name, dtype in index.items()]
+    yield _table("A sample", "tensor shape dtype stored with", tensors, len(tensors))
+
+    splits = []
+    for split, samples in manifest.splits.items():
+        sizes = [shard.bytes for shard in manifest.shards if shard.split == split]
+        splits.append([split, f"{samples:,}", f"{-(-samples // manifest.batch_size):,}", len(sizes), size(sum(sizes))])
+    title = f"Splits, in batches of {manifest.batch_size}"
+    yield _table(title, "split >samples >batches >shards >size", splits, len(splits))
+
+    for name in manifest.streams:
+        item = manifest.statistics and manifest.statistics.of(name)
+        yield _statistics(name, item) if item else Text(f"{name} is not normalized.\n")
+    if manifest.classes:
+        yield _table(
+            "Classes", ">label name", ((n, name) for name, n in manifest.classes.items()), len(manifest.classes)
+        )
+    if manifest.dropped:
+        yield _table("Dropped", "what >count", ((what, f"{n:,}") for what, n in manifest.dropped.items()), 0)
+    if manifest.skipped:
+        yield _table("Skipped", "id reason", ((s.id, s.reason) for s in manifest.skipped), len(manifest.skipped))
+
+
+def show_pack(manifest: Manifest, folder: str) -> None:
+    out, split = console(stderr=False), next(iter(manifest.splits))
+    samples, total = sum(manifest.splits.values()), sum(file.bytes for file in (*manifest.shards, *manifest.files))
+    headline = f"{counted(samples, 'sample')} from {counted(manifest.sequences, 'sequence')}, {size(total)}"
+    out.print(
+        Text.assemble((printable(shown(folder)), "bold green"), f": {headline}, {manifest.store} store\n"),
+        soft_wrap=True,
+    )
+    for section in _sections(manifest):
+        out.print(section)
+    name, tensor = next(iter(manifest.tensors.items()))
+    out.print(Text("Load it\n", "bold"))
+    lines = [
+        "from collate_core import open_pack",
+        f"data = open_pack({shown(folder)!r}, split={split!r})",
+        f"for batch in data.loader(batch_size={manifest.batch_size}, shuffle=True):",
+        f"    batch[{name!r}]  # B{tensor.axes}",
+    ]
+    out.print(Text("\n".join(lines), "cyan"), soft_wrap=True)

@@ -1,0 +1,126 @@
+"""What each command says when it is done."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from collate_cli.terminal import console, counted, printable, say, size
+from collate_core.spec.listing import Listing
+from collate_core.spec.manifest import Tensor
+from collate_core.spec.sequences import Skipped, shown
+from collate_core.spec.statistics import Statistics, StreamStatistics
+
+if TYPE_CHECKING:
+    from collate_core.jobs.report import Report
+    from collate_core.store.verify import Verdict
+
+_MOST_ROWS, _MOST_SKIPPED, _MOST_NUMBERS = 30, 5, 8
+_DECODERS = {"nvdec": "on the GPU with NVDEC", "cpu": "on the CPU"}
+
+
+def flat(values: list) -> Iterator[float]:
+    for value in values:
+        yield from flat(value) if isinstance(value, list) else [value]
+
+
+def _few(items: list[str]) -> str:
+    return ", ".join(items[:_MOST_NUMBERS]) + (f", ... ({len(items):,} in all)" if len(items) > _MOST_NUMBERS else "")
+
+
+def tensor_shape(tensor: Tensor) -> str:
+    return f"{' x '.join(map(str, tensor.shape))} ({tensor.axes})"
+
+
+def _method(statistics: StreamStatistics) -> str:
+    fields = ("min", "max") if statistics.method == "minmax" else ("mean", "std")
+    numbers = (f"{field} {_few([f'{value:.4g}' for value in flat(getattr(statistics, field))])}" for field in fields)
+    return f"{statistics.method}: {'; '.join(numbers)}"
+
+
+def _show_statistics(statistics: Statistics | None) -> None:
+    used = {name: found for name in statistics.streams if (found := statistics.of(name))} if statistics else {}
+    if not used:
+        say("  not normalized: the values are kept as they are")
+    for name, item in used.items():
+        say(f"  {name} is normalized by {_method(item)}")
+        if item.constant:
+            names = [item.channels[i] if item.per == "C" and item.channels else str(i) for i in item.constant]
+            say(f"  {name} has constant channels, centred and scaled by 1: {_few(names)}", "yellow")
+
+
+def _show_left_out(notes: list[str], dropped: dict[str, int], skipped: list[Skipped]) -> None:
+    for note in notes:
+        say(f"  {note}")
+    for reason, count in dropped.items():
+        say(f"  {'' if 'underflow' in reason else 'dropped '}{reason}: {count:,}")
+    if skipped:
+        say(f"  skipped {counted(len(skipped), 'sequence')}:", "yellow")
+    for item in skipped[:_MOST_SKIPPED]:
+        say(f"    {item.reason}")
+    if len(skipped) > _MOST_SKIPPED:
+        say(f"    and {len(skipped) - _MOST_SKIPPED:,} more, each recorded with its reason")
+
+
+def show_listing_summary(listing: Listing, normalized: bool) -> None:
+    from collate_core.jobs.report import count_splits, notes_on
+
+    splits = count_splits(listing)
+    say(f"Listed {counted(len(listing), 'sequence')}, {counted(sum(n for _, n in splits.values()), 'step')}", "green")
+    for split, (sequences, steps) in splits.items():
+        if split:
+            say(f"  {split}: {counted(sequences, 'sequence')}, {counted(steps, 'step')}")
+    if normalized:
+        _show_statistics(listing.statistics)
+    _show_left_out(notes_on(listing), listing.dropped, listing.skipped)
+
+
+def show_listing_table(listing: Listing) -> None:
+    from rich import box
+    from rich.table import Column, Table
+
+    rows = [
+        {"id": s.id, "split": s.split, "label": s.columns.get("class", s.label), "steps": f"{s.stop - s.begin:,}"}
+        | {name: f"{' x '.join(map(str, of.shape)) or 1} {of.dtype}" for name, of in s.sources.items()}
+        for s in listing.sequences[:_MOST_ROWS]
+    ]
+    names = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    more = (
+        f"and {len(listing) - len(rows):,} more; pipe or redirect for the listing" if len(listing) > len(rows) else None
+    )
+    columns = (Column(name, justify="right" if name == "steps" else "left", overflow="fold") for name in names)
+    table = Table(*columns, box=box.SIMPLE_HEAD, caption=more)
+    for row in rows:
+        table.add_row(*(printable(row[name]) for name in names))
+    console(stderr=False).print(table)
+
+
+def show_pack_summary(report: "Report") -> None:
+    amount = f"{counted(report.shards, 'shard')}, {size(report.bytes)}"
+    content = f"{counted(report.samples, 'sample')} from {counted(report.sequences, 'sequence')}"
+    headlines = {
+        "written": f"Packed {content} into {shown(report.out)}: {amount}",
+        "planned": f"Would pack {content} into {shown(report.out)}: {amount}",
+        "unchanged": f"{shown(report.out)} is up to date: {content}, {amount}",
+        "part": f"Wrote this part of {shown(report.out)}: {amount}. Run --finish when every part is done",
+    }
+    say(headlines[report.status] + " (resumed)" * report.resumed, "green")
+    if len(report.splits) > 1:
+        say("  " + ", ".join(f"{split} {count:,}" for split, count in report.splits.items()))
+    for name, tensor in report.tensors.items():
+        say(f"  {name}: {tensor_shape(tensor)} {tensor.dtype}" + ", converted by the reader" * tensor.raw)
+    _show_statistics(report.statistics)
+    if report.decoded:
+        say("  decoded " + ", ".join(f"{counted(n, 'frame')} {_DECODERS[by]}" for by, n in report.decoded.items()))
+    _show_left_out(report.notes, report.dropped, report.skipped)
+
+
+def show_verdict(verdict: "Verdict", pack: str) -> None:
+    from collate_core.store.manifest import pack_folder
+    from collate_core.store.tensorfile import REPACK_HINT
+
+    if verdict.ok:
+        say(f"{pack} is intact: {counted(verdict.files, 'file')}, {size(verdict.bytes)}", "green")
+        return
+    for item in verdict.problems:
+        say(f"{shown(os.path.join(pack_folder(pack), item.file))} {item.problem}", "bold red", "error: ")
+    say(REPACK_HINT, "cyan", "hint: ")

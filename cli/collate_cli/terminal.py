@@ -1,0 +1,45 @@
+"""Text for people, on stderr. Users' names are never read as markup, and never reach the terminal as control codes."""
+
+import re
+import sys
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+@cache
+def console(stderr: bool = True) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def printable(text: object) -> str:
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def say(text: str, style: str = "", label: str = "") -> None:
+    """One line, never wrapped, so that a path can be copied or searched for. With a label, only that is styled."""
+    text = printable(text)
+    if not sys.stderr.isatty():
+        print(label + text, file=sys.stderr, flush=True)  # a log has no use for Rich, which takes a while to import
+        return
+    from rich.text import Text
+
+    console().print(Text.assemble((label, style), text) if label else Text(text, style), soft_wrap=True)
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'s' * (count != 1)}"
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.2f} TB"

@@ -1,0 +1,99 @@
+"""`normalize -o`: writes each sequence, whole and normalized, as a safetensors file of its own."""
+
+import dataclasses
+import os
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from collate_core.jobs.feed import Supply
+from collate_core.jobs.fill import OBSERVED, Fill
+from collate_core.jobs.filling import fill_shards, forget_if_replanned
+from collate_core.jobs.fit import refuse_if_counted
+from collate_core.jobs.inputs import digest
+from collate_core.jobs.runner import Runner
+from collate_core.jobs.scan import probe_all
+from collate_core.jobs.skipping import Skips
+from collate_core.jobs.streams import settle_streams
+from collate_core.jobs.tensors import conversion_of, describe_tensors
+from collate_core.plan.rows import Rows
+from collate_core.plan.samples import every_step
+from collate_core.sources.discovery import locate
+from collate_core.spec.errors import CollateError
+from collate_core.spec.listing import Listing
+from collate_core.spec.options import PackOptions
+from collate_core.spec.sequences import Candidate, Reading, shown
+from collate_core.store.files import sync
+from collate_core.store.folder import Folder
+from collate_core.store.journal import Journal
+from collate_core.store.shards import ShardFiles
+from collate_core.store.tensorfile import Shapes
+
+_MARK = {"collate_tool": "normalized"}
+_SUFFIX = ".safetensors"
+
+
+def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Skips) -> Listing:
+    """The listing of the new files. Each appears whole or not at all."""
+    whole = {s.id: replace(s, split=None, begin=0, end=None) for s in listing.sequences}
+    recordings, ids = replace(listing, sequences=list(whole.values())), list(whole)
+    paths = [os.path.join(folder.path, _file_name(id)) for id in ids]
+    inputs = {source.file.path for sequence in whole.values() for source in sequence.sources.values()}
+    for path in paths:
+        if os.path.lexists(path) and (path in inputs or not _is_ours(path)):
+            raise CollateError(f"{shown(path)} is in the way", "move it away, or choose another -o")
+
+    steps = every_step(recordings, list(listing.streams))
+    tensors = describe_tensors(listing, steps.windows, PackOptions())
+    rows: Shapes = {name: (tensor.dtype, tensor.shape[1:]) for name, tensor in tensors.items()}
+    rows |= {OBSERVED.format(name): ("bool", rows[name][1]) for name, tensor in tensors.items() if tensor.observed}
+    metadata = _MARK | ({"axes": next(iter(tensors.values())).axes} if len(tensors) == 1 else {})
+    names = [f"{number}{_SUFFIX}" for number in range(len(ids))]
+    staged = os.path.join(folder.staging(job), "files")
+    files = ShardFiles(staged, names, steps.bounds.tolist(), [0] * len(ids), rows, {}, metadata)
+    every = range(len(ids))
+    folder.check_space(files.space_needed(every), job, alone=True)
+    conversions = {name: conversion_of(listing, steps.windows.takes[name], tensors[name]) for name in tensors}
+    supply = Supply(recordings, runner.options.device, skips.allowed)
+    forget_if_replanned(runner.journal, digest(ids, listing.statistics))
+    filled = fill_shards(Fill(supply, Rows(steps), files, conversions, {}), every, runner, skips, "steps")
+    bad_ids = {ids[line] for line in filled.bad}
+    bad = [line for line, sequence in enumerate(listing.sequences) if sequence.id in bad_ids]
+    refuse_if_counted(listing, bad, filled.bad)
+
+    sound = [number for number in every if number not in filled.bad]
+    for number in sound:
+        files.seal(number, filled.shares[number], ())
+    for done, number in enumerate(sound, 1):
+        sync(files.path(number))
+        os.makedirs(os.path.dirname(paths[number]), exist_ok=True)
+        os.replace(files.path(number), paths[number])
+        runner.progress("Syncing", done, len(sound), "files")
+    for parent in {os.path.dirname(paths[number]) for number in sound}:
+        sync(parent)
+
+    candidates = [Candidate(ids[n], dict.fromkeys(tensors, locate(paths[n]))) for n in sound]
+    readings = {name: Reading(name, tensor.axes) for name, tensor in tensors.items()}
+    probed = probe_all(candidates, readings, dataclasses.replace(runner, journal=Journal(None)), skip=False)
+    sources = {sequence.id: sequence.sources for batch in probed for sequence in batch.sequences}
+    sequences = [replace(sequence, sources=sources[sequence.id]) for sequence in listing.without(bad).sequences]
+    options = replace(listing.options, resize={}, crop={}, color={}, bits={}, missing_value={})
+    listing = replace(listing, sequences=sequences, options=options, streams={}, skipped=skips.items, normalized=True)
+    return settle_streams(listing)
+
+
+def _file_name(id: str) -> str:
+    """A path below the output folder, different for every id: `../a.mp4` gives `%2E./a.mp4.safetensors`."""
+
+    def safe(part: str) -> str:
+        part = "".join(quote(letter) if letter in "%\0" else letter for letter in part)
+        return "%2E" + part[1:] if part.startswith(".") else part or "%"
+
+    return os.path.join(*map(safe, id.split("/"))) + _SUFFIX
+
+
+def _is_ours(path: str) -> bool:
+    if os.path.islink(path) or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return b'"collate_tool":"normalized"' in file.read(256)

@@ -1,0 +1,42 @@
+"""What makes two runs the same job."""
+
+import contextlib
+import os
+import sys
+
+from collate_core import __version__
+from collate_core.jobs.inputs import Inputs, digest, stamp
+from collate_core.spec.options import Options
+
+# Those whose release can change a decoded or computed value.
+_LIBRARIES = ("av", "llvmlite", "numba", "numpy", "pillow", "pyarrow")
+
+
+def library_versions(device: str) -> dict[str, str]:
+    """From the names of the dist-info folders: importing `importlib.metadata` alone costs a tenth of a small job."""
+    wanted, found = (*_LIBRARIES, *["torch"] * (device != "cpu")), {}
+    for folder in reversed(sys.path):
+        with contextlib.suppress(OSError):
+            names = (
+                name.removesuffix(".dist-info") for name in os.listdir(folder or ".") if name.endswith(".dist-info")
+            )
+            found |= {name.lower(): version for name, _, version in (name.partition("-") for name in names)}
+    return {"collate-tool": __version__} | {name: found[name] for name in wanted if name in found}
+
+
+def device_kind(options: Options) -> str:
+    """Without the GPU's number, so that the parts of one job can each use their own."""
+    return options.run.device.partition(":")[0]
+
+
+def job_id(inputs: Inputs, options: Options) -> str:
+    """It leaves out how the job is run and --on-error, so that a failed job can go on with other settings."""
+    files = [options.normalize.stats or "", *(name.partition("::")[0] for name in options.pack.static.values())]
+    stats = options.normalize.stats
+    if stats and os.path.isfile(stats):
+        with open(stats, "rb") as file:
+            stamps = [file.read(), *map(stamp, files[1:])]
+    else:
+        stamps = list(map(stamp, files))
+    device = device_kind(options)
+    return digest(inputs.identity(), options.normalize, options.pack, stamps, device, library_versions(device))

@@ -1,0 +1,81 @@
+"""Pictures that one pass has rendered and the next can read back, so that nothing is decoded twice."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from collate_core.jobs.feed import DECODED
+from collate_core.plan.samples import Samples
+from collate_core.spec.listing import Listing
+from collate_core.store.shards import ShardFiles, read_exactly, write_exactly
+from collate_core.store.tensorfile import as_bytes, byte_count
+
+
+@dataclass
+class _Reader:
+    read: Callable[[int, np.ndarray], None]
+
+    def close(self) -> None:
+        pass
+
+
+class Spill:
+    """A nameless scratch file, small enough to stay in the page cache."""
+
+    def __init__(self, listing: Listing, streams: Collection[str], lines: list[int]) -> None:
+        self.descriptor, self.size = -1, 0
+        self._places: dict[tuple[int, str], tuple[int, int]] = {}  # the offset of step 0, and the bytes of a step
+        for name in streams:
+            step_bytes = byte_count(listing.streams[name].dtype, listing.streams[name].shape)
+            for line in lines:
+                sequence = listing.sequences[line]
+                if sequence.sources[name].file.format in DECODED:
+                    self._places[line, name] = self.size - sequence.begin * step_bytes, step_bytes
+                    self.size += (sequence.stop - sequence.begin) * step_bytes
+
+    def write(self, line: int, stream: str, step: int, get: Callable[[], np.ndarray]) -> None:
+        if place := self._places.get((line, stream)):
+            write_exactly(self.descriptor, as_bytes(get()), place[0] + step * place[1])
+
+    def open(self, line: int, stream: str) -> _Reader | None:
+        if (line, stream) not in self._places:
+            return None
+        offset, step_bytes = self._places[line, stream]
+        return _Reader(lambda step, out: read_exactly(self.descriptor, as_bytes(out), offset + step * step_bytes))
+
+
+@contextlib.contextmanager
+def opened_if_it_fits(spill: Spill, folder: str, reserved: int) -> Iterator[Spill | None]:
+    """`reserved` is the disk space that the job itself needs."""
+    if not 0 < spill.size <= min(_memory() // 4, (shutil.disk_usage(folder).free - reserved) // 2):
+        yield None
+        return
+    with tempfile.TemporaryFile(dir=folder) as file:
+        spill.descriptor = file.fileno()
+        yield spill
+
+
+def _memory() -> int:
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
+        return min(total, int(limit.read()))
+    return total
+
+
+class StoredFrames:
+    """The shards of a frames store, once they are filled."""
+
+    def __init__(self, files: ShardFiles, steps: Samples, streams: Collection[str]) -> None:
+        self._files, self._streams = files, streams
+        origins = (steps.bounds[:-1] - steps.first)[steps.count > 0]
+        self._origins = dict(zip(steps.line[steps.count > 0].tolist(), origins.tolist(), strict=True))
+
+    def open(self, line: int, stream: str) -> _Reader | None:
+        if stream not in self._streams or line not in self._origins:
+            return None
+        return _Reader(lambda step, out: self._files.read(stream, self._origins[line] + step, out))

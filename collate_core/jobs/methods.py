@@ -1,0 +1,171 @@
+"""From normalization flags to each stream's statistics, or to the fit that will give them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from collate_core.jobs.streams import check_stream_names, is_discrete
+from collate_core.spec.errors import UsageError
+from collate_core.spec.listing import Listing
+from collate_core.spec.options import NormalizeOptions, for_stream
+from collate_core.spec.parsing import EVERY
+from collate_core.spec.sequences import Stream, shown
+from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics, statistic_shape
+from collate_core.store.statistics_file import read_statistics
+
+FITTED = ("zscore", "minmax")
+_PRESETS = {
+    "unit": ([0.0], [1.0]),
+    "signed": ([0.5], [0.5]),
+    "imagenet": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+    "kinetics": ([0.43216, 0.394666, 0.37645], [0.22803, 0.22145, 0.216989]),
+    "clip": ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]),
+}
+_NONE = StreamStatistics("none")
+
+
+class Choice(NamedTuple):
+    listing: Listing  # with the statistics that are known; those still to fit have only their method and axes
+    to_fit: list[str]
+
+
+def choose_methods(listing: Listing, options: NormalizeOptions, default: str | None) -> Choice:
+    """`default` applies if no flag says anything; None leaves the listing as it is."""
+    check_stream_names(options, listing.streams)
+    if not (options.method or options.mean or options.stats or default):
+        if options.per and not listing.statistics:
+            raise UsageError("--per does nothing without a normalization", "add --normalize zscore, or drop it")
+        if not options.per:
+            return Choice(_checked(listing, "in the listing"), [])
+    saved = _saved(listing, options.stats) if options.stats else None
+    chosen = {name: _for_stream(name, listing.streams, options, default, saved) for name in listing.streams}
+    for name, statistics in chosen.items():
+        for sequence in listing.sequences if statistics.method != "none" else ():
+            if sequence.sources[name].normalized:
+                raise UsageError(
+                    f"{sequence.sources[name].file} was already normalized by this tool",
+                    "pack it without normalization flags, or start from the original files",
+                )
+    if listing.statistics:
+        if default or not all(_agrees(chosen[name], listing.statistics.streams.get(name, _NONE)) for name in chosen):
+            raise UsageError(
+                "the incoming listing is already normalized, and these flags contradict it"
+                if default is None
+                else "the incoming listing is already normalized",
+                "normalize once: give the flags to one command of the pipe",
+            )
+        return Choice(listing, [])
+    to_fit = [name for name, item in chosen.items() if item.method in FITTED and not item.mean]
+    known = replace(listing, statistics=Statistics(FORMAT, {n: s for n, s in chosen.items() if n not in to_fit}))
+    _checked(known, f"in {shown(options.stats)}" if options.stats else "given")
+    return Choice(replace(listing, statistics=Statistics(FORMAT, chosen)), to_fit)
+
+
+def _agrees(asked: StreamStatistics, attached: StreamStatistics) -> bool:
+    return (asked.method, asked.per) == (attached.method, attached.per) and (not asked.mean or asked == attached)
+
+
+def _checked(listing: Listing, origin: str) -> Listing:
+    for name, statistics in listing.statistics.streams.items() if listing.statistics else ():
+        stream = listing.streams.get(name)
+        if stream is None or statistics.method == "none":
+            continue
+        if fault := statistics.mismatch(stream):
+            raise UsageError(
+                f"for stream {name}, the {statistics.method if statistics.method in _PRESETS else ''} statistics "
+                f"{origin} {fault}".replace("  ", " "),
+                "give one number, or one for each channel" + (", or add --color rgb" if stream.framing else ""),
+            )
+        if stream.framing and not all(0 <= mean <= 1 for mean in np.ravel(statistics.mean)):
+            raise UsageError(
+                f"for stream {name}, the mean {origin} is outside 0..1, the range of a picture",
+                "divide the mean and the std by 255",
+            )
+    return listing
+
+
+def _saved(listing: Listing, path: str) -> dict[str, StreamStatistics]:
+    saved = read_statistics(path)
+    if isinstance(saved, StreamStatistics):
+        found, offered = {name: saved for name, stream in listing.streams.items() if stream.framing}, "pictures"
+    else:
+        found, offered = {n: s for n, s in saved.streams.items() if n in listing.streams}, ", ".join(saved.streams)
+        if len(saved.streams) == len(listing.streams) == 1:
+            found = dict(zip(listing.streams, saved.streams.values(), strict=True))
+        elif found.keys() not in (saved.streams.keys(), listing.streams.keys()):
+            found = {}  # each side has a stream that the other lacks: most likely one was renamed
+    if not found:
+        raise UsageError(
+            f"{shown(path)} has statistics for {offered}, but the streams here are {', '.join(listing.streams)}",
+            "name the streams as they were named then, or fit new statistics",
+        )
+    return found
+
+
+def _for_stream(
+    name: str,
+    streams: dict[str, Stream],
+    options: NormalizeOptions,
+    default: str | None,
+    saved: dict[str, StreamStatistics] | None,
+) -> StreamStatistics:
+    stream, method = streams[name], for_stream(options.method, name)
+    passed_over = len(streams) > 1 and is_discrete(stream) and name not in (*options.method, *options.mean)
+    if saved is not None:
+        adopted = saved.get(name, _NONE)
+        if not passed_over and method not in (None, adopted.method):
+            raise UsageError(f"--stats normalizes {name} by {adopted.method}, not by {method}", "drop one of the two")
+        if adopted.method != "none" and for_stream(options.per, name) not in (None, adopted.per):
+            raise UsageError(f"--per contradicts --stats, which is per {adopted.per or 'none'}", "drop --per")
+        return adopted
+    mean, std = for_stream(options.mean, name), for_stream(options.std, name)
+    if name in options.method and name not in options.mean and method != "zscore":
+        mean = std = None
+    if not (options.method or options.mean):
+        method = default
+    if passed_over or (mean is None and method in (None, "none")):
+        return _NONE
+    per = _per(name, stream, options)
+    if mean is not None and std is not None:
+        if method not in (None, "zscore") and (name in options.method or name not in options.mean):
+            raise UsageError(f"--mean and --std contradict the method {method}", "drop one or the other")
+        return _fixed("given", per, stream, list(mean), list(std))
+    if method in FITTED:
+        return StreamStatistics(method, per, channels=stream.channels)
+    if not stream.framing:
+        raise UsageError(
+            f"{method} is for pictures, and stream {name} is an array of {stream.dtype}",
+            f"use zscore or minmax for it; name streams as in video={method}",
+        )
+    return _fixed(str(method), "C", stream, *_PRESETS[str(method)])
+
+
+def _per(name: str, stream: Stream, options: NormalizeOptions) -> str:
+    asked = for_stream(options.per, name)
+    if asked is None:
+        return "C"
+    if unknown := set(asked) - {*stream.axes, "C"}:
+        raise UsageError(
+            f"--per {asked} names {min(unknown)}, but a step of {name} has the axes {stream.axes or 'none'}",
+            "name some of those" + (f", or set one stream, as in --per {name}=C" if EVERY in options.per else ""),
+        )
+    return "C" if asked == "C" else "".join(axis for axis in stream.axes if axis in asked)
+
+
+def _fixed(method: str, per: str, stream: Stream, mean: list[float], std: list[float]) -> StreamStatistics:
+    """One number stands for every channel. A wrong count is kept, for the check to name."""
+    wanted = math.prod(statistic_shape(stream, per))
+    if len(mean) not in (1, wanted):
+        std = std[:1] * len(mean)
+    elif len(std) not in (1, wanted):
+        mean = mean[:1] * len(std)
+    else:
+        mean, std = (nested(np.broadcast_to(values, wanted), stream, per) for values in (mean, std))
+    return StreamStatistics(method, per, mean, std)
+
+
+def nested(values: np.ndarray, stream: Stream, per: str) -> list:
+    shape = [size for axis, size in zip(stream.axes, stream.shape, strict=True) if axis in per]
+    return values.reshape(shape or [1]).tolist()

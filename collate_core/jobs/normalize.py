@@ -1,0 +1,65 @@
+"""The `normalize` job: fit or adopt statistics, and attach them to the listing."""
+
+import contextlib
+import os
+from typing import Any
+
+from msgspec.structs import replace
+
+from collate_core.jobs.export import export
+from collate_core.jobs.feed import Supply
+from collate_core.jobs.fit import fit
+from collate_core.jobs.identity import job_id
+from collate_core.jobs.inputs import Given, Inputs, Path, gather
+from collate_core.jobs.methods import choose_methods
+from collate_core.jobs.runner import Runner, open_runner
+from collate_core.jobs.scan import list_sequences, write_side_files
+from collate_core.jobs.streams import settle_streams
+from collate_core.spec import parsing
+from collate_core.spec.listing import Listing
+from collate_core.spec.options import Options, parse_options
+from collate_core.spec.progress import Progress, silent
+from collate_core.spec.statistics import Statistics
+from collate_core.store.folder import Folder
+from collate_core.store.journal import Journal, cached_journal
+
+
+def normalize(paths: Given = None, out: Path | None = None, *, progress: Progress = silent, **flags: Any) -> Listing:
+    """The listing with statistics attached, as `collate-tool normalize` prints it. Each flag is a keyword.
+
+    With `out`, each sequence is also written there, normalized, and the listing names those files.
+    """
+    options = parse_options("normalize", flags)
+    folder = None if out is None else Folder(parsing.path(out))
+    inputs = gather(paths, options, folder and folder.path)
+    job = job_id(inputs, options)
+    with contextlib.ExitStack() as stack:
+        if folder:
+            stack.enter_context(folder.locked())
+            stack.enter_context(folder.tidied(job, alone=True))
+            journal = Journal(os.path.join(folder.staging(job), "journal"))
+        else:
+            journal = stack.enter_context(cached_journal(job))
+        with open_runner(options.run, journal, progress) as runner:
+            listing = _with_statistics(inputs, options, runner)
+            if folder:
+                listing = export(listing, folder, job, runner, inputs.skips)
+        if folder:
+            folder.discard(job)
+    write_side_files(listing, options)
+    return listing
+
+
+def fit_stats(paths: Given = None, method: Any = None, **flags: Any) -> Statistics:
+    """Fit statistics, by zscore unless `method` says otherwise: `fit_stats("series.csv").streams["x"].mean`."""
+    statistics = normalize(paths, method=method, **flags).statistics
+    assert statistics
+    return statistics
+
+
+def _with_statistics(inputs: Inputs, options: Options, runner: Runner) -> Listing:
+    listing, to_fit = choose_methods(settle_streams(list_sequences(inputs, runner)), options.normalize, "zscore")
+    if not to_fit:
+        return listing
+    listing, bad = fit(Supply(listing, options.run.device, inputs.skips.allowed), to_fit, runner, inputs.skips)
+    return replace(listing.without(bad), skipped=inputs.skips.items)

@@ -1,0 +1,121 @@
+"""The `pack` job: probe, plan, fill, and swap the finished pack into its folder."""
+
+import os
+from typing import Any
+
+from msgspec.structs import replace
+
+from collate_core.jobs import parts
+from collate_core.jobs.blueprint import Blueprint, draw_blueprint
+from collate_core.jobs.identity import device_kind, job_id, library_versions
+from collate_core.jobs.inputs import Given, Inputs, Path, gather
+from collate_core.jobs.methods import choose_methods
+from collate_core.jobs.packing import Packing
+from collate_core.jobs.records import describe_pack, load_static
+from collate_core.jobs.report import Report, notes_on, report_on
+from collate_core.jobs.runner import Runner, open_runner
+from collate_core.jobs.scan import list_sequences, write_side_files
+from collate_core.jobs.skipping import BAD_DATA
+from collate_core.jobs.streams import settle_streams
+from collate_core.spec import parsing
+from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.listing import Listing
+from collate_core.spec.manifest import MANIFEST, Manifest
+from collate_core.spec.options import Options, PackOptions, parse_options
+from collate_core.spec.progress import Progress, silent
+from collate_core.spec.sequences import shown
+from collate_core.store.folder import Folder
+from collate_core.store.journal import Journal
+from collate_core.store.manifest import read_manifest
+
+_REPEATS_WORTH_A_NOTE = 4
+
+
+def pack(paths: Given = None, out: Path = "packed", *, progress: Progress = silent, **flags: Any) -> Report:
+    """Write a pack, as `collate-tool pack` does. Each flag is a keyword.
+
+    pack("clips", "kinetics", resize=224, crop=224, normalize="imagenet", window=16, dtype="float16")
+    """
+    options, folder, job = parse_options("pack", flags), Folder(parsing.path(out)), None
+    if options.write.finish and paths is None and options.pack == PackOptions():
+        if (recalled := parts.recall(folder, options)) is None:
+            return report_on(read_manifest(folder.path), "unchanged", folder.path)
+        job, paths, options = recalled
+    options.pack.check()
+    inputs = gather(paths, options, folder.path)
+    job = job or job_id(inputs, options)
+    if options.write.dry_run:
+        with open_runner(options.run, Journal(None), progress) as runner:
+            blueprint, _ = _plan(inputs, options, runner)
+        return _planned(blueprint, inputs, options, job, folder)
+
+    with folder.locked(options.write.part):
+        finished = folder.finished()
+        if finished and finished.job == job and folder.is_whole(finished):
+            return _unchanged(folder, finished, inputs, options, progress)
+        if finished and finished.job != job and not options.write.overwrite:
+            raise CollateError(
+                f"{shown(folder.path)} holds a finished pack of another job: its inputs, options or libraries differ",
+                "add --overwrite to replace it, or choose another -o",
+            )
+        journal = Journal(parts.journal_path(folder, job, options.write.part))
+        with folder.tidied(job, options.write.part is None), open_runner(options.run, journal, progress) as runner:
+            blueprint, to_fit = _plan(inputs, options, runner)
+            packing = Packing(blueprint, to_fit, options, folder, job, runner, inputs.skips)
+            manifest = packing.write_part(options.write.part) if options.write.part else packing.write_all()
+            # Before the manifest appears, so that Make never finds it without them.
+            _write_side_files(blueprint.listing, bool(to_fit), manifest, options)
+        if not options.write.part:
+            folder.swap_in(manifest, packing.source)
+    known = {"notes": _notes(blueprint), "resumed": runner.resumed, "decoded": packing.decoded}
+    return report_on(manifest, "part" if options.write.part else "written", folder.path, **known)
+
+
+def _plan(inputs: Inputs, options: Options, runner: Runner) -> tuple[Blueprint, list[str]]:
+    listing, to_fit = choose_methods(settle_streams(list_sequences(inputs, runner)), options.normalize, None)
+    if to_fit and (options.write.part or options.write.finish):
+        raise UsageError(
+            "--part and --finish cannot fit statistics: each part would read all of the data",
+            "fit once with `normalize --listing-out FILE`, and give that listing, or --stats, to every part",
+        )
+    if options.files.stats_out and not listing.statistics:
+        raise UsageError("--stats-out has nothing to save", "add --normalize, or drop it")
+    return draw_blueprint(listing, options.pack), to_fit
+
+
+def _unchanged(folder: Folder, manifest: Manifest, inputs: Inputs, options: Options, progress: Progress) -> Report:
+    if BAD_DATA in manifest.dropped and not inputs.skips.allowed and not inputs.skips.items:
+        inputs.skips.add(manifest.skipped[0])  # what was skipped then is an error now
+    listing, to_fit = Listing(), []
+    if options.files.listing_out:
+        with open_runner(options.run, Journal(None), progress) as runner:
+            blueprint, to_fit = _plan(inputs, options, runner)
+        listing = blueprint.listing
+    _write_side_files(listing, bool(to_fit), manifest, options)
+    os.utime(os.path.join(folder.path, MANIFEST))
+    return report_on(manifest, "unchanged", folder.path)
+
+
+def _write_side_files(listing: Listing, fitted: bool, manifest: Manifest, options: Options) -> None:
+    skipped = manifest.skipped[: manifest.dropped.get(BAD_DATA, 0)]
+    bad = {item.id for item in skipped} - {item.id for item in listing.skipped}
+    sound = [sequence for sequence in listing.sequences if sequence.id not in bad]
+    changes = {"statistics": manifest.statistics, "fitted": listing.fitted or fitted, "skipped": skipped}
+    write_side_files(replace(listing, sequences=sound, **changes), options)
+
+
+def _planned(blueprint: Blueprint, inputs: Inputs, options: Options, job: str, folder: Folder) -> Report:
+    static, files, device = load_static(options.pack), blueprint.files(folder.path), device_kind(options)
+    size = sum(files.layout(shard).size for shard in range(len(files.names))) + sum(a.nbytes for a in static.values())
+    manifest = describe_pack(blueprint, job, library_versions(device), device, skipped=inputs.skips.items)
+    return report_on(manifest, "planned", folder.path, notes=_notes(blueprint), shards=len(files.names), bytes=size)
+
+
+def _notes(blueprint: Blueprint) -> list[str]:
+    notes, samples = notes_on(blueprint.listing), blueprint.samples
+    streams = {take.stream for take in samples.windows.takes.values()}
+    stored = int(samples.count.sum()) * sum(take.length for take in samples.windows.takes.values())
+    repeats = stored / (len(streams) * int(samples.steps([]).count.sum()))
+    if blueprint.options.store == "windows" and repeats > _REPEATS_WORTH_A_NOTE:
+        notes.append(f"these windows store each step {repeats:.0f} times; --store frames stores it once")
+    return notes

@@ -1,0 +1,186 @@
+"""Writes a planned pack, or one part of it, into its staging folder."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from collate_core.jobs import parts
+from collate_core.jobs.blueprint import Blueprint
+from collate_core.jobs.feed import DECODED, Kept, Supply, is_folder
+from collate_core.jobs.fill import Fill, Filled
+from collate_core.jobs.filling import fill_shards, forget_if_replanned, summed
+from collate_core.jobs.fit import fit, refuse_if_counted, training_lines
+from collate_core.jobs.identity import device_kind, library_versions
+from collate_core.jobs.inputs import digest
+from collate_core.jobs.kept import Spill, StoredFrames, opened_if_it_fits
+from collate_core.jobs.missing import missing_in
+from collate_core.jobs.records import describe_pack, load_static, record_names, write_records
+from collate_core.jobs.runner import Runner
+from collate_core.jobs.sealing import close_gaps, seal
+from collate_core.jobs.skipping import Skips, with_siblings
+from collate_core.sources.discovery import check_unchanged
+from collate_core.spec.errors import CollateError
+from collate_core.spec.manifest import MANIFEST, Manifest, Shard
+from collate_core.spec.options import Options
+from collate_core.store.files import remove, replace_file, sync, write_file
+from collate_core.store.folder import Folder
+from collate_core.store.manifest import encode_manifest
+from collate_core.store.shards import ShardFiles
+
+_RECORDS_ALLOWANCE = 200  # bytes a sequence, for sequences.jsonl and the like
+
+
+class Packing:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        to_fit: list[str],
+        options: Options,
+        folder: Folder,
+        job: str,
+        runner: Runner,
+        skips: Skips,
+    ) -> None:
+        self.blueprint = blueprint
+        self.decoded: dict[str, int] = {}
+        self._to_fit, self._options, self._folder, self._job = to_fit, options, folder, job
+        self._runner, self._skips, self._staging = runner, skips, folder.staging(job)
+        self.source = os.path.join(self._staging, "shards")  # the folder that holds the newest shards
+        self._static = load_static(options.pack)
+        folder.check_free_of([span.file for span in blueprint.spans] + record_names(options.pack))
+
+    def write_all(self) -> Manifest:
+        # A frames store holds raw pictures, so those are fitted afterwards, from its own shards.
+        later = self._to_fit if self._options.pack.store == "frames" and self._stored_pictures() == self._to_fit else []
+        if self._options.write.finish:
+            filled, shards = self._collect_parts()
+        else:
+            filled, shards = self._fit_and_fill([] if later else self._to_fit), []
+        written = self.blueprint.files(self.source)
+        if bad := with_siblings(self.blueprint.listing, filled.bad):
+            refuse_if_counted(self.blueprint.listing, bad, filled.bad)
+            self.blueprint = self.blueprint.closing_gaps(bad)
+            self.source = os.path.join(self._staging, "closed")
+            shards = close_gaps(self.blueprint, written, self.blueprint.files(self.source), self._runner)
+        elif not shards:
+            shards = self._seal(written, range(len(written.names)), filled)
+        if later:
+            steps = self.blueprint.data.samples.without(self.blueprint.bad)
+            self._fit(later, StoredFrames(self.blueprint.files(self.source), steps, later))
+        self._check_folders()
+        files = write_records(self.blueprint, self._static, self.source)
+        manifest = self._manifest(shards=shards, files=files, underflowed=filled.underflowed)
+        write_file(os.path.join(self.source, MANIFEST), [encode_manifest(manifest)])
+        return manifest
+
+    def write_part(self, part: tuple[int, int]) -> Manifest:
+        count, path = len(self.blueprint.spans), parts.receipt_path(self._staging, *part)
+        mine = range(part[0] * count // part[1], (part[0] + 1) * count // part[1])
+        self.source += f"-of-{part[1]}"
+        files, receipt = self.blueprint.files(self.source), parts.read_receipt(path)
+        if not (receipt and receipt.plan == self._plan_digest() and all(map(files.exists, mine))):
+            remove(path)
+            self._check_space(files, mine)
+            parts.remember(self._staging, self.blueprint.listing, self._options)
+            filled = self._fill(files, mine, None)
+            receipt = parts.Receipt(self._plan_digest(), self._seal(files, mine, filled), filled)
+            self._check_folders()
+            replace_file(path, msgspec.json.encode(receipt))
+        return self._manifest(shards=receipt.shards, underflowed=receipt.filled.underflowed)
+
+    def _fit_and_fill(self, to_fit: list[str]) -> Filled:
+        files = self.blueprint.files(self.source)
+        closing_gaps = self._runner.journal.earlier("gaps")
+        needed = 0 if closing_gaps else self._check_space(files, range(len(files.names)))
+        with self._spill(to_fit, needed) as spill:
+            if to_fit:
+                self._fit(to_fit, None, spill)
+            files = self.blueprint.files(self.source)
+            return self._fill(files, range(len(files.names)), spill)
+
+    @contextlib.contextmanager
+    def _spill(self, to_fit: list[str], reserved: int) -> Iterator[Spill | None]:
+        listing = self.blueprint.listing
+        whole_fit_here = not (self._runner.cluster or self._runner.journal.has_earlier("fit"))
+        lines = training_lines(listing) if to_fit and whole_fit_here else []
+        with opened_if_it_fits(Spill(listing, to_fit, lines), self._folder.path, reserved) as spill:
+            yield spill
+
+    def _supply(self, kept: Kept | None) -> Supply:
+        return Supply(self.blueprint.listing, self._options.run.device, self._skips.allowed, kept=kept)
+
+    def _fit(self, names: list[str], kept: Kept | None, spill: Spill | None = None) -> None:
+        listing, bad = fit(self._supply(kept), names, self._runner, self._skips, spill, self.blueprint.bad)
+        self.blueprint = replace(self.blueprint, listing=listing)
+        if bad and kept is None:
+            self.blueprint = self.blueprint.leaving_out(bad)
+
+    def _stored_pictures(self) -> list[str]:
+        listing = self.blueprint.listing
+        return [
+            name
+            for name in self._to_fit
+            if name in self.blueprint.stored
+            and listing.sequences[0].sources[name].file.format in DECODED
+            and missing_in(listing, name).value is None
+        ]
+
+    def _plan_digest(self) -> str:
+        listing = self.blueprint.listing
+        return digest([(s.id, s.steps) for s in listing.sequences], self.blueprint.bad, listing.statistics)
+
+    def _fill(self, files: ShardFiles, shards: range, kept: Kept | None) -> Filled:
+        journal, blueprint = self._runner.journal, self.blueprint
+        forget_if_replanned(journal, self._plan_digest())
+        pending = [name for name in self._to_fit if not blueprint.listing.fitted]
+        job = Fill(
+            self._supply(kept), blueprint.data, files, blueprint.conversions(), {} if pending else blueprint.trials()
+        )
+        unit = "samples" if self._options.pack.store == "windows" else "steps"
+        filled = fill_shards(job, shards, self._runner, self._skips, unit, trusted=bool(journal.earlier("gaps")))
+        self.decoded = dict(filled.decoded)
+        return filled
+
+    def _seal(self, files: ShardFiles, shards: range, filled: Filled) -> list[Shard]:
+        sealed = []
+        for shard in shards:
+            sealed.append(seal(self.blueprint, files, shard, filled.shares.get(shard, 0)))
+            self._runner.progress("Syncing", len(sealed), len(shards), "shards")
+        sync(files.folder)
+        return sealed
+
+    def _collect_parts(self) -> tuple[Filled, list[Shard]]:
+        receipts = parts.collect(self._folder, self._job)
+        self.source += f"-of-{len(receipts)}"
+        files, shard = self.blueprint.files(self.source), 0
+        for part, receipt in enumerate(receipts):
+            mine, shard = range(shard, shard + len(receipt.shards)), shard + len(receipt.shards)
+            whole = self._runner.journal.earlier("gaps") or all(map(files.exists, mine))
+            if receipt.plan != self._plan_digest() or not whole:
+                raise CollateError(
+                    f"part {part}/{len(receipts)} "
+                    + ("skipped other inputs than this run" if whole else "lost a shard"),
+                    "run that part again; giving every part one saved listing keeps them alike",
+                )
+        filled = summed((receipt.filled for receipt in receipts), self.blueprint.listing, self._skips)
+        return filled, [shard for receipt in receipts for shard in receipt.shards]
+
+    def _check_space(self, files: ShardFiles, shards: range) -> int:
+        needed = files.space_needed(shards)
+        needed += sum(array.nbytes for array in self._static.values()) + _RECORDS_ALLOWANCE * len(self.blueprint.lines)
+        self._folder.check_space(needed, self._job, alone=not self._options.write.part)
+        return needed
+
+    def _check_folders(self) -> None:
+        files = {source.file for sequence in self.blueprint.listing.sequences for source in sequence.sources.values()}
+        for file in filter(is_folder, files):
+            check_unchanged(file)
+
+    def _manifest(self, **found: object) -> Manifest:
+        device = device_kind(self._options)
+        return describe_pack(
+            self.blueprint, self._job, library_versions(device), device, skipped=self._skips.items, **found
+        )

@@ -1,0 +1,100 @@
+"""What the parts of a job leave in its staging folder for `--finish`."""
+
+import os
+import re
+from collections import defaultdict
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from collate_core.jobs.fill import Filled
+from collate_core.spec.errors import CollateError
+from collate_core.spec.listing import Listing
+from collate_core.spec.manifest import Shard
+from collate_core.spec.options import Options, PackOptions
+from collate_core.spec.sequences import shown
+from collate_core.store.documents import decode
+from collate_core.store.files import replace_file
+from collate_core.store.folder import Folder
+
+T = TypeVar("T")
+_JOB = "job.json"
+_RECEIPT = re.compile(r"done-([0-9]+)-of-([0-9]+)\.json")
+_HINT = "run the parts again"
+
+
+class Receipt(msgspec.Struct):
+    plan: str  # a digest: parts that skipped different inputs do not fit together
+    shards: list[Shard]
+    filled: Filled
+
+
+class _Job(msgspec.Struct):
+    listing: Listing
+    pack: PackOptions
+    max_skipped: int | float | None
+    device: str
+    overwrite: bool
+
+
+def journal_path(folder: Folder, job: str, part: tuple[int, int] | None) -> str:
+    return os.path.join(folder.staging(job), "journal" + (f"-{part[0]}-of-{part[1]}" if part else ""))
+
+
+def receipt_path(staging: str, part: int, parts: int) -> str:
+    return os.path.join(staging, f"done-{part}-of-{parts}.json")
+
+
+def remember(staging: str, listing: Listing, options: Options) -> None:
+    """So that `pack --finish -o DIR` needs no other flag."""
+    if not os.path.exists(path := os.path.join(staging, _JOB)):
+        job = _Job(listing, options.pack, options.run.max_skipped, options.run.device, options.write.overwrite)
+        replace_file(path, msgspec.json.encode(job))
+
+
+def recall(folder: Folder, options: Options) -> tuple[str, Listing, Options] | None:
+    """The job whose parts were started last, if there is one."""
+    paths = {
+        job: path for job in folder.staged_jobs() if os.path.exists(path := os.path.join(folder.staging(job), _JOB))
+    }
+    if not paths:
+        return None
+    name = max(paths, key=lambda job: os.path.getmtime(folder.staging(job)))
+    job = _read(paths[name], _Job)
+    cap = job.max_skipped if options.run.max_skipped is None else options.run.max_skipped
+    run = replace(options.run, max_skipped=cap, device=job.device)
+    write = replace(options.write, overwrite=options.write.overwrite or job.overwrite)
+    return name, job.listing, replace(options, run=run, pack=job.pack, write=write)
+
+
+def read_receipt(path: str) -> Receipt | None:
+    return _read(path, Receipt) if os.path.exists(path) else None
+
+
+def collect(folder: Folder, job: str) -> list[Receipt]:
+    """A receipt from every part, in order."""
+    staging, done = folder.staging(job), defaultdict(set)
+    for name in os.listdir(staging) if os.path.isdir(staging) else ():
+        if match := _RECEIPT.fullmatch(name):
+            done[int(match[2])].add(int(match[1]))
+    if not done:
+        others = " (it holds parts of a job with other inputs or flags)" if set(folder.staged_jobs()) - {job} else ""
+        raise CollateError(
+            f"every part is missing: none has finished in {shown(folder.path)}{others}",
+            "run the same command with --part 0/N, 1/N and so on, and then --finish",
+        )
+    count = max(done, key=lambda parts: len(done[parts]) / parts)
+    if (absent := count - len(done[count])) > 0:
+        first = [f"{part}/{count}" for part in range(min(count, len(done[count]) + 20)) if part not in done[count]]
+        raise CollateError(
+            f"{absent} of {count} parts are missing in {shown(folder.path)}: {', '.join(first)}"
+            + ", ..." * (absent > len(first)),
+            f"run them, as in --part {first[0]}, and then --finish again",
+        )
+    return [_read(receipt_path(staging, part, count), Receipt) for part in range(count)]
+
+
+def _read(path: str, kind: type[T]) -> T:
+    with open(path, "rb") as file:
+        return decode(file.read(), kind, shown(path), _HINT)

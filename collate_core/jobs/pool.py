@@ -1,0 +1,196 @@
+"""Runs numbered tasks in forked workers, and outlives a decoder that crashes or hangs in one of them."""
+
+import contextlib
+import ctypes
+import gc
+import mmap
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+import warnings
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from collate_core.jobs import worker
+from collate_core.jobs.worker import Reply, Request, Work
+from collate_core.spec import pulse
+from collate_core.spec.errors import CollateError
+
+_TICK = 0.25
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+class Shape(NamedTuple):
+    processes: int
+    threads: int = 1  # in each; every thread runs tasks of its own
+
+
+@dataclass(eq=False)
+class _Lane:
+    pid: int
+    channel: socket.socket
+    pulse: memoryview
+    running: int | None = None
+    flushing: set[int] = field(default_factory=set)  # tasks that are computed, and still being written
+    beats: int = 0
+    silence: float = 0.0
+
+
+def run_tasks(work: Work, tasks: Iterable[int], shape: Shape, timeout: float) -> Iterator[tuple[int, bytes]]:
+    """Each task's number and encoded result, as they finish. Closing the iterator ends every worker."""
+    pool = _Pool(work, deque(tasks), shape, timeout)
+    try:
+        yield from pool.results()
+    finally:
+        for pid in {lane.pid for lane in pool.lanes}:
+            os.kill(pid, signal.SIGKILL)
+        while pool.lanes:
+            pool.reap(pool.lanes[0].pid)
+
+
+class _Pool:
+    def __init__(self, work: Work, waiting: deque[int], shape: Shape, timeout: float) -> None:
+        self.work, self.waiting, self.shape, self.timeout = work, waiting, shape, timeout
+        self.lanes: list[_Lane] = []
+        self.broken: dict[int, dict[int, str]] = defaultdict(dict)  # by task: the inputs that it must not open again
+        self.deaths: Counter[tuple[int | None, int]] = Counter()
+
+    def results(self) -> Iterator[tuple[int, bytes]]:
+        while True:
+            self._dispatch()
+            busy = {lane.channel.fileno(): lane for lane in self.lanes if lane.running is not None or lane.flushing}
+            if not busy:
+                return
+            poll, started = select.poll(), time.monotonic()
+            for descriptor in busy:
+                poll.register(descriptor, select.POLLIN)
+            ready = poll.poll(_TICK * 1000)
+            # Capped, so that time spent suspended is not taken for a hang.
+            self._watch(min(time.monotonic() - started, 2 * _TICK))
+            for lane in (busy[descriptor] for descriptor, _ in ready):
+                if lane in self.lanes and (done := self._receive(lane)):
+                    self._dispatch()
+                    yield done
+
+    def _dispatch(self) -> None:
+        while self.waiting:
+            lane = next((lane for lane in self.lanes if lane.running is None), None)
+            if lane is not None:
+                lane.running = task = self.waiting.popleft()
+                with contextlib.suppress(ConnectionError):  # a dead worker is noticed when its reply is due
+                    worker.send(lane.channel, Request(task, self.broken.get(task, {})))
+            elif len({lane.pid for lane in self.lanes}) < self.shape.processes:
+                self._fork(min(self.shape.threads, len(self.waiting)))
+            else:
+                return
+
+    def _receive(self, lane: _Lane) -> tuple[int, bytes] | None:
+        reply = worker.receive(lane.channel, Reply)
+        if reply is None:
+            self._after_death(lane.pid)
+            return None
+        if reply.failure:
+            raise reply.failure.rebuilt()
+        if lane.running == reply.task:
+            lane.running = None
+        if reply.result is None:
+            lane.flushing.add(reply.task)
+            return None
+        lane.flushing.discard(reply.task)
+        return reply.task, reply.result
+
+    def _watch(self, elapsed: float) -> None:
+        for lane in self.lanes:
+            stuck = lane.running is not None and lane.pulse[pulse.WATCHED] and lane.pulse[pulse.BEATS] == lane.beats
+            lane.beats, lane.silence = lane.pulse[pulse.BEATS], lane.silence + elapsed if stuck else 0.0
+            if lane.silence > self.timeout and lane.running is not None:
+                reason = f"made the decoder hang: nothing came for {self.timeout:g} s (see --timeout)"
+                self.broken[lane.running][lane.pulse[pulse.HOLDING]] = reason
+                os.kill(lane.pid, signal.SIGKILL)
+                self.reap(lane.pid)
+                return
+
+    def _after_death(self, pid: int) -> None:
+        lanes = [lane for lane in self.lanes if lane.pid == pid]
+        code = self.reap(pid)
+        if len(lanes) > 1:
+            # Any thread may have caused it. With one thread a process, a second crash names its input.
+            self.shape = Shape(max(self.shape.processes, min(self.shape.threads, 4)))
+            return
+        task, held = lanes[0].running, lanes[0].pulse[pulse.HOLDING]
+        self.deaths[task, held] += 1
+        if self.deaths[task, held] < 2:
+            return  # once may be chance, or someone's `kill`
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        if task is None or held == pulse.NOTHING or code in (-signal.SIGKILL, -signal.SIGTERM):
+            raise CollateError(
+                f"a worker died twice on the same work ({cause})",
+                "if memory ran out, lower --jobs; running the command again resumes it",
+            )
+        self.broken[task][held] = f"crashed the decoder ({cause})"
+
+    def reap(self, pid: int) -> int:
+        """Wait for a worker that has died, and put its tasks back."""
+        for lane in [lane for lane in self.lanes if lane.pid == pid]:
+            self.lanes.remove(lane)
+            lane.channel.close()
+            self.waiting.extendleft({lane.running, *lane.flushing} - {None})  # type: ignore[arg-type]
+        try:
+            return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        except ChildProcessError:  # the host program reaps its own children
+            return 1
+
+    def _fork(self, threads: int) -> None:
+        pairs = [socket.socketpair() for _ in range(threads)]
+        pulses = [memoryview(mmap.mmap(-1, 8 * pulse.FIELDS)).cast("q") for _ in pairs]
+        parent = os.getpid()
+        with _signals_held(), warnings.catch_warnings():
+            # Python warns of threads in the parent. Workers take none of the locks that ours hold.
+            warnings.simplefilter("ignore")
+            if pid := os.fork():
+                for (ours, theirs), fields in zip(pairs, pulses, strict=True):
+                    theirs.close()
+                    self.lanes.append(_Lane(pid, ours, fields))
+                return
+            try:
+                for channel in (*(lane.channel for lane in self.lanes), *(ours for ours, _ in pairs)):
+                    channel.close()
+                _become_worker(parent)
+                lanes = [(self.work, theirs, fields) for (_, theirs), fields in zip(pairs, pulses, strict=True)]
+                for lane in lanes[1:]:
+                    threading.Thread(target=worker.serve, args=lane, daemon=True).start()
+                worker.serve(*lanes[0])
+            finally:
+                os._exit(1)
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Ctrl-C between a fork and the note of it would leave a worker unknown to the pool."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _become_worker(parent: int) -> None:
+    # Ctrl-C reaches the whole process group, and it is for the parent to act on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    prctl: Callable[..., Any] | None = getattr(ctypes.CDLL(None), "prctl", None)
+    if prctl:
+        prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+    if faulthandler := sys.modules.get("faulthandler"):
+        faulthandler.disable()
+    # A collection would write to, and so copy, every page of the listing.
+    gc.freeze()

@@ -1,0 +1,48 @@
+"""What bad data does to a job: it fails it or, within a cap, is left out."""
+
+from collections.abc import Collection, Iterable
+
+from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
+from collate_core.spec.listing import Listing
+from collate_core.spec.options import RunOptions
+from collate_core.spec.sequences import Skipped
+
+BAD_DATA = "sequences with bad data"  # a key of `dropped`
+
+
+class Skips:
+    def __init__(self, options: RunOptions, inherited: str, sequences: int, earlier: Iterable[Skipped] = ()) -> None:
+        self.allowed = (options.on_error or ("skip" if options.max_skipped is not None else inherited)) == "skip"
+        self.items, self.sequences = list(earlier), sequences
+        self._places: dict[str | int, int] = {}
+        self._cap = 0.1 if options.max_skipped is None else options.max_skipped
+
+    def add(self, item: Skipped, hint: str = SKIP_HINT) -> None:
+        if not self.allowed:
+            raise DataError(item.reason, hint)
+        self.items.append(item)
+        most = self._cap if isinstance(self._cap, int) else max(1, int(self._cap * self.sequences + 1e-9))
+        if len(self.items) > most:
+            raise CollateError(
+                f"{len(self.items)} of {self.sequences} sequences have bad data, and --max-skipped allows {most}. "
+                f"The latest: {item.reason}",
+                "mend the inputs, or raise the cap, as in --max-skipped 50%",
+            )
+
+    def add_line(self, listing: Listing, line: int, reason: str) -> None:
+        """Several units may report one line, and the time splits of a recording count as one sequence."""
+        item = Skipped(listing.sequences[line].id, reason)
+        key = item.id if listing.options.split_time else line
+        if key not in self._places:
+            self._places[key] = len(self.items)
+            self.add(item)
+        elif reason < self.items[self._places[key]].reason:  # the same reason, whichever unit ends first
+            self.items[self._places[key]] = item
+
+
+def with_siblings(listing: Listing, bad: Collection[int]) -> list[int]:
+    """These lines, and the other time splits of their recordings."""
+    if not listing.options.split_time:
+        return sorted(bad)
+    ids = {listing.sequences[line].id for line in bad}
+    return [line for line, sequence in enumerate(listing.sequences) if sequence.id in ids]

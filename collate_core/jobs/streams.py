@@ -1,0 +1,111 @@
+"""Settles what one step of each stream is, across all sequences."""
+
+from collections.abc import Collection
+from fractions import Fraction
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from collate_core.spec import limits
+from collate_core.spec.dtypes import common_dtype, is_float
+from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.listing import Listing
+from collate_core.spec.options import InputOptions, flag, for_stream
+from collate_core.spec.parsing import EVERY
+from collate_core.spec.pictures import Framing
+from collate_core.spec.sequences import Look, Source, Stream
+
+_NAMING = ("stream", "text", "take", "static")  # options whose NAME= makes a new name
+
+
+def check_stream_names(options: Struct, names: Collection[str]) -> None:
+    """Refuse STREAM=VALUE for a stream that is not there."""
+    for option, values in asdict(options).items():
+        for name in values if isinstance(values, dict) and option not in _NAMING else ():
+            if name != EVERY and name not in names:
+                raise UsageError(f"{flag(option)} names a stream {name!r}", "the names are: " + ", ".join(names))
+
+
+def is_discrete(stream: Stream) -> bool:
+    """Labels, tokens and flags: among several streams, a flag that names none passes over these."""
+    return stream.framing is None and not is_float(stream.dtype)
+
+
+def settle_streams(listing: Listing) -> Listing:
+    if listing.streams:
+        return listing
+    streams = {}
+    for name in listing.sequences[0].sources:
+        group = [sequence.sources[name] for sequence in listing.sequences]
+        for source in group:
+            if (source.look is None) != (group[0].look is None):
+                picture, array = (source, group[0]) if source.look else (group[0], source)
+                raise CollateError(
+                    f"{picture.file} holds pictures, but {array.file} holds an array",
+                    "name inputs of one kind, for example with a glob such as 'clips/*.mp4'",
+                )
+        streams[name] = _picture_stream(name, group, listing.options) if group[0].look else _array_stream(group)
+    for option in ("resize", "crop", "color", "bits"):
+        for name in getattr(listing.options, option):
+            if not any(stream.framing for other, stream in streams.items() if name in (other, EVERY)):
+                raise UsageError(
+                    f"{flag(option)} is for pictures, and {'no stream is' if name == EVERY else f'{name} is not'} one",
+                    "drop it; an array is a picture if it is uint8 with the axes H, W and C, or with --kind picture",
+                )
+    return replace(listing, streams=streams)
+
+
+def _array_stream(group: list[Source]) -> Stream:
+    first = group[0]
+    channels = next((source.channels for source in group if source.channels), ())
+    for source in group:
+        if (source.axes, source.shape) != (first.axes, first.shape):
+            raise CollateError(
+                f"a step of {source.file} is {_spelled(source)}, but one of {first.file} is {_spelled(first)}",
+                "only the time axis may differ between inputs: check --axes and --key",
+            )
+        if source.channels not in ((), channels):
+            raise CollateError(
+                f"{source.file} has the channels {', '.join(source.channels)}, but others have {', '.join(channels)}",
+                f"choose and order them by name, as in --key {','.join(channels)}",
+            )
+    return Stream(first.axes, first.shape, common_dtype(source.dtype for source in group), channels=channels)
+
+
+def _spelled(source: Source) -> str:
+    return " x ".join(f"{size} ({axis})" for axis, size in zip(source.axes, source.shape, strict=True)) or "one number"
+
+
+def _picture_stream(name: str, group: list[Source], options: InputOptions) -> Stream:
+    kinds: dict[tuple[tuple[int, ...], Look], Source] = {}
+    for source in group:
+        kinds.setdefault((source.shape, source.look or Look()), source)
+    counts, colour = {shape[0] for shape, _ in kinds}, for_stream(options.color, name)
+    if counts - {1, 3} and (len(counts) > 1 or colour):
+        odd = next(source for source in group if source.shape[0] not in (1, 3))
+        raise CollateError(
+            f"{odd.file} has {odd.shape[0]} channels, which are neither grey nor RGB",
+            "drop --color, and give every input as many channels",
+        )
+    deep = any(look.depth > 8 and not look.hdr for _, look in kinds)
+    framing = Framing(
+        {"rgb": 3, "gray": 1, None: max(counts)}[colour],
+        int(for_stream(options.bits, name) or (16 if deep else 8)),
+        for_stream(options.resize, name),
+        for_stream(options.crop, name),
+        options.hdr != "keep",
+    )
+    sizes: dict[tuple[int, int], Source] = {}
+    for (shape, look), source in kinds.items():
+        sizes.setdefault(framing.box(shape[1], shape[2], Fraction(*look.aspect), str(source.file))[2:], source)
+    (size, first), *others = sizes.items()
+    if others:
+        (height, width), other = others[0]
+        resized = " after --resize" if framing.resize else ""
+        side = framing.resize.height if framing.resize else 224
+        raise CollateError(
+            f"{other.file} is {height}x{width}{resized}, but {first.file} is {size[0]}x{size[1]}",
+            f"give them one size, for example --resize {side} --crop {side}",
+        )
+    limits.enforce(f"{first.file}, resized,", size[0] * size[1], limits.FRAME_PIXELS, "pixels", "crop it", UsageError)
+    return Stream("CHW", (framing.channels, *size), f"uint{framing.bits}", framing)

@@ -1,0 +1,115 @@
+"""A worker's side of the pool, and the messages that pass between the two."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from collate_core.spec import pulse
+from collate_core.spec.errors import CollateError, DataError, UsageError
+
+T = TypeVar("T")
+
+# Called once in each worker thread. What it returns runs one task, given the task's number and the inputs that crashed
+# it before, each with a reason. A result that is a Future lets the next task start while this one is being written.
+Work = Callable[[], Callable[[int, dict[int, str]], Any]]
+
+_ERRORS = {error.__name__: error for error in (CollateError, DataError, UsageError)}
+
+
+class Failure(Struct, frozen=True):
+    kind: str
+    message: str
+    hint: str = ""
+    errno: int | None = None
+
+    @staticmethod
+    def of(error: BaseException) -> "Failure":
+        if isinstance(error, CollateError):
+            return Failure(type(error).__name__, error.message, error.hint)
+        if isinstance(error, OSError) and error.errno:
+            return Failure("OSError", error.strerror or "", str(error.filename or ""), error.errno)
+        if isinstance(error, MemoryError):
+            return Failure("MemoryError", "")
+        import traceback
+
+        return Failure("RuntimeError", f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
+
+    def rebuilt(self) -> Exception:
+        if self.kind == "OSError":
+            return OSError(self.errno, self.message, self.hint or None)
+        if self.kind == "RuntimeError":
+            error = RuntimeError(self.message)
+            error.add_note(self.hint)
+            return error
+        return MemoryError() if self.kind == "MemoryError" else _ERRORS[self.kind](self.message, self.hint)
+
+
+class Request(Struct):
+    task: int
+    broken: dict[int, str]
+
+
+class Reply(Struct):
+    """With neither a result nor a failure, it asks for the next task; the result follows."""
+
+    task: int
+    result: bytes | None = None
+    failure: Failure | None = None
+
+
+def send(channel: socket.socket, message: Struct) -> None:
+    body = msgspec.msgpack.encode(message)
+    channel.sendall(len(body).to_bytes(8) + body)
+
+
+def receive(channel: socket.socket, kind: type[T]) -> T | None:
+    """The next message, or None if the other side is gone."""
+    with contextlib.suppress(ConnectionError, EOFError):
+        return msgspec.msgpack.decode(_read(channel, int.from_bytes(_read(channel, 8))), type=kind)
+    return None
+
+
+def _read(channel: socket.socket, size: int) -> bytearray:
+    data = bytearray(size)
+    rest = memoryview(data)
+    while rest:
+        if not (count := channel.recv_into(rest)):
+            raise EOFError
+        rest = rest[count:]
+    return data
+
+
+def serve(work: Work, channel: socket.socket, fields: memoryview) -> None:
+    pulse.attach(fields)
+    pulse.hold(pulse.NOTHING)
+    sending, run = threading.Lock(), None
+
+    def reply(task: int, get: Callable[[], Any]) -> None:
+        try:
+            result = get()
+            later = isinstance(result, Future)
+            message = Reply(task, None if later else msgspec.msgpack.encode(result))
+        except Exception as error:
+            later, message = False, Reply(task, failure=Failure.of(error))
+        with sending:
+            send(channel, message)
+        if later:
+            result.add_done_callback(lambda future: reply(task, future.result))
+
+    def attempt(request: Request) -> Any:
+        nonlocal run
+        run = run or work()
+        try:
+            return run(request.task, request.broken)
+        finally:
+            pulse.hold(pulse.NOTHING)
+
+    while request := receive(channel, Request):
+        reply(request.task, partial(attempt, request))
