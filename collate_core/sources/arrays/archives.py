@@ -8,8 +8,8 @@ from importlib import import_module
 from itertools import islice
 
 from collate_core.sources.arrays import cf
-from collate_core.sources.arrays.damage import blaming
 from collate_core.sources.arrays.stored import LONE, Archive, Entry, Stored, Unreadable
+from collate_core.sources.damage import blaming
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError, UsageError
 from collate_core.spec.sequences import Location, shown

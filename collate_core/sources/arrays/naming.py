@@ -48,12 +48,9 @@ def _suggestion(array: Stored, known: dict[int, str]) -> str:
         if array.dtype.name == "uint8" and shape[2] == 3:
             return "(T:1,H)WC"  # one picture
         return "TNC" if shape[2] <= 4 else "THW"
-    first, second, _, last = shape[-4:]
-    if last <= 4 or last < second:
-        clip = "THWC"
-    else:
-        clip = "CTHW" if first == 3 and second > 4 else "TCHW"
-    return "S" * (len(shape) - 4) + clip
+    first, second, third, last = shape[-4:]
+    channels_first = "CTHW" if first == 3 and second > 4 else "TCHW"
+    return "S" * (len(shape) - 4) + ("THWC" if last <= 4 or last < min(second, third) else channels_first)
 
 
 def default_axes(array: Stored, subject: str) -> tuple[str, bool]:

@@ -10,11 +10,11 @@ from collate_core.sources.arrays.formats import npy
 from collate_core.sources.arrays.layout import Layout, lay_out
 from collate_core.sources.arrays.slabs import cheap_starts
 from collate_core.sources.arrays.stored import Raw
+from collate_core.sources.pixels import PICTURE_DEPTHS
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.sequences import Location, Look, Reading, Source
 
-_PICTURE_DEPTHS = {"uint8": 8, "uint16": 16}
 _REMEMBERED = 4096
 # Datasets of many small .npy files repeat a few headers, and parsing one takes ten times as long as reading it.
 _alike: dict[tuple[bytes, int, str | None, Reading], Source] = {}
@@ -73,7 +73,7 @@ def _is_picture(source: Source, kind: str | None) -> bool:
     axes = set(source.axes)
     if kind != "picture":
         return kind is None and source.dtype == "uint8" and axes == set("HWC")
-    if source.dtype not in _PICTURE_DEPTHS or axes - {"C"} != set("HW"):
+    if source.dtype not in PICTURE_DEPTHS or axes - {"C"} != set("HW"):
         raise UsageError(
             f"{source.file} holds {source.dtype} with axes T{source.axes}, which --kind picture cannot show",
             "a picture is uint8 or uint16 with axes H, W and maybe C: set --axes, or drop --kind picture",
@@ -86,5 +86,5 @@ def _as_picture(source: Source) -> Source:
     shape = (sizes.get("C", 1), sizes["H"], sizes["W"])
     hint = "read it with --kind array"
     limits.enforce(str(source.file), math.prod(shape[1:]), limits.FRAME_PIXELS, "pixels a frame", hint, DataError)
-    look, details = Look(_PICTURE_DEPTHS[source.dtype]), source.details | {"order": source.axes}
+    look, details = Look(PICTURE_DEPTHS[source.dtype]), source.details | {"order": source.axes}
     return replace(source, axes="CHW", shape=shape, look=look, guessed=False, details=details)

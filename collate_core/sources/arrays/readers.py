@@ -7,10 +7,10 @@ import numpy as np
 
 from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import packing_of
-from collate_core.sources.arrays.damage import cut_short
 from collate_core.sources.arrays.layout import Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs
 from collate_core.sources.arrays.stored import Chunked, Raw, Stored
+from collate_core.sources.damage import cut_short
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location, Source

@@ -5,8 +5,8 @@ from typing import IO
 
 from numpy.lib import format as npy_format
 
-from collate_core.sources.arrays.damage import cut_short
 from collate_core.sources.arrays.stored import LONE, Archive, Raw, Stored
+from collate_core.sources.damage import cut_short
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import shown
 

@@ -4,8 +4,8 @@ import os
 
 import msgspec
 
-from collate_core.sources.arrays.damage import cut_short
 from collate_core.sources.arrays.stored import Archive, Entry, Raw, Stored, Unreadable
+from collate_core.sources.damage import cut_short
 from collate_core.spec.dtypes import SAFETENSORS_CODES, numpy_dtype
 from collate_core.spec.sequences import Count
 

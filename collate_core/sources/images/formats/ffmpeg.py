@@ -1,0 +1,37 @@
+"""FFmpeg's image decoders: the fastest for JPEG, and able to keep the 16-bit colour that Pillow cuts to 8 bits."""
+
+import av
+import numpy as np
+
+from collate_core.sources.pixels import Turn
+from collate_core.sources.video.frames import Display, picture_of
+from collate_core.spec.pictures import Picture
+
+
+class Decoder:
+    def __init__(self, codec: str) -> None:
+        self._context = av.CodecContext.create(codec, "r")
+        self._context.thread_count = 1
+        self._context.options = {"err_detect": "crccheck+explode"}
+
+    def _frame(self, data: bytes) -> av.VideoFrame:
+        packet = av.Packet(len(data))  # this one has the padding that decoders read into
+        packet.update(data)
+        try:
+            (frame,) = self._context.decode(packet)  # type: ignore[attr-defined]
+        except av.FFmpegError as problem:
+            if isinstance(problem, MemoryError):
+                raise
+            # Some of FFmpeg's errors are OSErrors, which would be taken for the machine's.
+            raise ValueError("its pixels cannot be decoded") from None
+        return frame
+
+    def picture(self, data: bytes, turn: Turn) -> Picture:
+        return picture_of(self._frame(data), Display(turn))
+
+    def deep_pixels(self, data: bytes) -> np.ndarray:
+        """(height, width, channels) of a 16-bit PNG, with its alpha."""
+        frame = self._frame(data)
+        count = len(frame.format.components)
+        rows = np.frombuffer(frame.planes[0], ">u2").reshape(frame.height, -1)  # type: ignore[call-overload]
+        return rows[:, : frame.width * count].reshape(frame.height, frame.width, count).astype(np.uint16)

@@ -1,0 +1,70 @@
+"""Decodes the frames of a sequence: one from each of its files, or all from its only file."""
+
+import os
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
+from typing import TypeVar
+
+import numpy as np
+
+from collate_core.sources.damage import blaming
+from collate_core.sources.images.files import KIND, Image, checked_header, open_image
+from collate_core.sources.images.formats.jpeg import Jpeg, PlaneDecoder
+from collate_core.sources.images.frames import Header, upright
+from collate_core.sources.pixels import picture_from
+from collate_core.spec import pulse
+from collate_core.spec.pictures import Picture
+from collate_core.spec.sequences import Location, Source
+
+T = TypeVar("T")
+
+
+class _Frames:
+    """Keeps the last file open, so that its next frame follows cheaply."""
+
+    def __init__(self, location: Location) -> None:
+        self._location, self._files = location, ExitStack()
+        self._open: tuple[str, Image] | None = None
+
+    def decode(self, step: int, decode: Callable[[Image, int, Header], T]) -> T:
+        names = self._location.names
+        name, frame = (names[step], 0) if len(names) > 1 else (names[0], step)
+        path = os.path.join(self._location.path, name)
+        pulse.beat()
+        with blaming(path, KIND):
+            if self._open is None or self._open[0] != name:
+                self.close()
+                self._open = name, open_image(self._files.enter_context(open(path, "rb")))  # noqa: SIM115
+            image = self._open[1]
+            return decode(image, frame, checked_header(image, frame, path))
+
+    def close(self) -> None:
+        self._open = None
+        self._files.close()
+
+
+def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
+    planes = PlaneDecoder()
+
+    def picture(image: Image, frame: int, header: Header) -> Picture:
+        if isinstance(image, Jpeg) and image.ordinary:
+            return planes.decode(image, header.turn)
+        return picture_from(image.pixels(frame, indices=False), header.turn)
+
+    with closing(_Frames(source.file)) as frames:
+        for step in steps.tolist():
+            yield frames.decode(step, picture)
+
+
+def _values(image: Image, frame: int, header: Header) -> np.ndarray:
+    return upright(image.pixels(frame, indices=True), header.turn).transpose(2, 0, 1)
+
+
+class _ArrayReader(_Frames):
+    def read(self, start: int, out: np.ndarray) -> None:
+        for step, place in enumerate(out, start):
+            place[...] = self.decode(step, _values)
+
+
+def open_array(source: Source) -> _ArrayReader:
+    return _ArrayReader(source.file)

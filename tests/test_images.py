@@ -1,0 +1,385 @@
+"""Image files against Pillow, tifffile and the samples that were written."""
+
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageOps
+
+from collate_core import sources
+from collate_core.engines import open_engine
+from collate_core.sources.discovery.locations import measure
+from collate_core.spec.errors import CollateError, DataError, UsageError
+from collate_core.spec.pictures import Framing
+from collate_core.spec.sequences import Reading
+
+
+@pytest.fixture(autouse=True)
+def without_imagecodecs_or_warnings(monkeypatch, recwarn):
+    monkeypatch.setattr("collate_core.sources.images.formats.tiff_pages.find_spec", lambda name: None)
+    yield
+    assert not recwarn.list
+
+
+def noise(*shape, dtype=np.uint8, seed=0):
+    return np.random.default_rng(seed).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def scene(height=48, width=64):
+    y, x = np.mgrid[:height, :width]
+    waves = [np.sin(x / 7 + y / 11), np.cos(x / 9), np.sin(y / 5)]
+    return Image.fromarray((128 + 80 * np.stack(waves, -1)).astype(np.uint8))
+
+
+def probe(*paths, **reading):
+    paths = [Path(path).absolute() for path in paths]
+    (source,) = sources.probe(measure("images", str(paths[0].parent), tuple(p.name for p in paths)), Reading(**reading))
+    return source
+
+
+def pictures(source, steps=None):
+    return list(sources.read_pictures(source, np.arange(source.steps) if steps is None else np.array(steps), 1, None))
+
+
+def read(*paths, steps=None, **reading):
+    """As (steps, height, width, channels)."""
+    source = probe(*paths, **reading)
+    out = np.empty((len(steps) if steps else source.steps, *source.shape), source.dtype)
+    if source.look:
+        open_engine("cpu").render(iter(pictures(source, steps)), Framing(source.shape[0], source.look.depth), out)
+    else:
+        reader = sources.open_array(source)
+        reader.read(0, out)
+        reader.close()
+    return out.transpose(0, 2, 3, 1)
+
+
+def as_pillow_shows(path, mode="RGB"):
+    with Image.open(path) as image:
+        return np.atleast_3d(ImageOps.exif_transpose(image).convert(mode))
+
+
+def assert_within_rounding(found, expected):
+    difference = found.astype(int) - expected
+    assert found.shape == expected.shape
+    assert abs(difference).max() <= 4 and abs(difference).mean() < 0.6 and abs(difference.mean()) < 0.25
+
+
+def filtered(rows, pixel_bytes):
+    """Each row with the next of PNG's five filters, as the standard defines them."""
+    padded = np.pad(rows.astype(int), ((1, 0), (pixel_bytes, 0)))
+    left, above, corner = padded[1:, :-pixel_bytes], padded[:-1, pixel_bytes:], padded[:-1, :-pixel_bytes]
+    near = np.stack([left, above, corner])
+    paeth = np.choose(abs(near - (left + above - corner)).argmin(0), near)
+    guesses = [0 * left, left, above, (left + above) // 2, paeth]
+    return b"".join(bytes([y % 5, *(row - guesses[y % 5][y]) % 256]) for y, row in enumerate(rows))
+
+
+def write_png(path, pixels, interlaced=False, extra=(), size=None):
+    def chunk(name, body):
+        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+    height, width, samples = pixels.shape
+    adam7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
+    passes = [pixels[y::down, x::across] for y, x, down, across in adam7] if interlaced else [pixels]
+    rows = [part.astype(f">u{pixels.itemsize}").reshape(len(part), -1).view(np.uint8) for part in passes]
+    data = zlib.compress(b"".join(filtered(part, samples * pixels.itemsize) for part in rows))
+    colour = {1: 0, 2: 4, 3: 2, 4: 6}[samples]
+    header = struct.pack(">IIBBBBB", *(size or (width, height)), 8 * pixels.itemsize, colour, 0, 0, interlaced)
+    chunks = [(b"IHDR", header), *extra, (b"IDAT", data[:9]), (b"IDAT", data[9:]), (b"IEND", b"")]
+    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*item) for item in chunks))
+
+
+def over_black(pixels):
+    return np.floor(pixels[..., :-1] * (pixels[..., -1:] / np.iinfo(pixels.dtype).max) + 0.5)
+
+
+def test_frames_come_in_the_order_of_their_names_and_share_a_form():
+    names = [f"frame{i}.png" for i in range(1, 13)]
+    for i, name in enumerate(names):
+        Image.new("L", (6, 4), 20 + 4 * i).save(name)
+    assert read(*names)[:, 0, 0, 0].tolist() == [20 + 4 * i for i in range(12)]
+    assert read(*names, steps=[1, 9])[:, 0, 0, 0].tolist() == [24, 56]
+    assert len({picture.form for picture in pictures(probe(*names))}) == 1
+
+
+@pytest.mark.parametrize("interlaced", [False, True])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("samples", [1, 2, 3, 4])
+def test_png_keeps_every_bit_under_every_filter(samples, dtype, interlaced):
+    pixels = noise(23, 17, samples, dtype=dtype)
+    pixels[10:] //= np.iinfo(dtype).max // 3  # few levels, so that the Paeth filter meets ties
+    write_png("a.png", pixels, interlaced)
+    assert np.array_equal(read("a.png")[0], over_black(pixels) if samples in (2, 4) else pixels)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (40, 1, 1), (1, 40, 3), (9, 2, 3)])
+def test_png_of_any_size_is_read(shape):
+    write_png("a.png", noise(*shape))
+    assert np.array_equal(read("a.png")[0], noise(*shape))
+
+
+def test_16_bit_grey_keeps_its_levels():
+    Image.fromarray(np.array([[0, 256, 40000, 65535]], np.uint16)).save("a.png")
+    assert np.allclose(read("a.png").ravel() / 65535, [0, 0.003906, 0.610361, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("samples", [1, 3])
+def test_a_colour_declared_transparent_is_black(dtype, samples):
+    pixels = np.array([[[7] * samples, [9] * samples]], dtype)
+    write_png("a.png", pixels, extra=[(b"tRNS", b"\0\7" * samples)])
+    assert read("a.png")[0, 0].tolist() == [[0] * samples, [9] * samples]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "options"),
+    [
+        *[(f"a.{suffix}", mode, {}) for suffix in ("png", "bmp", "tif") for mode in ("1", "L", "P", "RGB")],
+        *[("a.tif", mode, {"compression": "tiff_lzw"}) for mode in ("1", "L", "P", "RGB", "CMYK")],
+        *[("a.tif", mode, {"compression": "jpeg"}) for mode in ("L", "RGB", "YCbCr")],
+        ("a.tif", "CMYK", {}),
+        ("a.tif", "RGB", {"compression": "packbits"}),
+        ("a.tif", "RGB", {"compression": "tiff_adobe_deflate"}),
+        ("a.tif", "1", {"compression": "group4"}),
+        ("a.webp", "RGB", {}),
+        ("a.webp", "RGB", {"lossless": True}),
+        ("a.jpg", "CMYK", {}),
+        ("a.jpg", "RGB", {"progressive": True}),
+        ("a.jpg", "RGB", {"keep_rgb": True}),
+        ("misnamed.jpg", "RGB", {"format": "PNG"}),
+    ],
+)
+def test_pixels_are_those_that_pillow_shows(name, mode, options):
+    scene().convert(mode).save(name, **options)
+    assert np.array_equal(read(name)[0], as_pillow_shows(name, "L" if mode in "1L" else "RGB"))
+
+
+@pytest.mark.parametrize("size", [(48, 64), (34, 50), (17, 33)])
+@pytest.mark.parametrize("kind", ["4:4:4", "4:2:2", "4:2:0", "L"])
+def test_jpeg_is_within_rounding_of_pillow(kind, size):
+    mode, options = ("L", {}) if kind == "L" else ("RGB", {"subsampling": kind})
+    scene(*size).convert(mode).save("a.jpg", quality=90, comment="CS=ITU601", **options)
+    assert_within_rounding(read("a.jpg")[0], as_pillow_shows("a.jpg", mode))
+
+
+def test_a_jpeg_does_not_depend_on_those_decoded_before_it():
+    scene().save("1.jpg", optimize=True, subsampling="4:4:4")
+    scene().convert("L").save("2.jpg", quality=30)
+    scene().save("3.jpg", restart_marker_rows=1)
+    scene().save("4.jpg", quality=95)
+    names = ["1.jpg", "2.jpg", "3.jpg", "4.jpg"]
+    assert all((frame == read(name)[0]).all() for frame, name in zip(read(*names), names, strict=True))
+
+
+def test_stray_bytes_and_appended_pictures_do_not_change_a_jpeg():
+    scene().save("clean.jpg")
+    data = Path("clean.jpg").read_bytes()
+    Path("stray.jpg").write_bytes(data.replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1) + b"trailer")
+    scene().save("phone.jpg", "MPO", save_all=True, append_images=[scene(8, 8)])
+    assert np.array_equal(read("stray.jpg"), read("clean.jpg"))
+    assert np.array_equal(read("phone.jpg"), read("clean.jpg"))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tif", "lzw.tif"])
+def test_orientation_is_applied(name, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    image = scene(16, 32)
+    image.save(name, exif=exif, **({"compression": "tiff_lzw"} if name == "lzw.tif" else {}))
+    expected = as_pillow_shows(name)
+    assert expected.shape[:2] == ((32, 16) if orientation > 4 else (16, 32))
+    assert_within_rounding(read(name)[0], expected)
+    assert np.array_equal(read(name, kind="array")[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.png", {}), ("a.tif", {}), ("a.tif", {"compression": "tiff_lzw"}), ("a.webp", {"lossless": True})],
+)
+def test_transparent_pixels_are_laid_over_black(name, options):
+    pixels = noise(9, 7, 4)
+    pixels[0, :, 3] = 0
+    Image.fromarray(pixels).save(name, **options)
+    assert np.array_equal(read(name)[0], over_black(pixels))
+    assert "black" in probe(name).notes[0]
+
+
+def test_a_palette_gives_colours_or_as_an_array_its_indices():
+    mask = Image.fromarray(np.array([[0, 1, 2]], np.uint8)).convert("P")
+    mask.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+    for name in ("a.png", "a.tif", "a.bmp"):
+        mask.save(name)
+        assert read(name)[0, 0].tolist() == [[0, 0, 0], [128, 0, 0], [0, 128, 0]]
+        assert read(name, kind="array").ravel().tolist() == [0, 1, 2]
+
+
+def test_any_frame_gives_its_colour_and_depth_to_the_sequence():
+    Image.new("L", (4, 2), 255).save("1.png")
+    Image.new("RGB", (4, 2), (1, 2, 3)).save("2.png")
+    Image.new("I;16", (4, 2), 300).save("3.png")
+    assert (probe("1.png").shape, probe("1.png").look.depth) == ((1, 2, 4), 8)
+    assert read("1.png", "2.png", "3.png")[:, 0, 0].tolist() == [[65535] * 3, [257, 514, 771], [300] * 3]
+
+
+def test_frames_of_differing_size_have_their_own_forms():
+    scene(16, 32).save("1.jpg")
+    scene(48, 64).save("2.jpg")
+    assert [(form.height, form.width) for form, _ in pictures(probe("1.jpg", "2.jpg"))] == [(16, 32), (48, 64)]
+    with pytest.raises(DataError, match=r"2\.jpg has a shape of 3x48x64, but 1\.jpg has 3x16x32"):
+        probe("1.jpg", "2.jpg", kind="array")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.png", {}),
+        ("a.webp", {"lossless": True}),
+        ("a.tif", {}),
+        ("a.tif", {"compression": "tiff_lzw"}),
+    ],
+)
+def test_every_frame_of_one_file_is_a_step(name, options):
+    frames = noise(5, 6, 8, 3)
+    first, *rest = map(Image.fromarray, frames)
+    first.save(name, save_all=True, append_images=rest, **options)
+    assert np.array_equal(read(name), frames)
+    assert np.array_equal(read(name, steps=[2, 4]), frames[[2, 4]])
+    with pytest.raises(DataError, match=r"holds 5 frames\n.*--stream"):
+        probe(name, name)
+
+
+def test_the_poster_of_an_animated_png_is_no_frame():
+    frames = noise(3, 6, 8, 3)
+    poster, *rest = map(Image.fromarray, frames)
+    poster.save("a.png", save_all=True, append_images=rest, default_image=True)
+    assert np.array_equal(read("a.png"), frames[1:])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"byteorder": ">"}, {"compression": "zlib", "predictor": True}, {"tile": (16, 16)}, {"bigtiff": True}],
+)
+@pytest.mark.parametrize("planar", [False, True])
+def test_48_bit_tiff_keeps_every_bit(options, planar):
+    frames = noise(2, 20, 18, 3, dtype=np.uint16)
+    stored, order = (frames.transpose(0, 3, 1, 2), "separate") if planar else (frames, "contig")
+    tifffile.imwrite("a.tif", stored, photometric="rgb", planarconfig=order, **options)
+    assert np.array_equal(read("a.tif"), frames)
+
+
+def test_deep_grey_lzw_keeps_every_bit():
+    for values in (noise(5, 7, dtype=np.uint16), np.linspace(-3, 3, 35, dtype=np.float32).reshape(5, 7)):
+        Image.fromarray(values).save("a.tif", compression="tiff_lzw")
+        assert np.array_equal(read("a.tif")[0, ..., 0], values)
+
+
+@pytest.mark.parametrize("byteorder", "<>")
+def test_48_bit_lzw_keeps_every_bit_or_names_the_library_to_install(byteorder):
+    pytest.importorskip("imagecodecs", reason="it writes the files")
+    frames = noise(2, 5, 7, 3, dtype=np.uint16)
+    options = {"compression": "lzw", "predictor": True, "byteorder": byteorder}
+    tifffile.imwrite("grey.tif", frames[..., 0], photometric="minisblack", **options)
+    tifffile.imwrite("strips.tif", frames, photometric="rgb", rowsperstrip=2, **options)
+    tifffile.imwrite("tiles.tif", frames, photometric="rgb", tile=(16, 16), **options)
+    assert np.array_equal(read("grey.tif"), frames[..., :1])
+    assert np.array_equal(read("strips.tif"), frames)
+    with pytest.raises(CollateError, match="pip install imagecodecs"):
+        read("tiles.tif")
+
+
+def test_tiff_with_white_as_zero_is_inverted_and_bands_are_kept():
+    tifffile.imwrite("white.tif", noise(4, 6), photometric="miniswhite")
+    tifffile.imwrite("bands.tif", noise(4, 6, 5), photometric="minisblack", planarconfig="contig")
+    assert np.array_equal(read("white.tif")[0, ..., 0], 255 - noise(4, 6))
+    assert np.array_equal(read("bands.tif")[0], noise(4, 6, 5))
+
+
+def test_a_thumbnail_is_no_frame():
+    with tifffile.TiffWriter("a.tif") as tiff:
+        for shape, reduced in (((8, 8), 0), ((2, 2), 1), ((8, 8), 0)):
+            tiff.write(noise(*shape), subfiletype=reduced, metadata=None)
+    assert np.array_equal(read("a.tif")[..., 0], [noise(8, 8)] * 2)
+
+
+def test_channels_stored_as_pages_are_not_taken_for_time():
+    tifffile.imwrite("a.tif", noise(5, 2, 8, 8), imagej=True, metadata={"axes": "TCYX"})
+    with pytest.raises(DataError, match=r"a\.tif holds a stack of shape \(5, 2, 8, 8\)"):
+        probe("a.tif")
+
+
+def test_float_tiff_is_an_array_in_its_own_units():
+    values = np.linspace(-40, 900, 60).reshape(2, 5, 6)
+    tifffile.imwrite("a.tif", values, photometric="minisblack")
+    assert probe("a.tif").look is None
+    assert np.array_equal(read("a.tif")[..., 0], values)
+    with pytest.raises(UsageError, match="float64"):
+        probe("a.tif", kind="picture")
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.6, 0.9])
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        *[(suffix, {}) for suffix in ("png", "jpg", "webp", "bmp", "tif")],
+        ("jpg", {"progressive": True}),
+        ("tif", {"compression": "tiff_lzw"}),
+    ],
+)
+def test_a_cut_frame_is_named(suffix, options, share):
+    names = [f"{i}.{suffix}" for i in range(3)]
+    for name in names:
+        Image.fromarray(noise(48, 64, 3)).save(name, **options)
+    data = Path(names[1]).read_bytes()
+    Path(names[1]).write_bytes(data[: int(len(data) * share)])
+    with pytest.raises(DataError, match=rf"^1\.{suffix} is damaged"):
+        read(*names)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.webp"])
+def test_a_cut_file_does_not_pass_for_one_with_fewer_frames(name):
+    first, *rest = map(Image.fromarray, noise(6, 16, 16, 3))
+    first.save(name, save_all=True, append_images=rest)
+    data = Path(name).read_bytes()
+    for size in range(len(data) // 5, len(data) - 100, len(data) // 23):
+        Path(name).write_bytes(data[:size])
+        with pytest.raises(DataError, match=name):
+            read(name)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_a_frame_that_lost_its_middle_is_named(name):
+    Image.fromarray(noise(48, 64, 3)).save(name)
+    data = Path(name).read_bytes()
+    Path(name).write_bytes(data[: len(data) // 2] + data[-100:])
+    with pytest.raises(DataError, match=name):
+        read(name)
+
+
+def test_a_file_that_is_no_image_is_named():
+    Path("a.jpg").write_text("<html>404</html>")
+    with pytest.raises(DataError, match=r"a\.jpg is damaged, or is not a PNG"):
+        probe("a.jpg")
+
+
+def test_too_many_pixels_are_refused_from_the_header():
+    write_png("a.png", noise(1, 1, 1), size=(20_000, 20_000))
+    with pytest.raises(DataError, match="400,000,000 pixels a frame; the limit is 268,435,456"):
+        probe("a.png")
+
+
+def test_real_jpeg_frames_are_within_rounding_of_pillow(corpus):
+    for path in sorted(corpus.glob("frames/*/*.jpg")):
+        found = read(path)[0]
+        assert_within_rounding(found, as_pillow_shows(path, "L" if found.shape[2] == 1 else "RGB"))
+
+
+def test_real_tiffs_hold_what_tifffile_reads(corpus):
+    paths = sorted(corpus.glob("frames/*.tif"))
+    assert len(paths) == 3
+    for path in paths:
+        assert np.array_equal(read(path).transpose(0, 3, 1, 2).squeeze(), tifffile.imread(path))
