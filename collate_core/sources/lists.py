@@ -137,7 +137,7 @@ def _nests_too_deeply(value: Any) -> bool:
 
 
 def _table_records(lines: Iterable[str], sample: list[str], columns: tuple[str, ...], path: str) -> Iterator[Record]:
-    separator = None if len(columns) == 1 or _is_spaced(sample) else find_separator(sample)
+    separator = None if len(columns) == 1 else _separator(sample)
     if separator:
         rows = read_rows(lines, separator, path)
     else:
@@ -166,12 +166,15 @@ def _table_records(lines: Iterable[str], sample: list[str], columns: tuple[str, 
         yield number, values
 
 
-def _is_spaced(sample: list[str]) -> bool:
-    """Whether a space follows each file name, so that a comma before it is part of the name."""
-    return all(
-        (file := _FILE_THEN_SPACE.match(line)) and line[file.end() :].strip() and not _FILE_THEN_SEPARATOR.search(line)
-        for line in sample
-    )
+def _separator(sample: list[str]) -> str | None:
+    """None for spaces. A comma in some paths, as in `Smith, J.mp4 3`, does not make a list a CSV file."""
+    separator = find_separator(sample)
+    if not separator or any(map(_FILE_THEN_SEPARATOR.search, sample)):
+        return separator
+    if all((file := _FILE_THEN_SPACE.match(line)) and line[file.end() :].strip() for line in sample):
+        return None
+    has_header = _find_header([[cell.strip(' "\r\n') for cell in line.split(separator)] for line in sample])[0]
+    return separator if has_header or all(separator in line for line in sample) else None
 
 
 def _find_header(rows: list[list[str]]) -> tuple[list[str], int]:
@@ -179,19 +182,13 @@ def _find_header(rows: list[list[str]]) -> tuple[list[str], int]:
     for position, cells in enumerate(rows):
         if any(map(format_of, cells)):
             break
-        known = sum(_column(cell) in _NAME_COLUMNS + _FIELDS for cell in cells)
-        names_sequence = any(_column(cell) in _NAME_COLUMNS for cell in cells)
-        if (
-            names_sequence
-            and not any(map(_NUMBER.fullmatch, cells))
-            and (position == 0 or known > 1 or _titled(rows, position))
-        ):
+        names = set(map(_column, cells))
+        if names.isdisjoint(_NAME_COLUMNS) or any(map(_NUMBER.fullmatch, cells)):
+            continue
+        # The rows above a header are narrower than it, unless a second known name leaves no doubt.
+        if not names.isdisjoint(_FIELDS) or all(sum(map(bool, above)) < len(cells) for above in rows[:position]):
             return cells, position + 1
     return [], 0
-
-
-def _titled(rows: list[list[str]], position: int) -> bool:
-    return all(sum(map(bool, cells)) < len(rows[position]) for cells in rows[:position])
 
 
 def _words(line: str) -> list[str]:

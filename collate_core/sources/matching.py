@@ -34,7 +34,7 @@ def relative_id(path: str, root: str) -> str:
 
 def listed_path(name: str, folder: str) -> str:
     """Where a name in a list leads from `folder`. Lists made on Windows have backslashes."""
-    path = os.path.join(folder, name)
+    path = name if name.startswith(os.sep) else folder.rstrip(os.sep) + os.sep + name
     if "\\" in name and not os.path.exists(path):
         path = os.path.join(folder, name.replace("\\", os.sep))
     return os.path.normpath(path)

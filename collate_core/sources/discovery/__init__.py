@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import chain
 from typing import NamedTuple
 
 from collate_core.sources.discovery import frames, listed
@@ -21,7 +22,7 @@ from collate_core.spec.sequences import LONE_STREAM, Candidate, Location, Skippe
 
 __all__ = ["Found", "check_unchanged", "discover", "locate"]
 
-_DIGITS = re.compile(r"([0-9]{1,100})")
+_DIGITS = re.compile(r"([0-9]{1,40})")
 
 
 class Found(NamedTuple):
@@ -50,13 +51,13 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) 
             dropped[OTHER_KINDS] += count_files(found for found in searched if found.kind not in kinds)
             searched = [found for found in searched if found.kind in kinds]
         streams = {LONE_STREAM: {found.id: found for found in one_kind(searched, dropped) + named}}
-    ids = set[str]().union(*streams.values())
+    ids = list(dict.fromkeys(chain(*streams.values())))
     if lists and not options.rest:
-        dropped[UNLISTED] = len(ids - chosen)
-        ids &= chosen
+        dropped[UNLISTED] = len(set(ids) - chosen)
+        ids = [id for id in ids if id in chosen]
     limits.enforce("the job", len(ids), limits.SEQUENCES, "sequences", "divide it into several packs", CollateError)
     candidates = []
-    for id in sorted(ids, key=_natural):
+    for id in _natural_order(ids):
         try:
             candidates.append(Candidate(id, _locations(id, streams, options)))
         except DataError as problem:
@@ -66,12 +67,14 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) 
     return Found(candidates, skipped, dict(+dropped))
 
 
-def _natural(id: str) -> list[str | int]:
-    parts: list[str | int] = _DIGITS.split(id)
-    parts[1::2] = map(int, parts[1::2])
-    # The id itself settles `01` against `1`; -1 puts it before any longer id that starts alike.
-    parts += (-1, id)
-    return parts
+def _natural_order(ids: list[str]) -> list[str]:
+    """Numbers are padded to one width and put before any letter. All the ids go through one regex call."""
+    parts = _DIGITS.split("\0".join(ids))
+    width = max(map(len, parts[1::2]), default=0)
+    parts[1::2] = ["\1" + number.zfill(width) for number in parts[1::2]]
+    # The id itself settles `01` against `1`.
+    keys = {id: f"{key}\0{id}" for id, key in zip(ids, "".join(parts).split("\0"), strict=False)}
+    return sorted(ids, key=keys.__getitem__)
 
 
 def _locations(id: str, streams: dict[str, dict[str, Input]], options: InputOptions) -> dict[str, Location]:

@@ -1,5 +1,6 @@
 """Which images of a folder make a sequence, and in what order."""
 
+import fnmatch
 import glob
 import os
 import re
@@ -70,7 +71,11 @@ def _several_patterns(folder: str, runs: dict[str, list[tuple[int, str]]]) -> Co
     found = ", ".join(f"{pattern.replace(chr(0), '*')} ({len(runs[pattern])})" for pattern in patterns[:5])
     # The suffix as it is stored, since globs tell upper from lower case.
     stem, suffix = patterns[0].rpartition(".")[0], runs[patterns[0]][0][1].rpartition(".")[2]
-    choice = glob.escape(stem).replace("\0", "*" if not stem.startswith("\0") else "[0-9]*") + "." + suffix
+    choices = [
+        glob.escape(stem).replace("\0", digits) + "." + suffix for digits in ("*", "[0-9]*", "*[0-9]", "[0-9]*[0-9]")
+    ]
+    others = [name for pattern in patterns[1:] for _, name in runs[pattern]]
+    choice = next((choice for choice in choices if not fnmatch.filter(others, choice)), choices[0])
     return CollateError(
         f"{shown(folder)} holds images with several name patterns: {found}{', ...' if len(patterns) > 5 else ''}",
         f"choose one with a glob, such as {shlex.quote(os.path.join(shown(folder), choice))}",

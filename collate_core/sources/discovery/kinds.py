@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from collate_core.sources.discovery import frames
-from collate_core.sources.matching import relative_id
 from collate_core.sources.suffixes import format_of, without_suffix
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Format, shown
@@ -39,18 +38,20 @@ class Input(Struct, frozen=True, gc=False):
 
 
 def inputs_in(
-    folder: str, names: Iterable[str], root: str, stores: set[str], unknown: Format | None
+    folder: str, folder_id: str, names: Iterable[str], stores: set[str], unknown: Format | None
 ) -> Iterator[Input]:
     """The inputs among these files. Those with an unknown suffix take the format `unknown`, or are left out."""
-    folder_id, images = relative_id(folder, root), []
-    path_prefix, id_prefix = os.path.join(folder, ""), "" if folder_id == os.curdir else folder_id + os.sep
-    for name in names:
+    path_prefix, id_prefix = folder.rstrip(os.sep) + os.sep, "" if folder_id == os.curdir else folder_id + os.sep
+    images = []
+    for name in sorted(names):  # near their final order, which keeps later passes in the cache
         path = path_prefix + name
         format = "zarr" if path in stores else format_of(name) or unknown
         if format == "images":
             images.append(name)
         elif format:
             yield Input(id_prefix + name, format, path)
+    if not images:
+        return
     run, alone = frames.divide(images)
     if run:
         yield Input(folder_id, "images", folder, tuple(run))

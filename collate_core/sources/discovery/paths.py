@@ -30,7 +30,7 @@ def from_paths(
             explicit.append(Input(f"{relative_id(path, root)}::{key}", format, path, key=key))
         elif os.path.isdir(path):
             searched.add_folder(path)
-        elif os.path.lexists(path) or not _WILDCARD.search(typed):
+        elif not _WILDCARD.search(typed) or os.path.lexists(path):
             named.add_file(path)
         elif format_of(path) or not os.path.splitext(path)[1][1:].isalnum():
             _add_glob(searched, path, typed)
@@ -44,11 +44,11 @@ def from_paths(
             names |= images
             named.files[folder] -= images
         unnamed = names - named.files.get(folder, set())
-        inputs = list(inputs_in(folder, unnamed, root, searched.stores, None))
+        inputs = list(inputs_in(folder, relative_id(folder, root), unnamed, searched.stores, None))
         dropped[OTHER_KINDS] += len(unnamed) - count_files(inputs)
         found += inputs
     for folder, names in named.files.items():
-        explicit += inputs_in(folder, names, root, named.stores, "video")
+        explicit += inputs_in(folder, relative_id(folder, root), names, named.stores, "video")
     return explicit, found
 
 

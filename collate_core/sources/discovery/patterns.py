@@ -85,15 +85,15 @@ def _files(pattern: str, exclude: Collection[str], dropped: Counter[str]) -> lis
     expression, inputs = _expression(pattern), []
     takes_any_name = pattern.endswith((ID, "*"))
     for folder, names in walker.files.items():
-        whole = expression.fullmatch(folder)
+        whole, prefix = expression.fullmatch(folder), os.path.join(folder, "")
         by_id: dict[str, list[str]] = {}
-        for name in names:
+        for name in sorted(names):
             # A folder that matches stands for its images: `X4/{id}` finds X4/000/17.png under the id 000.
-            match = whole if whole and format_of(name) == "images" else expression.fullmatch(os.path.join(folder, name))
+            match = whole if whole and format_of(name) == "images" else expression.fullmatch(prefix + name)
             if match:
                 by_id.setdefault(match["id"], []).append(name)
         for id, members in by_id.items():
-            found = list(inputs_in(folder, members, folder, walker.stores, None if takes_any_name else "video"))
+            found = list(inputs_in(folder, os.curdir, members, walker.stores, None if takes_any_name else "video"))
             # Frames leave no room for a cover picture beside them.
             found = [each for each in found if len(each.names) > 1] or found
             inputs += [replace(each, id=id) for each in found]

@@ -1,10 +1,9 @@
 """The files under a folder, or behind a glob."""
 
-import glob
+import fnmatch
 import os
 import re
-from collections.abc import Collection, Iterator
-from functools import cache
+from collections.abc import Collection, Iterable
 
 from collate_core.sources.discovery.locations import ZARR_MARKS, is_zarr
 from collate_core.spec.manifest import INDEX, MANIFEST, SEQUENCES, STATIC
@@ -36,8 +35,8 @@ class Walker:
             self._exclude.setdefault(os.path.realpath(folder), set()).add(name)
 
     def add_file(self, path: str) -> None:
-        folder, name = os.path.split(path)
-        self.files.setdefault(folder, set()).add(name)
+        folder, _, name = path.rpartition(os.sep)
+        self.files.setdefault(folder or os.sep, set()).add(name)
 
     def add_folder(self, top: str) -> None:
         pending: list[tuple[str, tuple[str, ...]]] = [(top, (os.path.realpath(top),))]
@@ -59,52 +58,55 @@ class Walker:
             for name, entry in entries.items():
                 if name[0] == "." or name in hidden:
                     continue
-                is_link = entry.is_symlink()
-                if not (os.path.isdir(entry.path) if is_link else entry.is_dir()):
+                if not _is_folder(entry):
                     files.add(name)
-                elif name not in _SYSTEM_FOLDERS:
-                    real = os.path.realpath(entry.path) if is_link else os.path.join(trail[-1], name)
-                    if not (is_link and any(os.path.commonpath([real, above]) == real for above in trail)):
-                        pending.append((entry.path, (*trail, real)))
+                elif name not in _SYSTEM_FOLDERS and not _leads_up(entry, trail):
+                    real = os.path.realpath(entry.path) if entry.is_symlink() else os.path.join(trail[-1], name)
+                    pending.append((entry.path, (*trail, real)))
 
     def add_glob(self, pattern: str) -> bool:
         """Returns whether anything matched."""
-
-        @cache
-        def is_closed(folder: str) -> bool:
-            """Whether this is, or lies in, something that a search does not enter."""
-            if len(folder) <= len(base):
-                return False
-            marks = [name for name in (_UNFINISHED, MANIFEST, SEQUENCES) if os.path.exists(os.path.join(folder, name))]
-            return _is_pack(marks) or is_excluded(folder) or is_inside(folder)
-
-        def is_inside(path: str) -> bool:
-            folder = os.path.dirname(path)
-            return is_closed(folder) or (len(folder) > len(base) and is_store(folder))
-
-        def is_excluded(path: str) -> bool:
-            folder, name = os.path.split(path)
-            return name in self._exclude.get(real_path(folder), ())
-
-        is_store, real_path = cache(is_zarr), cache(os.path.realpath)
         base, matched = pattern, False
         while not os.path.isdir(base):  # the part that exists is no glob, whatever brackets it holds
             base = os.path.dirname(base)
-        for path in self._matches(base, os.path.relpath(pattern, base).split(os.sep)):
-            matched = True
-            if not os.path.isdir(path):
-                if not is_inside(path) and not is_excluded(path):
-                    self.add_file(path)
-            elif not is_closed(path):
-                self.add_folder(path)
+        *inner, last = os.path.relpath(pattern, base).split(os.sep)
+        folders = [base]
+        for part in [*inner, last] if last == "**" else inner:
+            folders = [found for folder in dict.fromkeys(folders) for found in self._folders_in(folder, part)]
+        for folder in folders:
+            matches = self._entries(folder, "*" if last == "**" else last)
+            matched |= bool(matches)
+            for entry in matches:
+                if not _is_folder(entry):
+                    self.add_file(entry.path)
+                elif not _is_pack(os.listdir(entry.path)) and not _leads_up(entry):
+                    self.add_folder(entry.path)
         return matched
 
-    def _matches(self, base: str, parts: list[str]) -> Iterator[str]:
-        if "**" not in parts:
-            return (os.path.join(base, name) for name in glob.iglob(os.path.join(*parts), root_dir=base))
-        # The glob module would follow link cycles for `**`, so the folders come from a walk of our own.
-        position, below = parts.index("**"), Walker(())
-        for top in self._matches(base, parts[:position]) if position else [base]:
-            if os.path.isdir(top):
-                below.add_folder(top)
-        return (path for folder in below.files for path in self._matches(folder, parts[position + 1 :] or ["*"]))
+    def _folders_in(self, folder: str, part: str) -> list[str]:
+        if part == "**":  # the glob module would follow link cycles
+            below = Walker(())
+            below._exclude = self._exclude
+            below.add_folder(folder)
+            return [path for path in below.files if path.startswith(folder)]
+        paths = [entry.path for entry in self._entries(folder, part) if _is_folder(entry) and not _leads_up(entry)]
+        return [path for path in paths if not _is_pack(os.listdir(path)) and not is_zarr(path)]
+
+    def _entries(self, folder: str, part: str) -> list[os.DirEntry[str]]:
+        hidden = self._exclude.get(os.path.realpath(folder), ())
+        with os.scandir(folder) as scan:
+            entries = {e.name: e for e in scan if e.name not in hidden and (e.name[0] != "." or part[0] == ".")}
+        return [entries[name] for name in ([part] if part in entries else fnmatch.filter(entries, part))]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # A link may lead to itself, which `entry.is_dir` raises for.
+    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _leads_up(entry: os.DirEntry[str], trail: Iterable[str] = ()) -> bool:
+    """Whether this is a link to a folder above it, or above one on the way to it."""
+    if not entry.is_symlink():
+        return False
+    real = os.path.realpath(entry.path)
+    return any(os.path.commonpath([real, at]) == real for at in (os.path.realpath(os.path.dirname(entry.path)), *trail))

@@ -9,16 +9,16 @@ from types import ModuleType
 
 from collate_core.sources import ArrayReader
 from collate_core.sources.tables import text
-from collate_core.spec.sequences import Location, Reading, Source
+from collate_core.spec.sequences import Format, Location, Reading, Source
 
 
-def _module(location: Location) -> ModuleType:
-    return import_module(f"{__name__}.parquet") if location.format == "parquet" else text
+def preload(format: Format) -> ModuleType:
+    return import_module(f"{__name__}.parquet") if format == "parquet" else text
 
 
 def probe(location: Location, reading: Reading) -> list[Source]:
-    return [_module(location).probe(location, reading)]
+    return [preload(location.format).probe(location, reading)]
 
 
 def open_array(source: Source) -> ArrayReader:
-    return _module(source.file).open_array(source)
+    return preload(source.file.format).open_array(source)

@@ -15,7 +15,8 @@ from collate_core.spec import limits, pulse
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import shown
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 18
+_COLUMN_BYTES = 1 << 12
 _TAIL_BYTES = 1 << 16
 _LF, _CR, _QUOTE = b'\n\r"'
 _SPACES = b" \t\r\n"
@@ -66,9 +67,10 @@ def data_end(file: BinaryIO, start: int, size: int, separator: str) -> int:
     return start
 
 
-def read_blocks(file: BinaryIO, start: int, end: int, separator: str, blank: str) -> Iterator[Block]:
+def read_blocks(file: BinaryIO, start: int, end: int, width: int, separator: str, blank: str) -> Iterator[Block]:
     """Blocks that follow each other from `start` to `end`. A row of nothing but spaces and `blank` is empty."""
-    wanted = BLOCK_BYTES
+    # Small blocks stay in the cache, but parsing has a cost for each column of each block.
+    wanted = usual = min(BLOCK_BYTES + max(width - 64, 0) * _COLUMN_BYTES, limits.LINE_BYTES // 2)
     while start < end:
         pulse.beat()
         file.seek(start)
@@ -76,7 +78,7 @@ def read_blocks(file: BinaryIO, start: int, end: int, separator: str, blank: str
         block = cut_rows(file.name, start, data, separator, blank, final=len(data) < wanted or start + wanted == end)
         if block.data:
             yield block
-            start, wanted = start + len(block.data), BLOCK_BYTES
+            start, wanted = start + len(block.data), usual
         elif len(data) < wanted:  # the file has shrunk, which the caller's check of it reports
             return
         elif wanted > limits.LINE_BYTES:

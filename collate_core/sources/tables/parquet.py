@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from collate_core.sources.arrays.damage import blaming
+from collate_core.sources.damage import blaming
 from collate_core.sources.tables.cells import kind_of
 from collate_core.sources.tables.columns import Column, choose, numeric_kind, table_source
 from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment

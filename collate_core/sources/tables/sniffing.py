@@ -4,9 +4,10 @@ import codecs
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 
 from collate_core.sources.delimited import SAMPLE_LINES, find_separator, read_lines
 from collate_core.sources.tables.cells import decimal_mark, is_number, kind_of
@@ -17,6 +18,7 @@ from collate_core.spec import limits
 from collate_core.spec.errors import SKIP_HINT, DataError
 from collate_core.spec.sequences import shown
 
+_GLANCE_LINES = 5
 _LONGEST_TITLE = 1000  # lines
 _COMMENT = re.compile(r"^# ?")
 _NO_SEPARATOR = "\t"  # for a table of one column
@@ -33,7 +35,18 @@ class Layout:
 
 
 def sniff(path: str) -> Layout:
-    lines = _head(path)
+    with closing(read_lines(path, DataError)) as lines:
+        head = list(islice(lines, _GLANCE_LINES))
+        # Most tables are a header over plain numbers. With thousands of small ones, a full sample is most of the work.
+        with suppress(DataError):
+            layout = _layout(head, path)
+            plain = all(column.kind not in ("text", "empty") for column in layout.columns)
+            if plain and layout.decimal == "." and layout.named and layout.start == len(head[0].encode()):
+                return layout
+        return _layout(_sample(chain(head, lines)), path)
+
+
+def _layout(lines: list[str], path: str) -> Layout:
     filled = [line for line in lines if line.strip()]
     sample = filled[-SAMPLE_LINES // 2 :]
     separator = find_separator(sample) or (" " if _is_spaced(sample) else _NO_SEPARATOR)
@@ -54,25 +67,24 @@ def sniff(path: str) -> Layout:
             names.pop()
     cells = _cells_by_column(body, len(names) if names else width)
     columns = [_column(names, position, kind_of(sample)) for position, sample in enumerate(cells)]
-    # Rows of bare separators right below the header may be steps, so the data begins where the header ends.
-    skipped = rows[above - 1].last_line if above else 0
+    # Rows of bare separators right below a header may be steps, so the data begins where the header ends.
+    skipped = rows[above - 1].last_line if names else body[0].line - 1 if above else 0
     start = sum(len(line.encode()) for line in lines[:skipped]) + _mark_length(path)
     decimal = decimal_mark([each for each, column in zip(cells, columns, strict=True) if column.readable], separator)
     return Layout(separator, decimal, columns, bool(names), _date_columns(columns, body[0].cells), start)
 
 
-def _head(path: str) -> list[str]:
-    """The first lines: a sample of data, below however many lines of comments."""
-    lines: list[str] = []
-    size = wanted = 0
-    with closing(read_lines(path, DataError)) as all_lines:
-        for line in islice(all_lines, _LONGEST_TITLE):
-            lines.append(line)
-            size += len(line)
-            wanted += bool(line.strip(" \t\r\n,;")) and line[0] != "#"
-            if wanted == SAMPLE_LINES or (size > limits.LINE_BYTES and wanted > 2):
-                break
-    return lines
+def _sample(lines: Iterable[str]) -> list[str]:
+    """The first lines: some rows of data, below however many lines of comments."""
+    sample: list[str] = []
+    size = rows = 0
+    for line in islice(lines, _LONGEST_TITLE):
+        sample.append(line)
+        size += len(line)
+        rows += bool(line.strip(" \t\r\n,;")) and line[0] != "#"
+        if rows == SAMPLE_LINES or (size > limits.LINE_BYTES and rows > 2):
+            break
+    return sample
 
 
 def _is_spaced(sample: list[str]) -> bool:

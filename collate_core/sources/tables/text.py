@@ -34,7 +34,7 @@ def probe(location: Location, reading: Reading) -> Source:
     firsts, offsets, tidy = [0], [], True
     with open(location.path, "rb", buffering=0) as file:
         end = data_end(file, layout.start, location.size, separator)
-        for block in read_blocks(file, layout.start, end, separator, blank):
+        for block in read_blocks(file, layout.start, end, len(columns), separator, blank):
             tidy &= block.tidy
             if not len(block.starts):
                 continue
