@@ -77,7 +77,7 @@ def _lengths(value: Any, origin: Origin) -> Iterator[int]:
     if isinstance(value, dict | tuple):
         for _, field, inner in _fields(value, origin):
             yield from _lengths(field, inner)
-    elif isinstance(value, list) or getattr(value, "ndim", 0):
+    elif isinstance(value, list) or getattr(value, "ndim", 0) > 0:
         yield len(value)
 
 

@@ -72,7 +72,7 @@ class Padding:
 
     def mask(self) -> torch.Tensor:
         """True inside each sample's own shape."""
-        mask = new_array(self.shape, np.dtype(bool))
+        mask: Any = new_array(self.shape, np.dtype(bool))
         mask.fill(False)
         if self.lengths_only:
             for row, length in enumerate(self.lengths):

@@ -12,6 +12,7 @@ import torch
 
 from collate_core.spec.dtypes import numpy_dtype
 
+CPU = torch.device("cpu")
 _SMALL = 1 << 18  # malloc keeps blocks below this size by itself
 _IDLE_BYTES = 1 << 30
 _IDLE_BLOCKS = 16
@@ -52,12 +53,17 @@ def new_array(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     return np.empty(shape, dtype) if size < _SMALL else _lend(size).view(dtype).reshape(shape)
 
 
-def new_tensor(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+def new_tensor(shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU) -> torch.Tensor:
     """An uninitialized tensor."""
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALL or device.type != "cpu":
         return torch.empty(shape, dtype=dtype, device=device)
     return torch.from_numpy(_lend(size)).view(dtype).view(shape)
+
+
+def pinned_tensor(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """Memory that a GPU copies from fastest. Torch uses it again by itself."""
+    return torch.empty(shape, dtype=dtype, device=CPU, pin_memory=True)
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:

@@ -55,7 +55,7 @@ class Normalize(torch.nn.Module):
         shift, scale = self.mean.reshape(shape), 1 / self.std.reshape(shape)
         if self.inplace or clip.numel() < _LARGE or clip.requires_grad or not (clip.is_cpu and clip.is_contiguous()):
             return operation(clip, shift, scale, self.inplace)
-        return operation(new_tensor(clip.shape, clip.dtype, clip.device).copy_(clip), shift, scale, True)
+        return operation(clip, shift, scale, out=new_tensor(clip.shape, clip.dtype, clip.device))
 
     def _statistic_shape(self, clip: torch.Tensor) -> tuple[int, ...]:
         channels = max(self.mean.size, self.std.size)

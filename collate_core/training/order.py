@@ -4,10 +4,15 @@ Nothing here draws from a random generator, so an order outlives library upgrade
 """
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
+from torch import distributed
+
+from collate_core.spec.errors import UsageError
 
 _ROUNDS = 8
 _LEAST_BITS = 8  # halves of a bit or two would mix poorly
@@ -91,3 +96,38 @@ class Order:
             if self.shuffle:
                 samples = shuffled(samples, self.samples, self.seed, epoch)
             yield from (samples[at : at + self.batch_size] for at in range(0, len(samples), self.batch_size))
+
+
+def order_for(
+    samples: int,
+    batch_size: int,
+    shuffle: bool,
+    seed: int,
+    rank: int | None,
+    world_size: int | None,
+    drop_last: bool,
+    exact: bool,
+) -> Order:
+    """The order that a loader's arguments ask for, checked."""
+    if (rank is None) != (world_size is None):
+        raise UsageError("rank and world_size must be given together", "give both, or neither")
+    if rank is None:
+        joined = distributed.is_available() and distributed.is_initialized()
+        rank, world_size = (distributed.get_rank(), distributed.get_world_size()) if joined else (0, 1)
+    world_size = whole_number("world_size", world_size, 1)
+    rank, batch_size = whole_number("rank", rank, 0, world_size - 1), whole_number("batch_size", batch_size, 1)
+    if drop_last and exact:
+        raise UsageError("drop_last leaves samples out, but exact gives every one", "keep one of them")
+    if drop_last and samples < batch_size * world_size:
+        raise UsageError(
+            f"{samples:,} samples do not fill one batch of {batch_size:,} on each of {world_size:,} ranks",
+            "lower batch_size, or leave out drop_last",
+        )
+    return Order(samples, batch_size, bool(shuffle), whole_number("seed", seed, 0), rank, world_size, drop_last, exact)
+
+
+def whole_number(name: str, value: object, least: int, most: float = math.inf) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        bounds = f"of {least} or more" if most == math.inf else f"from {least} to {most:,}"
+        raise UsageError(f"{name}={value!r} is not valid", f"expected a whole number {bounds}")
+    return int(value)

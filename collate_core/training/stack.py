@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from numbers import Real
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -80,21 +79,26 @@ class _Field(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _kind(cls: type) -> str:
+def _kind_of_class(cls: Any) -> str:
     """One of the kinds above, or a number's dtype."""
     if issubclass(cls, np.number | np.bool_) and not issubclass(cls, np.timedelta64):
         return np.dtype(cls).name
     return next((kind for base, kind in (_KINDS | _NUMBERS).items() if issubclass(cls, base)), _OTHER)
 
 
+def _kind(value: Any) -> str:
+    cls: Any = type(value)
+    return _kind_of_class(cls)
+
+
 def _stack(values: list[Any], field: _Field) -> tuple[Any, Origin]:
-    kind = _kind(type(values[0]))
+    kind = _kind(values[0])
     if kind == _TENSOR and field.pad is None and (joined := _join_if_alike(values)) is not None:
         return joined, PLAIN
-    if len(kinds := set(map(_kind, set(map(type, values))))) > 1:
+    if len(kinds := set(map(_kind_of_class, set(map(type, values))))) > 1:
         hint = _EVERY_SAMPLE if kinds & {_NONE, _TUPLE} else "convert them to one type"
-        names = {_kind(type(value)): type(value).__name__ for value in values}
-        field.require_same(values, lambda value: names[_kind(type(value))], "is of type {}", hint)
+        names = {_kind(value): type(value).__name__ for value in values}
+        field.require_same(values, lambda value: names[_kind(value)], "is of type {}", hint)
     if kind == _DICT:
         return _stack_dicts(values, field), PLAIN
     if kind == _TUPLE:
@@ -188,12 +192,12 @@ def _stack_blocks(values: list[Any], field: _Field) -> tuple[torch.Tensor, Origi
     if not (ragged and padding):
         return join_tensors(values) if tensors else join_arrays(values), Origin(padding=padding)
     dtype = first.dtype if tensors else getattr(torch, first.dtype.name)
-    if not isinstance(field.pad, Real) or not holds(dtype, field.pad):
+    if not isinstance(field.pad, int | float | np.number) or not holds(dtype, field.pad):
         raise UsageError(
             f"{field.of(0)} is {dtype}, which cannot hold the pad value {field.pad!r}",
             "give each field its own number, as in pad={'x': 0, 'y': -100}",
         )
-    return padding.join(values, field.pad), Origin(padding=padding)
+    return padding.join(values, np.asarray(field.pad).item()), Origin(padding=padding)
 
 
 def _keep_once(values: list[Any], field: _Field) -> Any:
@@ -208,7 +212,7 @@ def _keep_once(values: list[Any], field: _Field) -> Any:
 def _equal(one: Any, other: Any) -> bool:
     if one is other:
         return True
-    if _kind(type(one)) != _kind(type(other)):
+    if _kind(one) != _kind(other):
         return False
     if isinstance(one, Mapping):
         return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)

@@ -1,0 +1,135 @@
+"""From a stream's own values to a finished tensor. The engines do the arithmetic; this says which."""
+
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from collate_core.engines import Engine, open_engine
+from collate_core.engines.torch.convert import convert, inverse_affine
+from collate_core.spec.conversion import Conversion
+from collate_core.spec.dtypes import SAFETENSORS_CODES
+from collate_core.spec.errors import DataError, UsageError
+from collate_core.spec.manifest import Manifest
+from collate_core.training.memory import as_array, new_tensor
+
+_BY_YOURSELF = "open the pack with normalize=False, and normalize in the transform"
+
+
+class _Engines(threading.local):
+    def __init__(self) -> None:
+        self.cpu: Engine = open_engine("cpu")
+
+
+_engines = _Engines()
+
+
+class Finisher:
+    """What one of a sample's tensors is, and how it is normalized."""
+
+    def __init__(self, manifest: Manifest, name: str) -> None:
+        self.name, self.tensor, self.take = name, manifest.tensors[name], manifest.windows.takes[name]
+        self.stream = manifest.streams[self.take.stream]
+        self.mask, self.observed = f"{name}_mask", f"{name}_observed"
+        self.time_axis = self.tensor.axes.index("T")
+        self.pad = None if isinstance(self.take.pad, str) else self.take.pad
+        statistics = manifest.statistics.of(self.take.stream) if manifest.statistics else None
+        self.terms = statistics.shift_and_scale(self.stream) if statistics else None
+        self.normalizes = self.terms is not None and self.tensor.raw and not manifest.prenormalized
+        self._overflowed = False
+        self._conversion = lru_cache(64)(self._whole_sample_conversion)
+
+    def emit(self, conversion: Conversion, rows: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+        faults = _engines.cpu.emit(rows, index, conversion, out)
+        if faults.missing:
+            raise DataError(f"{self.name} holds NaN or infinity", "check the transform, or verify the pack")
+        if faults.overflowed:
+            self._overflowed = True
+
+    def emit_samples(self, rows: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+        """For rows that are whole samples, in their layout."""
+        self.emit(self._conversion(rows.dtype.name, rows.shape[1:]), rows, index, out)
+
+    def finish(self, fields: dict[str, Any]) -> None:
+        """Normalize this tensor in a batch that holds it raw, on its device."""
+        values = fields[self.name]
+        if values.is_cpu:
+            fields[self.name] = new_tensor(values.shape, getattr(torch, self.tensor.dtype))
+            index = np.arange(len(values))[:, None]
+            self.emit_samples(as_array(values.contiguous()), index, as_array(fields[self.name]))
+        else:
+            conversion = self._conversion(_dtype_name(values), values.shape[1:])
+            fields[self.name] = convert(values.unsqueeze(1), conversion).squeeze(1)
+        self.fill(fields)
+
+    def fill(self, fields: Mapping[str, Any]) -> None:
+        """Missing values and padding are written after normalizing."""
+        values = fields[self.name]
+        if self.tensor.observed:
+            values.masked_fill_(~fields[self.observed], 0)
+        mask = fields.get(self.mask)
+        # Asking a GPU whether there is any padding would take longer than writing it.
+        if self.pad is not None and mask is not None and not (mask.is_cpu and mask.all()):
+            values.movedim(self.time_axis + 1, 1).masked_fill_(~mask[(..., *[None] * (values.ndim - 2))], self.pad)
+        # Looked for only now: the 0 that stood in for a missing value may have overflowed, harmlessly.
+        if self._overflowed and values.is_cpu and values.isinf().any():
+            raise DataError(f"{self.name} has values too large for {self.tensor.dtype}", "pack with --dtype float32")
+
+    def check_transformed(self, sample: Mapping[str, Any]) -> None:
+        values, subject = sample[self.name], f"the transform returned {self.name}"
+        on_cpu = isinstance(values, torch.Tensor) and values.is_cpu and _dtype_name(values) in SAFETENSORS_CODES
+        if not on_cpu or values.ndim != len(self.tensor.axes):
+            raise UsageError(f"{subject} as something other than a CPU tensor of axes {self.tensor.axes}", _BY_YOURSELF)
+        if self.stream.framing and _dtype_name(values) != self.stream.dtype:
+            raise UsageError(
+                f"{subject} as {values.dtype}, so it is unclear whether white is 1 or {self.stream.peak}",
+                f"return levels, as with .round().clamp(0, {self.stream.peak}).to(torch.{self.stream.dtype}); or "
+                + _BY_YOURSELF,
+            )
+        if not _fits(self._laid_out(self.tensor.axes)[0], values.shape):
+            raise UsageError(f"{subject} with shape {tuple(values.shape)}, which has other channels", _BY_YOURSELF)
+        for flag, shape in ((self.mask, (values.shape[self.time_axis],)), (self.observed, values.shape)):
+            if flag in sample and sample[flag].shape != shape:
+                raise UsageError(f"{subject} with a shape that {flag} does not fit", f"change {flag} in the same way")
+
+    def denormalize(self, values: torch.Tensor, axes: str | None) -> torch.Tensor:
+        if self.terms is None:
+            return values
+        axes = axes or self.tensor.axes
+        shift, scale = self._laid_out(axes)
+        if not _fits(shift, values.shape):
+            raise UsageError(
+                f"a tensor of shape {tuple(values.shape)} does not end in the axes {axes} with the channels of "
+                f"{self.name}, which is {self.tensor.axes} of shape {self.tensor.shape}",
+                "name its axes, as in axes='NC'",
+            )
+        # Values in their own units may be too large, or too close together, for a 16-bit type.
+        wide = values.to(torch.promote_types(values.dtype, torch.float32))
+        shape, peak = shift.shape[max(0, shift.ndim - values.ndim) :], self.stream.peak
+        return inverse_affine(wide, shift.reshape(shape) / peak, scale.reshape(shape) * peak)
+
+    def _laid_out(self, axes: str) -> list[np.ndarray]:
+        """Shift and scale for values with these axes: (3, 1, 1) for CHW becomes (1, 1, 1, 3) for THWC."""
+        assert self.terms is not None
+        sizes = {axis: size for axis, size in zip(self.stream.axes, self.terms[0].shape, strict=True) if size > 1}
+        if not sizes.keys() <= set(axes) or len(set(axes)) != len(axes):
+            raise UsageError(f"the axes {axes} must have {''.join(sizes)}, and each letter once", "correct axes=")
+        order = [list(sizes).index(axis) for axis in axes if axis in sizes]
+        return [term.squeeze().transpose(order).reshape([sizes.get(axis, 1) for axis in axes]) for term in self.terms]
+
+    def _whole_sample_conversion(self, source: str, shape: tuple[int, ...]) -> Conversion:
+        """To an engine, a whole sample is one step."""
+        shift, scale = self._laid_out(self.tensor.axes)
+        return Conversion(source, self.tensor.dtype, tuple(shape), tuple(range(len(shape) + 1)), shift, scale)
+
+
+def _dtype_name(values: torch.Tensor) -> str:
+    return str(values.dtype).removeprefix("torch.")
+
+
+def _fits(term: np.ndarray, shape: tuple[int, ...]) -> bool:
+    """Whether the last axes of `shape` have exactly the channels of a shift or scale."""
+    return all(size == 1 or shape[::-1][axis : axis + 1] == (size,) for axis, size in enumerate(term.shape[::-1]))

@@ -1,0 +1,115 @@
+"""Batches in the order of an epoch, read ahead by threads, with a position that can be saved."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from collate_core.spec.errors import UsageError
+from collate_core.spec.options import RunOptions
+from collate_core.training.batch import Batch
+from collate_core.training.delivery import delivery_to
+from collate_core.training.order import Order, draws, whole_number
+from collate_core.training.reader import Reader
+
+_THREAD_NAME = "collate-loader"
+_MOST_THREADS = 4  # a few fill the memory bus, and each holds a batch
+
+
+class Loader:
+    """Made by `PackDataset.loader`. Each pass over it is the next epoch, unless `set_epoch` names another."""
+
+    def __init__(
+        self, reader: Reader, order: Order, device: torch.device | str | int, trim: bool, threads: int | None
+    ) -> None:
+        self._reader, self._order = reader, order
+        self._delivery = delivery_to(device, reader, trim)
+        default = min(_MOST_THREADS, RunOptions().cores)
+        self._threads = default if threads is None else whole_number("threads", threads, 0)
+        self._epoch = self._used = 0
+        self._spent = False  # the next pass belongs to the next epoch
+        self._restored: dict[int, int] = {}  # the positions used, in an epoch that was loaded and is not yet over
+        self._turn = object()  # a pass that has been overtaken must not move the position
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch."""
+        return self._order.batch_count(0)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way or, once its last batch has been taken, the next."""
+        return self._epoch + (self._spent and self._used == self._order.samples)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch. An epoch that `load_state_dict` restored goes on from where it was saved."""
+        self._epoch = whole_number("epoch", epoch, 0)
+        self._used, self._spent, self._turn = self._restored.get(self._epoch, 0), False, object()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that was taken. Ranks that keep in step all give the same one."""
+        return {"epoch": self._epoch, "used": self._used, **self._identity()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The batch size and the number of ranks may differ from those that the state was saved with."""
+        for name, value in self._identity().items():
+            if state.get(name) != value:
+                raise UsageError(
+                    f"this state is from a loader with {name}={state.get(name)}, not {name}={value}",
+                    "load it into a loader of the same pack, split, shuffle and seed",
+                )
+        used = whole_number("used", state.get("used"), 0, self._order.samples)
+        self._restored = {whole_number("epoch", state.get("epoch"), 0): used}
+        self.set_epoch(state["epoch"])
+        self._spent = used == self._order.samples
+
+    def _identity(self) -> dict[str, Any]:
+        return {"samples": self._order.samples, "shuffle": self._order.shuffle, "seed": self._order.seed}
+
+    def __iter__(self) -> Iterator[Batch]:
+        # The state changes at the first batch: some frameworks make an iterator only to see that they can.
+        if self._spent:
+            self._epoch, self._used = self._epoch + 1, 0
+        self._spent, self._turn = True, object()
+        order, turn, used = self._order, self._turn, self._used
+        last = order.batch_count(used)
+        read = partial(self._read, self._epoch)
+        with closing(_read_ahead(read, order.batches(self._epoch, used), self._threads)) as batches:
+            for step, batch in enumerate(batches, 1):
+                if turn is self._turn:
+                    self._move_to(order.samples if step == last and order.drop_last else used + step * order.stride)
+                yield self._delivery.hand_over(batch)
+        if turn is self._turn:
+            self._move_to(order.samples)
+
+    def _move_to(self, used: int) -> None:
+        self._used = min(used, self._order.samples)
+        if self._used == self._order.samples:
+            self._restored = {}
+
+    def _read(self, epoch: int, samples: np.ndarray) -> Batch:
+        return self._delivery.prepare(samples, draws(samples, self._order.seed, epoch) if self._reader.random else None)
+
+
+def _read_ahead(read: Callable[[np.ndarray], Batch], work: Iterable[np.ndarray], threads: int) -> Generator[Batch]:
+    """`map(read, work)`, with one more batch under way than there are threads."""
+    if not threads:
+        yield from map(read, work)
+        return
+    pool = ThreadPoolExecutor(threads, _THREAD_NAME)
+    pending: deque[Future[Batch]] = deque()
+    try:
+        for samples in work:
+            pending.append(pool.submit(read, samples))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        # The garbage collector may close an abandoned pass on one of these threads, which cannot wait for itself.
+        pool.shutdown(wait=not threading.current_thread().name.startswith(_THREAD_NAME), cancel_futures=True)
