@@ -118,6 +118,8 @@ def test_columns_cannot_clobber_the_fields_of_a_sequence():
         ("path,begin\nc.mp4,1.5\n", "line 2 has begin '1.5'"),
         ("path,label\nc.mp4,1\na/x.mp4,\n", "a/x.mp4 has no label"),
         ("path,label\nc.mp4,1\na/x.mp4,oops\n", "mix numbers"),
+        ("path,label\nc.mp4,cat\na/x.mp4,Cat\n", "differ only in case"),
+        ("path,label\nc.mp4,cat\na/x.mp4,NaN\n", "a/x.mp4 has no label"),
         ("path,label\nc.mp4,1,2\n", "line 2 has 3 columns"),
         ("path,label\n,1\n", "line 2 has no path"),
         ('path,label\nc.mp4,"1\na/x.mp4,2\n', "line 2 has a quote"),
@@ -163,6 +165,8 @@ def test_numeric_labels_stay_numbers():
     [
         ("dog\n3 point shot\n\nbig cat \n", {"dog": 0, "3 point shot": 1, "big cat": 2}),
         ("\ufeff5 dog\r\n2\tbig cat\r\n", {"dog": 5, "big cat": 2}),
+        ('Classes;;\n"Name";"Count";"ID"\n"e\u0301";"9";"4.0"\n', {"\u00e9": 4}),
+        ("index name\n3 big cat\n", {"big cat": 3}),
         ('id,name\n0,dog\n1,"cat, big"\n', {"dog": 0, "cat, big": 1}),
     ],
 )

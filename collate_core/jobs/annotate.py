@@ -101,7 +101,7 @@ def _labelled(
                 f"--label-from parent finds no folder in the id {flat.id}", "let {id} cover the class folder too"
             )
         labels = [parent_name(sequence.id, root) for sequence in sequences]
-        unseen = {parent_name(each.id, root) for each in listing.skipped}
+        unseen = {parent_name(each.id, root) for each in listing.skipped if os.sep in each.id}
     else:
         labels = [label or _written_label(each, listing) for each, label in zip(sequences, listed, strict=True)]
         unseen = {entry.label for entry in entries if entry.label}

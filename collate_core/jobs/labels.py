@@ -1,11 +1,11 @@
 """Labels as they were written, turned into numbers."""
 
-import math
 import os
 import re
 
 from msgspec.structs import replace
 
+from collate_core.sources.delimited import composed
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Sequence
 
@@ -16,32 +16,40 @@ _FLOAT32_MAX = 3.4e38
 
 
 def parent_name(id: str, root: str) -> str:
-    return os.path.basename(os.path.dirname(os.path.normpath(os.path.join(root, id))))
+    return composed(os.path.basename(os.path.dirname(os.path.normpath(os.path.join(root, id)))))
 
 
 def _number(label: str) -> int | float | None:
     if _INTEGER.fullmatch(label):
         return int(label)
-    return float(label) if _REAL.fullmatch(label) and math.fabs(float(label)) < _FLOAT32_MAX else None
+    return float(label) if _REAL.fullmatch(label) and abs(float(label)) < _FLOAT32_MAX else None
 
 
 def classes_of(labels: set[str], from_folders: bool) -> dict[str, int]:
     """Names in sorted order, or nothing if the labels are numbers."""
-    names = sorted(
-        label for label in labels if (not _INTEGER.fullmatch(label) if from_folders else _number(label) is None)
-    )
-    if not from_folders:
-        if several := next(filter(_SEVERAL.fullmatch, names), None):
-            raise CollateError(
-                f"the label {several[:80]!r} could be several labels, or a number with a decimal comma",
-                "give each line one label, with a decimal point; another column name keeps the text as it is",
-            )
-        if 0 < len(names) < len(labels):
-            raise CollateError(
-                f"the labels mix numbers ({min(labels.difference(names))}) and names ({names[0][:80]!r})",
-                "correct the odd ones, or give the class names with --classes FILE",
-            )
-    return {name: id for id, name in enumerate(sorted(labels))} if names else {}
+    if from_folders:
+        are_numbers = all(map(_INTEGER.fullmatch, labels))
+    else:
+        names = sorted(label for label in labels if _number(label) is None)
+        _refuse_slips(names, labels.difference(names))
+        are_numbers = not names
+    return {} if are_numbers else {name: id for id, name in enumerate(sorted(labels))}
+
+
+def _refuse_slips(names: list[str], numbers: set[str]) -> None:
+    """Labels that were typed wrongly would each become a class, and renumber the others."""
+    hint = "correct the odd ones, or give the class names with --classes FILE"
+    if several := next(filter(_SEVERAL.fullmatch, names), None):
+        raise CollateError(
+            f"the label {several[:80]!r} could be several labels, or a number with a decimal comma",
+            "give each line one label, with a decimal point; another column name keeps the text as it is",
+        )
+    if names and numbers:
+        raise CollateError(f"the labels mix numbers ({min(numbers)[:80]}) and names ({names[0][:80]!r})", hint)
+    folded: dict[str, str] = {}
+    for name in names:
+        if len(name) > 1 and (other := folded.setdefault(name.casefold(), name)) != name:
+            raise CollateError(f"the labels {other[:80]!r} and {name[:80]!r} differ only in case", hint)
 
 
 def with_labels(sequences: list[Sequence], labels: list[str | None], classes: dict[str, int]) -> list[Sequence]:

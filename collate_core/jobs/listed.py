@@ -1,11 +1,11 @@
 """Applies lists to probed sequences."""
 
-import unicodedata
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from collate_core.sources.delimited import composed
 from collate_core.sources.lists import Entry
 from collate_core.sources.matching import NAMES_NOTHING_HINT, Match, Matcher
 from collate_core.spec.errors import CollateError
@@ -70,7 +70,7 @@ def _lines(matched: list[tuple[Entry, Match, list[Sequence]]]) -> list[Line]:
 
 def _runs(sequence: Sequence, frames: set[str], entry: Entry) -> list[Entry]:
     stored = next((source.file.names for source in sequence.sources.values() if source.file.names), ())
-    steps = {unicodedata.normalize("NFC", name): step for step, name in enumerate(stored)}
+    steps = {composed(name): step for step, name in enumerate(stored)}
     if absent := frames - steps.keys():
         raise CollateError(
             f"{entry.file} names the frame {min(absent)}, which is not in {sequence.id}", "remove that line"

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
@@ -38,6 +39,16 @@ def read_lines(path: str, error: type[CollateError] = CollateError) -> Generator
         except UnicodeDecodeError as problem:
             byte = problem.object[problem.start]
             raise error(f"{shown(path)} is not UTF-8 text: it holds the byte {byte:#04x}", UTF8_HINT) from None
+
+
+def composed(name: str) -> str:
+    """One spelling for accents: macOS stores them apart from their letters, and editors do not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def without_comments(lines: Iterable[str]) -> Iterator[str]:
+    """A comment or a code fence becomes an empty line, so that the other lines keep their numbers."""
+    return ("\n" if line.startswith(("# ", "```")) else line for line in lines)
 
 
 def split_cells(row: str, separator: str) -> list[str]:

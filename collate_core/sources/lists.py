@@ -7,7 +7,14 @@ from typing import Any
 
 import msgspec
 
-from collate_core.sources.delimited import SAMPLE_LINES, find_separator, read_lines, read_rows
+from collate_core.sources.delimited import (
+    SAMPLE_LINES,
+    composed,
+    find_separator,
+    read_lines,
+    read_rows,
+    without_comments,
+)
 from collate_core.sources.suffixes import FORMATS, format_of
 from collate_core.spec import limits
 from collate_core.spec.errors import CollateError
@@ -55,8 +62,7 @@ def read_lists(options: InputOptions) -> list[list[Entry]]:
 def read_list(
     path: str, split: str | None = None, columns: tuple[str, ...] = (), prefer_id: bool = False
 ) -> list[Entry]:
-    # A comment becomes an empty line, so that the others keep their numbers.
-    lines = ("\n" if line.startswith("# ") else line for line in read_lines(path))
+    lines = without_comments(read_lines(path))
     head = list(islice(lines, SAMPLE_LINES))
     sample = [line for line in head if line.strip()]
     if sample and re.match(r'\s*(\{\s*("|$)|\[\s*([\[{"]|$))', sample[0]):
@@ -86,6 +92,7 @@ def _entry(path: str, line: int, values: dict[str, Any], split: str | None, name
             f"has split {own_split}, but --list gives the whole file to {split}", f"leave out {split}= before the file"
         )
     label, begin, end = _text(values, "label"), _step(values, "begin"), _step(values, "end")
+    label = None if label is None or label.lower() in ("nan", "n/a", "#n/a") else composed(label)
     return Entry(path, line, name, label, split or own_split, begin, end, values)
 
 

@@ -2,11 +2,11 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from collate_core.sources.delimited import composed
 from collate_core.sources.lists import Entry
 from collate_core.sources.suffixes import format_of, without_suffix
 from collate_core.spec.errors import CollateError
@@ -40,11 +40,6 @@ def listed_path(name: str, folder: str) -> str:
     return os.path.normpath(path)
 
 
-def _composed(name: str) -> str:
-    # macOS stores an accent apart from its letter, and editors do not.
-    return unicodedata.normalize("NFC", name)
-
-
 def _tails(id: str) -> Iterator[str]:
     parts = id.split(os.sep)
     return (os.sep.join(parts[start:]) for start in range(len(parts)))
@@ -59,7 +54,7 @@ class _Names:
     def _index(self, shorten: Callable[[str], str]) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
         for id in self._ids:
-            for name in self._spell(_composed(shorten(id))):
+            for name in self._spell(composed(shorten(id))):
                 index.setdefault(name, []).append(id)
         return index
 
@@ -76,7 +71,7 @@ class _Names:
         return self._index(lambda id: _CLIP_TIMES.sub("", without_suffix(id)))
 
     def find(self, name: str) -> list[Match]:
-        name = _composed(name)
+        name = composed(name)
         ids = self._full.get(name) or self._full.get(without_suffix(name)) or self._bare.get(name)
         if ids := ids or self._untimed.get(name):
             return [Match(id) for id in ids]
