@@ -3,8 +3,7 @@
 import contextlib
 import os
 import shutil
-import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +24,7 @@ class _Reader:
 
 
 class Spill:
-    """A nameless scratch file, small enough to stay in the page cache."""
+    """A scratch file, small enough to stay in the page cache."""
 
     def __init__(self, listing: Listing, streams: Collection[str], lines: list[int]) -> None:
         self.descriptor, self.size = -1, 0
@@ -38,6 +37,10 @@ class Spill:
                     self._places[line, name] = self.size - sequence.begin * step_bytes, step_bytes
                     self.size += (sequence.stop - sequence.begin) * step_bytes
 
+    def fits(self, folder: str, reserved: int) -> bool:
+        """`reserved` is the disk space that the job itself needs."""
+        return 0 < self.size <= min(_memory() // 4, (shutil.disk_usage(folder).free - reserved) // 2)
+
     def write(self, line: int, stream: str, step: int, get: Callable[[], np.ndarray]) -> None:
         if place := self._places.get((line, stream)):
             write_exactly(self.descriptor, as_bytes(get()), place[0] + step * place[1])
@@ -47,17 +50,6 @@ class Spill:
             return None
         offset, step_bytes = self._places[line, stream]
         return _Reader(lambda step, out: read_exactly(self.descriptor, as_bytes(out), offset + step * step_bytes))
-
-
-@contextlib.contextmanager
-def opened_if_it_fits(spill: Spill, folder: str, reserved: int) -> Iterator[Spill | None]:
-    """`reserved` is the disk space that the job itself needs."""
-    if not 0 < spill.size <= min(_memory() // 4, (shutil.disk_usage(folder).free - reserved) // 2):
-        yield None
-        return
-    with tempfile.TemporaryFile(dir=folder) as file:
-        spill.descriptor = file.fileno()
-        yield spill
 
 
 def _memory() -> int:

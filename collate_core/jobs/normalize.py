@@ -31,7 +31,7 @@ def normalize(paths: Given = None, out: Path | None = None, *, progress: Progres
     """
     options = parse_options("normalize", flags)
     folder = None if out is None else Folder(parsing.path(out))
-    inputs = gather(paths, options, folder and folder.path)
+    inputs = gather(paths, options, folder.path if folder else None)
     job = job_id(inputs, options)
     with contextlib.ExitStack() as stack:
         if folder:

@@ -23,7 +23,7 @@ class Rows:
     def _shuffled(self) -> tuple[np.ndarray, np.ndarray]:
         """The sample at each place, and the place of each sample."""
         total = int(self.samples.bounds[-1])
-        numbers = np.arange(total, dtype=np.int32 if total < 2**31 else np.int64)
+        numbers: np.ndarray = np.arange(total, dtype=np.int32 if total < 2**31 else np.int64)
         order, places, bounds = numbers.copy(), np.empty_like(numbers), self.samples.split_bounds
         for split, name in enumerate(self.samples.splits):
             # RandomState, unlike Generator, promises the same stream in every NumPy release.

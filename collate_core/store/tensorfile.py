@@ -11,10 +11,10 @@ import numpy as np
 from collate_core.spec.dtypes import SAFETENSORS_CODES, numpy_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import Shard
+from collate_core.spec.memory import PAGE
 from collate_core.spec.sequences import shown
 from collate_core.store.checksums import checksum_of, crc32, spelled
 
-PAGE = 4096
 _WORTH_ALIGNING = 1 << 20
 _DTYPES = {code: name for name, code in SAFETENSORS_CODES.items()}
 REPACK_HINT = "copy the file again, or delete it and rerun the command that made the pack"

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec import Struct
 
 from collate_core.spec.manifest import MANIFEST, File
+from collate_core.spec.memory import PAGE, aligned
 from collate_core.spec.progress import Progress, silent
 from collate_core.store.checksums import share_of, spelled
 from collate_core.store.manifest import is_intact, pack_folder, read_manifest
-from collate_core.store.tensorfile import PAGE
-from collate_core.store.writer import open_direct, page_aligned
+from collate_core.store.writer import open_direct
 
 _PIECE, _BLOCK, _READERS = 64 << 20, 4 << 20, 4
 
@@ -64,7 +64,7 @@ def verify(path: str | os.PathLike[str], progress: Progress = silent) -> Verdict
 
 def _read(folder: str, file: File, start: int) -> int | OSError:
     path, share = os.path.join(folder, file.file), 0
-    buffer = page_aligned(min(_BLOCK, -(-file.bytes // PAGE) * PAGE))
+    buffer = aligned(min(_BLOCK, -(-file.bytes // PAGE) * PAGE), boundary=PAGE)
     try:
         descriptor = open_direct(path, os.O_RDONLY) or os.open(path, os.O_RDONLY)
         try:

@@ -11,19 +11,15 @@ from typing import TypeVar
 import numpy as np
 
 from collate_core.spec.dtypes import numpy_dtype
+from collate_core.spec.memory import PAGE, aligned
 from collate_core.store.checksums import share_of
 from collate_core.store.shards import ShardFiles, write_exactly
-from collate_core.store.tensorfile import PAGE, byte_count
+from collate_core.store.tensorfile import byte_count
 
 T = TypeVar("T")
 _OPEN_SHARDS = 32
 _SMALLEST_DIRECT = 1 << 17  # below this, waiting for the disk costs more than a copy into the page cache
 _BYTES_IN_FLIGHT = 16 << 20
-
-
-def page_aligned(size: int) -> np.ndarray:
-    raw = np.empty(size + PAGE, np.uint8)
-    return raw[-raw.ctypes.data % PAGE :][:size]
 
 
 def open_direct(path: str, flags: int) -> int | None:
@@ -45,7 +41,7 @@ class RowWriter:
         self._unconfirmed: list[Future[None]] = []
         # Only the writing thread touches these two.
         self._descriptors: dict[int, tuple[int, int | None]] = {}
-        self._bounce = page_aligned(0)
+        self._bounce = np.empty(0, np.uint8)
 
     def write(self, tensor: str, rows: np.ndarray, make: Callable[[np.ndarray], T]) -> T:
         """Have `make` fill an array of (rows, *shape), and queue it to be written. Returns what `make` does."""
@@ -117,7 +113,7 @@ class RowWriter:
         pages = data[head:tail]
         if pages.ctypes.data % PAGE:
             if len(self._bounce) < len(pages):
-                self._bounce = page_aligned(len(pages))
+                self._bounce = aligned(len(pages), boundary=PAGE)
             self._bounce[: len(pages)] = pages
             pages = self._bounce[: len(pages)]
         try:

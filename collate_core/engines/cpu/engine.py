@@ -7,9 +7,10 @@ from functools import lru_cache
 import numpy as np
 
 from collate_core.engines.cpu.pictures import Renderer
-from collate_core.engines.cpu.values import Converter, CpuAccumulator, aligned
+from collate_core.engines.cpu.values import Converter, CpuAccumulator
 from collate_core.spec.conversion import Conversion, Faults
 from collate_core.spec.dtypes import numpy_dtype
+from collate_core.spec.memory import aligned
 from collate_core.spec.pictures import Framing, Picture
 from collate_core.spec.sequences import Stream
 

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_COLUMNS = 512
+from collate_core.spec.memory import aligned
+
+_COLUMNS = 1024
 
 
 class Pattern(NamedTuple):
@@ -22,7 +24,9 @@ class Pattern(NamedTuple):
     varying: tuple[int, ...]  # the same, with 1 wherever statistics do not vary
 
     def spread(self, statistic: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(np.broadcast_to(statistic.reshape(self.varying), self.cells), np.float64)
+        table = aligned(math.prod(self.cells), np.float64).reshape(self.cells)
+        table[...] = statistic.reshape(self.varying)
+        return table
 
 
 def pattern_for(step: tuple[int, ...], statistic: tuple[int, ...]) -> Pattern:

@@ -6,7 +6,7 @@ import numpy as np
 
 from collate_core.engines.cpu import tables as t
 from collate_core.engines.cpu.loader import LANES, kernel
-from collate_core.engines.cpu.values import aligned
+from collate_core.spec.memory import aligned
 from collate_core.spec.pictures import Form, Framing
 from collate_core.spec.transform import Taps, transform_for
 

@@ -33,7 +33,7 @@ _RANGES = {
 
 def convert_kernel(source: str, target: str) -> Any:
     stored, written, widen, narrow = pointer_to(source), pointer_to(target), widen_from(source), narrow_to(target)
-    rounded = np.float64 if target == "float64" else np.float32
+    rounded: Any = np.float64 if target == "float64" else np.float32
     huge, tiny = map(rounded, _RANGES[target])
 
     def convert(table: int, count: int, samples: int) -> int:
@@ -57,8 +57,15 @@ def convert_kernel(source: str, target: str) -> Any:
                 pattern = number % plan[t.GROUPS] * columns
                 for row in range(-(-run // columns)):
                     start, left = number * run + row * columns, run - row * columns
-                    at = first * step + start
-                    for i in range(left if left < columns else columns):
+                    at, length = first * step + start, left if left < columns else columns
+                    # Counting faults would double the time, so a row is first converted on the bet that it has none.
+                    suspect = not np.isnan(missing_value)
+                    for i in range(0 if suspect else length):
+                        exact = (widen(values[at + i]) - shifts[pattern + i]) * scales[pattern + i]
+                        result = rounded(exact)
+                        suspect |= (not abs(result) < huge) | ((abs(result) <= tiny) & (exact != 0))
+                        out[to + start + i] = narrow(result)
+                    for i in range(length if suspect else 0):
                         value = widen(values[at + i])
                         present = (abs(value) < np.inf) & (value != missing_value)
                         exact = (value - shifts[pattern + i]) * scales[pattern + i]

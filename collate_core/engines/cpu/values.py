@@ -9,6 +9,7 @@ from collate_core.engines.cpu.loader import LANES, kernel
 from collate_core.engines.cpu.pattern import pattern_for
 from collate_core.spec.conversion import PADDING, Conversion, Faults
 from collate_core.spec.dtypes import is_float
+from collate_core.spec.memory import aligned
 from collate_core.spec.moments import Moments
 from collate_core.spec.sequences import Stream
 
@@ -111,9 +112,3 @@ class CpuAccumulator:
         return Moments(*(np.reshape(field, self._shape) for field in pooled))
 
 
-def aligned(count: int, dtype: type | np.dtype) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = count * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype)

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
 
 from collate_core.engines.cpu.loader import LANES
 
+intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument of the call
 I16, I32, F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 DOUBLE_LANES = LANES // 2
 Emit = Callable[[Any, Any], Any]  # (builder, arguments) -> value
