@@ -2,89 +2,101 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import msgspec
 import numpy as np
 
-from collate_core.jobs.devices import worker_shape
+from collate_core.jobs.devices import run_on_device
 from collate_core.jobs.fill import Fill, Filled, Filler
-from collate_core.jobs.pool import Shape, run_tasks
 from collate_core.jobs.preparation import prepare
 from collate_core.jobs.runner import Runner, Stage
-from collate_core.jobs.skipping import Skips
+from collate_core.jobs.skipping import Skips, earliest
 from collate_core.plan.units import cut_units
 from collate_core.spec.listing import Listing
+from collate_core.spec.options import RunOptions
+from collate_core.spec.progress import silent
 from collate_core.store.files import sync
 from collate_core.store.journal import Journal
-from collate_core.store.shards import ShardFiles
 from collate_core.store.tensorfile import byte_count
 
-STAGES = ("fill", "fill by shard")
+GAPS = "gaps"
+_BY_UNIT, _BY_SHARD = "fill", "fill by shard"
 _BLOCK = 1 << 20
+_BYTES_A_GROUP = 1 << 28
+
+Index = Callable[[int], Iterable[tuple[int, dict[str, np.ndarray]]]]  # a shard's index tensors, as `seal` takes them
 
 
-def fill_shards(job: Fill, shards: range, runner: Runner, skips: Skips, unit: str, trusted: bool = False) -> Filled:
-    """Fill the data tensors of these shards, and add up what the workers report.
+class Written(Filled):
+    seals: dict[int, tuple[str, str]] = msgspec.field(default_factory=dict)  # of the shards that are already finished
 
-    `trusted` says that an earlier run finished this and went on, so that some of the files may rightly be gone.
-    """
-    supply, files = job.supply, job.files
-    row_bytes = sum(byte_count(*row) for row in files.data.values())
-    job = replace(job, units=cut_units(job.rows.samples, supply.listing, row_bytes))
-    os.makedirs(files.folder, exist_ok=True)
-    if trusted:
-        records = [record for stage in STAGES for record in runner.journal.earlier(stage).values()]
-        return summed((msgspec.msgpack.decode(record, type=Filled) for record in records), supply.listing, skips)
-    mine, other = STAGES[:: -1 if runner.cluster else 1]
-    # One way of filling makes the files anew, which voids what the other has recorded.
-    runner.journal.forget(other)
+
+def fill_shards(
+    job: Fill, shards: range, runner: Runner, skips: Skips, unit: str, index: Index | None = None
+) -> Written:
+    """Fill the data tensors of these shards, and add up what the workers report."""
+    listing, journal = job.supply.listing, runner.journal
+    if journal.earlier(GAPS):  # an earlier run finished this and went on, so some of the files are rightly gone
+        records = [record for stage in (_BY_UNIT, _BY_SHARD) for record in journal.earlier(stage).values()]
+        return summed(map(_decoded, records), listing, skips)
+    row_bytes = sum(byte_count(*row) for row in job.files.data.values())
+    job = replace(job, units=cut_units(job.rows.samples, listing, row_bytes))
     job.rows.of(np.arange(1))  # shuffle once, before the workers have their copies
-    if runner.cluster:
-        results = _on_cluster(job, shards, runner, unit)
-    else:
-        if not (runner.journal.earlier(mine) and all(map(files.exists, shards))):
-            runner.journal.forget(mine)
-            _create(files, shards)
-        prepare(runner, supply.listing, conversions=[*job.conversions.values(), *job.trials.values()])
-        job, sizes = _share(job, shards, runner.options.cores)
-        results = runner.journalled(
-            Stage(mine, "Writing", unit, sizes),
-            lambda tasks: run_tasks(partial(Filler, job), tasks, worker_shape(runner.options), runner.options.timeout),
-            Filled,
-            lambda result: [files.folder, *map(files.path, result.shares)],
-        )
-    return summed((result for _, result in results), supply.listing, skips)
+    os.makedirs(job.files.folder, exist_ok=True)
+    # One way of filling makes the files anew, which voids what the other has recorded.
+    journal.forget(_BY_UNIT if runner.cluster else _BY_SHARD)
+    results = _on_cluster(job, shards, runner, unit, index) if runner.cluster else _here(job, shards, runner, unit)
+    return summed((result for _, result in results), listing, skips)
 
 
 def forget_if_replanned(journal: Journal, plan: str) -> None:
     """The rows that an earlier run wrote are of no use if it had skipped other sequences by then."""
     if journal.earlier("plan").get(0) != plan.encode():
-        for stage in (*STAGES, "gaps"):
-            journal.forget(stage)
+        journal.forget(GAPS, _BY_UNIT, _BY_SHARD)
         journal.record("plan", 0, plan.encode())
 
 
-def summed(results: Iterable[Filled], listing: Listing, skips: Skips | None) -> Filled:
-    total, decoded = Filled(), Counter[str]()
+def summed(results: Iterable[Written], listing: Listing, skips: Skips | None) -> Written:
+    total, decoded = Written(), Counter[str]()
     for result in results:
         for line, reason in result.bad.items():
-            total.bad[line] = min(reason, total.bad.get(line, reason))  # the same, whichever unit ends first
+            total.bad[line] = earliest(reason, total.bad.get(line, reason))
             if skips:
                 skips.add_line(listing, line, reason)
         for shard, share in result.shares.items():
             total.shares[shard] = total.shares.get(shard, 0) ^ share
         decoded.update(result.decoded)
+        total.seals |= result.seals
         total.underflowed += result.underflowed
     total.decoded = decoded
     return total
 
 
-def _create(files: ShardFiles, shards: range) -> None:
-    for shard in shards:
-        files.create(shard)
+def _decoded(record: bytes) -> Written:
+    return msgspec.msgpack.decode(record, type=Written)
+
+
+def _prepare(job: Fill, runner: Runner) -> None:
+    prepare(runner, job.supply.listing, conversions=[*job.conversions.values(), *job.trials.values()])
+
+
+def _here(job: Fill, shards: range, runner: Runner, unit: str) -> Iterator[tuple[int, Written]]:
+    files = job.files
+    if not (runner.journal.earlier(_BY_UNIT) and all(map(files.exists, shards))):
+        runner.journal.forget(_BY_UNIT)
+        for shard in shards:
+            files.create(shard)
+    _prepare(job, runner)
+    job, sizes = _share(job, shards, runner.options.cores)
+    return runner.journalled(
+        Stage(_BY_UNIT, "Writing", unit, sizes),
+        partial(run_on_device, partial(Filler, job), run=runner.options),
+        Written,
+        lambda result: [files.folder, *map(files.path, result.shares)],
+    )
 
 
 def _share(job: Fill, shards: range, cores: int) -> tuple[Fill, dict[int, float]]:
@@ -100,27 +112,30 @@ def _share(job: Fill, shards: range, cores: int) -> tuple[Fill, dict[int, float]
     return replace(job, supply=supply, owned=owned), {task: float(counts[task]) for task in tasks}
 
 
-def _on_cluster(job: Fill, shards: range, runner: Runner, unit: str) -> Iterator[tuple[int, Filled]]:
-    """A cluster's task is a whole shard, so that no file is written from two hosts."""
-    cluster, files = runner.cluster, job.files
-    assert cluster
-    earlier = runner.journal.earlier(STAGES[1])
-    if not all(files.exists(shard) for shard in earlier):
-        runner.journal.forget(STAGES[1])
+def _on_cluster(
+    job: Fill, shards: range, runner: Runner, unit: str, index: Index | None
+) -> Iterator[tuple[int, Written]]:
+    """A node fills and seals whole shards, so that no file is written from two hosts."""
+    assert runner.cluster
+    files = job.files
+    if not all(map(files.exists, runner.journal.earlier(_BY_SHARD))):
+        runner.journal.forget(_BY_SHARD)
     sizes = {shard: float(files.row_bounds[shard + 1] - files.row_bounds[shard]) for shard in shards}
-    work = partial(_fill_whole_shards, job, runner.options.timeout)
-    start = partial(cluster.map, work, on_device=True, group=1)
-    return runner.journalled(Stage(STAGES[1], "Writing", unit, sizes), start, Filled)
+    group = max(1, _BYTES_A_GROUP // max((files.layout(shard).size for shard in shards), default=1))
+    start = partial(runner.cluster.map, partial(_write_whole_shards, job, index), on_device=True, group=group)
+    return runner.journalled(Stage(_BY_SHARD, "Writing", unit, sizes), start, Written)
 
 
-def _fill_whole_shards(job: Fill, timeout: float, shards: list[int], shape: Shape) -> list[tuple[int, bytes]]:
-    done = []
+def _write_whole_shards(job: Fill, index: Index | None, shards: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
+    _prepare(job, Runner(run, Journal(None), silent))
+    files, done = job.files, []
     for shard in shards:
-        job.files.create(shard)
-        share, sizes = _share(job, range(shard, shard + 1), 1)
-        results = run_tasks(partial(Filler, share), sizes, shape, timeout)
-        total = summed((msgspec.msgpack.decode(result, type=Filled) for _, result in results), job.supply.listing, None)
-        sync(job.files.path(shard))
-        sync(job.files.folder)
+        files.create(shard)
+        share, sizes = _share(job, range(shard, shard + 1), run.cores)
+        results = run_on_device(partial(Filler, share), list(sizes), run)
+        total = summed((_decoded(result) for _, result in results), job.supply.listing, None)
+        total.seals[shard] = files.seal(shard, total.shares.get(shard, 0), index(shard) if index else ())
+        sync(files.path(shard))
         done.append((shard, msgspec.msgpack.encode(total)))
+    sync(files.folder)
     return done

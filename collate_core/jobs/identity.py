@@ -6,6 +6,7 @@ import sys
 
 from collate_core import __version__
 from collate_core.jobs.inputs import Inputs, digest, stamp
+from collate_core.sources.discovery import locate
 from collate_core.spec.options import Options
 
 # Those whose release can change a decoded or computed value.
@@ -14,7 +15,8 @@ _LIBRARIES = ("av", "llvmlite", "numba", "numpy", "pillow", "pyarrow")
 
 def library_versions(device: str) -> dict[str, str]:
     """From the names of the dist-info folders: importing `importlib.metadata` alone costs a tenth of a small job."""
-    wanted, found = (*_LIBRARIES, *["torch"] * (device != "cpu")), {}
+    wanted = (*_LIBRARIES, *["torch"] * (device != "cpu"))
+    found: dict[str, str] = {}
     for folder in reversed(sys.path):
         with contextlib.suppress(OSError):
             names = (
@@ -31,12 +33,11 @@ def device_kind(options: Options) -> str:
 
 def job_id(inputs: Inputs, options: Options) -> str:
     """It leaves out how the job is run and --on-error, so that a failed job can go on with other settings."""
-    files = [options.normalize.stats or "", *(name.partition("::")[0] for name in options.pack.static.values())]
-    stats = options.normalize.stats
-    if stats and os.path.isfile(stats):
+    stamps: list[object] = [locate(path) for path in options.pack.static.values()]
+    if (stats := options.normalize.stats) and os.path.isfile(stats):
         with open(stats, "rb") as file:
-            stamps = [file.read(), *map(stamp, files[1:])]
-    else:
-        stamps = list(map(stamp, files))
+            stamps.append(file.read())
+    elif stats:
+        stamps.append(stamp(stats))
     device = device_kind(options)
     return digest(inputs.identity(), options.normalize, options.pack, stamps, device, library_versions(device))

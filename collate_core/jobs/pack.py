@@ -26,7 +26,6 @@ from collate_core.spec.progress import Progress, silent
 from collate_core.spec.sequences import shown
 from collate_core.store.folder import Folder
 from collate_core.store.journal import Journal
-from collate_core.store.manifest import read_manifest
 
 _REPEATS_WORTH_A_NOTE = 4
 
@@ -39,7 +38,7 @@ def pack(paths: Given = None, out: Path = "packed", *, progress: Progress = sile
     options, folder, job = parse_options("pack", flags), Folder(parsing.path(out)), None
     if options.write.finish and paths is None and options.pack == PackOptions():
         if (recalled := parts.recall(folder, options)) is None:
-            return report_on(read_manifest(folder.path), "unchanged", folder.path)
+            return _already_finished(folder)
         job, paths, options = recalled
     options.pack.check()
     inputs = gather(paths, options, folder.path)
@@ -59,16 +58,26 @@ def pack(paths: Given = None, out: Path = "packed", *, progress: Progress = sile
                 "add --overwrite to replace it, or choose another -o",
             )
         journal = Journal(parts.journal_path(folder, job, options.write.part))
-        with folder.tidied(job, options.write.part is None), open_runner(options.run, journal, progress) as runner:
+        # Finishing computes nothing, so it may run where there is no GPU.
+        run = replace(options.run, device="cpu", ray=None) if options.write.finish else options.run
+        with folder.tidied(job, options.write.part is None), open_runner(run, journal, progress) as runner:
             blueprint, to_fit = _plan(inputs, options, runner)
             packing = Packing(blueprint, to_fit, options, folder, job, runner, inputs.skips)
             manifest = packing.write_part(options.write.part) if options.write.part else packing.write_all()
             # Before the manifest appears, so that Make never finds it without them.
             _write_side_files(blueprint.listing, bool(to_fit), manifest, options)
         if not options.write.part:
-            folder.swap_in(manifest, packing.source)
+            folder.swap_in(manifest, packing.source, options.write.overwrite)
     known = {"notes": _notes(blueprint), "resumed": runner.resumed, "decoded": packing.decoded}
     return report_on(manifest, "part" if options.write.part else "written", folder.path, **known)
+
+
+def _already_finished(folder: Folder) -> Report:
+    with folder.locked():
+        if (manifest := folder.finished()) is None:
+            raise parts.none_finished(folder)
+        os.utime(os.path.join(folder.path, MANIFEST))
+    return report_on(manifest, "unchanged", folder.path)
 
 
 def _plan(inputs: Inputs, options: Options, runner: Runner) -> tuple[Blueprint, list[str]]:
@@ -86,7 +95,7 @@ def _plan(inputs: Inputs, options: Options, runner: Runner) -> tuple[Blueprint, 
 def _unchanged(folder: Folder, manifest: Manifest, inputs: Inputs, options: Options, progress: Progress) -> Report:
     if BAD_DATA in manifest.dropped and not inputs.skips.allowed and not inputs.skips.items:
         inputs.skips.add(manifest.skipped[0])  # what was skipped then is an error now
-    listing, to_fit = Listing(), []
+    listing, to_fit = Listing(), list[str]()
     if options.files.listing_out:
         with open_runner(options.run, Journal(None), progress) as runner:
             blueprint, to_fit = _plan(inputs, options, runner)

@@ -9,9 +9,9 @@ import msgspec
 
 from collate_core.jobs import parts
 from collate_core.jobs.blueprint import Blueprint
-from collate_core.jobs.feed import DECODED, Kept, Supply, is_folder
-from collate_core.jobs.fill import Fill, Filled
-from collate_core.jobs.filling import fill_shards, forget_if_replanned, summed
+from collate_core.jobs.feed import DECODED, Kept, Supply
+from collate_core.jobs.fill import Fill
+from collate_core.jobs.filling import GAPS, Written, fill_shards, forget_if_replanned, summed
 from collate_core.jobs.fit import fit, refuse_if_counted, training_lines
 from collate_core.jobs.identity import device_kind, library_versions
 from collate_core.jobs.inputs import digest
@@ -25,7 +25,7 @@ from collate_core.sources.discovery import check_unchanged
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import MANIFEST, Manifest, Shard
 from collate_core.spec.options import Options
-from collate_core.store.files import remove, replace_file, sync, write_file
+from collate_core.store.files import remove, replace_file, write_file
 from collate_core.store.folder import Folder
 from collate_core.store.manifest import encode_manifest
 from collate_core.store.shards import ShardFiles
@@ -66,11 +66,11 @@ class Packing:
             self.source = os.path.join(self._staging, "closed")
             shards = close_gaps(self.blueprint, written, self.blueprint.files(self.source), self._runner)
         elif not shards:
-            shards = self._seal(written, range(len(written.names)), filled)
+            shards = seal(self.blueprint, written, range(len(written.names)), filled, self._runner)
         if later:
             steps = self.blueprint.data.samples.without(self.blueprint.bad)
             self._fit(later, StoredFrames(self.blueprint.files(self.source), steps, later))
-        self._check_folders()
+        self._check_inputs()
         files = write_records(self.blueprint, self._static, self.source)
         manifest = self._manifest(shards=shards, files=files, underflowed=filled.underflowed)
         write_file(os.path.join(self.source, MANIFEST), [encode_manifest(manifest)])
@@ -86,15 +86,16 @@ class Packing:
             self._check_space(files, mine)
             parts.remember(self._staging, self.blueprint.listing, self._options)
             filled = self._fill(files, mine, None)
-            receipt = parts.Receipt(self._plan_digest(), self._seal(files, mine, filled), filled)
-            self._check_folders()
+            receipt = parts.Receipt(
+                self._plan_digest(), seal(self.blueprint, files, mine, filled, self._runner), filled
+            )
+            self._check_inputs()
             replace_file(path, msgspec.json.encode(receipt))
         return self._manifest(shards=receipt.shards, underflowed=receipt.filled.underflowed)
 
-    def _fit_and_fill(self, to_fit: list[str]) -> Filled:
+    def _fit_and_fill(self, to_fit: list[str]) -> Written:
         files = self.blueprint.files(self.source)
-        closing_gaps = self._runner.journal.earlier("gaps")
-        needed = 0 if closing_gaps else self._check_space(files, range(len(files.names)))
+        needed = 0 if self._runner.journal.earlier(GAPS) else self._check_space(files, range(len(files.names)))
         with self._spill(to_fit, needed) as spill:
             if to_fit:
                 self._fit(to_fit, None, spill)
@@ -103,11 +104,13 @@ class Packing:
 
     @contextlib.contextmanager
     def _spill(self, to_fit: list[str], reserved: int) -> Iterator[Spill | None]:
+        """Room for the fit's pictures. If it is left from an earlier run, it has those of all the journal's units."""
         listing = self.blueprint.listing
-        whole_fit_here = not (self._runner.cluster or self._runner.journal.has_earlier("fit"))
-        lines = training_lines(listing) if to_fit and whole_fit_here else []
-        with opened_if_it_fits(Spill(listing, to_fit, lines), self._folder.path, reserved) as spill:
-            yield spill
+        spill = Spill(listing, to_fit, training_lines(listing) if to_fit and not self._runner.cluster else [])
+        with opened_if_it_fits(spill, self._folder.path, reserved) as room:
+            fresh = bool(room) and not self._runner.journal.has_earlier("fit")
+        with self._folder.scratch(self._job, wanted=spill.size > 0, create=fresh) as spill.descriptor:
+            yield spill if spill.descriptor >= 0 else None
 
     def _supply(self, kept: Kept | None) -> Supply:
         return Supply(self.blueprint.listing, self._options.run.device, self._skips.allowed, kept=kept)
@@ -132,7 +135,7 @@ class Packing:
         listing = self.blueprint.listing
         return digest([(s.id, s.steps) for s in listing.sequences], self.blueprint.bad, listing.statistics)
 
-    def _fill(self, files: ShardFiles, shards: range, kept: Kept | None) -> Filled:
+    def _fill(self, files: ShardFiles, shards: range, kept: Kept | None) -> Written:
         journal, blueprint = self._runner.journal, self.blueprint
         forget_if_replanned(journal, self._plan_digest())
         pending = [name for name in self._to_fit if not blueprint.listing.fitted]
@@ -140,25 +143,17 @@ class Packing:
             self._supply(kept), blueprint.data, files, blueprint.conversions(), {} if pending else blueprint.trials()
         )
         unit = "samples" if self._options.pack.store == "windows" else "steps"
-        filled = fill_shards(job, shards, self._runner, self._skips, unit, trusted=bool(journal.earlier("gaps")))
+        filled = fill_shards(job, shards, self._runner, self._skips, unit, blueprint.index_blocks)
         self.decoded = dict(filled.decoded)
         return filled
 
-    def _seal(self, files: ShardFiles, shards: range, filled: Filled) -> list[Shard]:
-        sealed = []
-        for shard in shards:
-            sealed.append(seal(self.blueprint, files, shard, filled.shares.get(shard, 0)))
-            self._runner.progress("Syncing", len(sealed), len(shards), "shards")
-        sync(files.folder)
-        return sealed
-
-    def _collect_parts(self) -> tuple[Filled, list[Shard]]:
+    def _collect_parts(self) -> tuple[Written, list[Shard]]:
         receipts = parts.collect(self._folder, self._job)
         self.source += f"-of-{len(receipts)}"
         files, shard = self.blueprint.files(self.source), 0
         for part, receipt in enumerate(receipts):
             mine, shard = range(shard, shard + len(receipt.shards)), shard + len(receipt.shards)
-            whole = self._runner.journal.earlier("gaps") or all(map(files.exists, mine))
+            whole = self._runner.journal.earlier(GAPS) or all(map(files.exists, mine))
             if receipt.plan != self._plan_digest() or not whole:
                 raise CollateError(
                     f"part {part}/{len(receipts)} "
@@ -174,9 +169,11 @@ class Packing:
         self._folder.check_space(needed, self._job, alone=not self._options.write.part)
         return needed
 
-    def _check_folders(self) -> None:
-        files = {source.file for sequence in self.blueprint.listing.sequences for source in sequence.sources.values()}
-        for file in filter(is_folder, files):
+    def _check_inputs(self) -> None:
+        """A file that changed after it was read would be older than the manifest, and Make would never notice."""
+        for file in {
+            source.file for sequence in self.blueprint.listing.sequences for source in sequence.sources.values()
+        }:
             check_unchanged(file)
 
     def _manifest(self, **found: object) -> Manifest:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from collate_core.jobs.fill import Filled
+from collate_core.jobs.filling import Written
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Shard
@@ -27,7 +27,7 @@ _HINT = "run the parts again"
 class Receipt(msgspec.Struct):
     plan: str  # a digest: parts that skipped different inputs do not fit together
     shards: list[Shard]
-    filled: Filled
+    filled: Written
 
 
 class _Job(msgspec.Struct):
@@ -72,18 +72,22 @@ def read_receipt(path: str) -> Receipt | None:
     return _read(path, Receipt) if os.path.exists(path) else None
 
 
+def none_finished(folder: Folder) -> CollateError:
+    others = " for these inputs and flags" if folder.staged_jobs() else ""
+    return CollateError(
+        f"every part is missing: none has finished in {shown(folder.path)}{others}",
+        "run the same command with --part 0/N, 1/N and so on, and then --finish",
+    )
+
+
 def collect(folder: Folder, job: str) -> list[Receipt]:
     """A receipt from every part, in order."""
     staging, done = folder.staging(job), defaultdict(set)
     for name in os.listdir(staging) if os.path.isdir(staging) else ():
-        if match := _RECEIPT.fullmatch(name):
+        if (match := _RECEIPT.fullmatch(name)) and int(match[1]) < int(match[2]):
             done[int(match[2])].add(int(match[1]))
     if not done:
-        others = " (it holds parts of a job with other inputs or flags)" if set(folder.staged_jobs()) - {job} else ""
-        raise CollateError(
-            f"every part is missing: none has finished in {shown(folder.path)}{others}",
-            "run the same command with --part 0/N, 1/N and so on, and then --finish",
-        )
+        raise none_finished(folder)
     count = max(done, key=lambda parts: len(done[parts]) / parts)
     if (absent := count - len(done[count])) > 0:
         first = [f"{part}/{count}" for part in range(min(count, len(done[count]) + 20)) if part not in done[count]]

@@ -8,12 +8,11 @@ import os
 import select
 import signal
 import socket
-import sys
 import threading
 import time
 import warnings
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,7 +21,11 @@ from collate_core.jobs.worker import Reply, Request, Work
 from collate_core.spec import pulse
 from collate_core.spec.errors import CollateError
 
+Results = Generator[tuple[int, bytes]]  # each task's number and encoded result, as they finish
+HUNG = "made the decoder hang"
+
 _TICK = 0.25
+_CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
@@ -42,14 +45,19 @@ class _Lane:
     silence: float = 0.0
 
 
-def run_tasks(work: Work, tasks: Iterable[int], shape: Shape, timeout: float) -> Iterator[tuple[int, bytes]]:
-    """Each task's number and encoded result, as they finish. Closing the iterator ends every worker."""
+def hang_reason(timeout: float) -> str:
+    return f"{HUNG}: nothing came for {timeout:g} s (see --timeout)"
+
+
+def run_tasks(work: Work, tasks: Iterable[int], shape: Shape, timeout: float) -> Results:
+    """Closing the generator ends every worker."""
     pool = _Pool(work, deque(tasks), shape, timeout)
     try:
         yield from pool.results()
     finally:
         for pid in {lane.pid for lane in pool.lanes}:
-            os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         while pool.lanes:
             pool.reap(pool.lanes[0].pid)
 
@@ -61,7 +69,7 @@ class _Pool:
         self.broken: dict[int, dict[int, str]] = defaultdict(dict)  # by task: the inputs that it must not open again
         self.deaths: Counter[tuple[int | None, int]] = Counter()
 
-    def results(self) -> Iterator[tuple[int, bytes]]:
+    def results(self) -> Results:
         while True:
             self._dispatch()
             busy = {lane.channel.fileno(): lane for lane in self.lanes if lane.running is not None or lane.flushing}
@@ -110,8 +118,7 @@ class _Pool:
             stuck = lane.running is not None and lane.pulse[pulse.WATCHED] and lane.pulse[pulse.BEATS] == lane.beats
             lane.beats, lane.silence = lane.pulse[pulse.BEATS], lane.silence + elapsed if stuck else 0.0
             if lane.silence > self.timeout and lane.running is not None:
-                reason = f"made the decoder hang: nothing came for {self.timeout:g} s (see --timeout)"
-                self.broken[lane.running][lane.pulse[pulse.HOLDING]] = reason
+                self.broken[lane.running][lane.pulse[pulse.HOLDING]] = hang_reason(self.timeout)
                 os.kill(lane.pid, signal.SIGKILL)
                 self.reap(lane.pid)
                 return
@@ -140,7 +147,7 @@ class _Pool:
         for lane in [lane for lane in self.lanes if lane.pid == pid]:
             self.lanes.remove(lane)
             lane.channel.close()
-            self.waiting.extendleft({lane.running, *lane.flushing} - {None})  # type: ignore[arg-type]
+            self.waiting.extendleft(task for task in (lane.running, *lane.flushing) if task is not None)
         try:
             return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         except ChildProcessError:  # the host program reaps its own children
@@ -183,14 +190,14 @@ def _signals_held() -> Iterator[None]:
 def _become_worker(parent: int) -> None:
     # Ctrl-C reaches the whole process group, and it is for the parent to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # The host's handler, such as faulthandler or Ray's, would print a stack, or hang on a lock that the fork copied.
+    for number in (signal.SIGTERM, *_CRASHES):
+        signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     prctl: Callable[..., Any] | None = getattr(ctypes.CDLL(None), "prctl", None)
     if prctl:
         prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
-    if faulthandler := sys.modules.get("faulthandler"):
-        faulthandler.disable()
     # A collection would write to, and so copy, every page of the listing.
     gc.freeze()

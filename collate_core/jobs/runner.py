@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
-from collate_core.jobs.devices import check_device, worker_shape
-from collate_core.jobs.pool import Shape, run_tasks
+from collate_core.jobs.devices import check_device, run_on_device
+from collate_core.jobs.pool import HUNG, Shape, hang_reason, run_tasks
 from collate_core.jobs.worker import Work
 from collate_core.spec.options import RunOptions
 from collate_core.spec.progress import Progress
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from collate_core.jobs.cluster import Cluster
 
 T = TypeVar("T")
-Results = Iterator[tuple[int, bytes]]
+Start = Callable[[list[int]], Iterator[tuple[int, bytes]]]  # a generator, whose closing ends its workers
 
 
 class Stage(NamedTuple):
@@ -36,24 +36,20 @@ class Runner:
     progress: Progress
     cluster: "Cluster | None" = None
     resumed: bool = False
+    # An error in a stage's consumer does not close its generator, and no worker may outlive the folder's lock.
+    started: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
-    def run(
-        self, stage: Stage, work: Work, kind: type[T], on_device: bool = True, **how: Any
-    ) -> Iterator[tuple[int, T]]:
+    def run(self, stage: Stage, work: Work, kind: type[T], on_device: bool = True) -> Iterator[tuple[int, T]]:
         """Each task's number and result, in any order."""
-        shape = worker_shape(self.options) if on_device else Shape(self.options.cores)
-
-        def start(tasks: list[int]) -> Results:
-            if self.cluster is None:
-                return run_tasks(work, tasks, shape, self.options.timeout)
-            return self.cluster.map(partial(_run_group, work, self.options.timeout), tasks, on_device)
-
-        return self.journalled(stage, start, kind, **how)
+        if self.cluster is None:
+            return self.journalled(stage, partial(_run_here, work, on_device, run=self.options), kind)
+        start = partial(self.cluster.map, partial(_run_group, work, on_device), on_device=on_device)
+        return self.journalled(stage, start, kind)
 
     def journalled(
         self,
         stage: Stage,
-        start: Callable[[list[int]], Results],
+        start: Start,
         kind: type[T],
         vouches_for: Callable[[T], Iterable[str]] = lambda result: (),
     ) -> Iterator[tuple[int, T]]:
@@ -68,27 +64,42 @@ class Runner:
             return
         done, total = sum(stage.sizes[task] for task in known), sum(stage.sizes.values())
         self.progress(stage.title, done, total, stage.unit)
-        with contextlib.closing(start(remaining)) as results:  # type: ignore[type-var]
-            for task, encoded in results:
-                result = decode(encoded)
-                self.journal.record(stage.name, task, encoded, vouches_for(result))
-                done += stage.sizes[task]
-                self.progress(stage.title, done, total, stage.unit)
-                yield task, result
+        results: Any = start(remaining)
+        self.started.callback(results.close)
+        for task, encoded in results:
+            result = decode(encoded)
+            self.journal.record(stage.name, task, encoded, vouches_for(result))
+            done += stage.sizes[task]
+            self.progress(stage.title, done, total, stage.unit)
+            yield task, result
 
 
-def _run_group(work: Work, timeout: float, tasks: list[int], shape: Shape) -> list[tuple[int, bytes]]:
-    return list(run_tasks(work, tasks, shape, timeout))
+def _run_here(work: Work, on_device: bool, tasks: list[int], run: RunOptions) -> Iterator[tuple[int, bytes]]:
+    return run_on_device(work, tasks, run) if on_device else run_tasks(work, tasks, Shape(run.cores), run.timeout)
+
+
+def _run_group(work: Work, on_device: bool, tasks: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
+    return list(_run_here(work, on_device, tasks, run))
 
 
 @contextlib.contextmanager
 def open_runner(options: RunOptions, journal: Journal, progress: Progress) -> Iterator[Runner]:
-    with journal:
+    with contextlib.ExitStack() as stack:
+        cluster = None
         if options.ray is None:
             check_device(options.device)
-            yield Runner(options, journal, progress)
-            return
-        from collate_core.jobs.cluster import connect
+        else:
+            from collate_core.jobs.cluster import connect
 
-        with connect(options) as cluster:
-            yield Runner(options, journal, progress, cluster)
+            cluster = stack.enter_context(connect(options))
+        stack.enter_context(journal)
+        _forget_hangs(journal, options.timeout)
+        runner = Runner(options, journal, progress, cluster)
+        with runner.started:
+            yield runner
+
+
+def _forget_hangs(journal: Journal, timeout: int) -> None:
+    """Inputs that were given up on get another try under another --timeout. All that followed had left them out."""
+    if journal.mentions(HUNG.encode()) and not journal.mentions(hang_reason(timeout).encode()):
+        journal.forget(*journal.stages())

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from collate_core.jobs.blueprint import Blueprint
+from collate_core.jobs.filling import GAPS, Written
 from collate_core.jobs.runner import Runner, Stage
 from collate_core.plan.rows import SurvivingRows
 from collate_core.spec.manifest import Shard
@@ -20,9 +21,19 @@ from collate_core.store.writer import RowWriter
 _BLOCK_BYTES = 8 << 20
 
 
-def seal(blueprint: Blueprint, files: ShardFiles, shard: int, crc: int) -> Shard:
-    checksum, header_checksum = files.seal(shard, crc, blueprint.index_blocks(shard))
-    sync(files.path(shard))
+def seal(blueprint: Blueprint, files: ShardFiles, shards: range, written: Written, runner: Runner) -> list[Shard]:
+    """Finish these shards, and make them durable."""
+    seals, unsealed = dict(written.seals), [shard for shard in shards if shard not in written.seals]
+    for shard in unsealed:
+        seals[shard] = files.seal(shard, written.shares.get(shard, 0), blueprint.index_blocks(shard))
+    for done, shard in enumerate(unsealed, 1):
+        runner.journal.sync(files.path(shard))
+        runner.progress("Syncing", done, len(unsealed), "shards")
+    sync(files.folder)
+    return [_entry(blueprint, files, shard, *seals[shard]) for shard in shards]
+
+
+def _entry(blueprint: Blueprint, files: ShardFiles, shard: int, checksum: str, header_checksum: str) -> Shard:
     span, size = blueprint.spans[shard], files.layout(shard).size
     return Shard(span.file, size, checksum, span.split, len(span.samples), len(span.rows), header_checksum)
 
@@ -41,9 +52,8 @@ def close_gaps(blueprint: Blueprint, written: ShardFiles, files: ShardFiles, run
         removed = 0
         for shard in shards:
             files.create(shard)
-            crc = _copy_rows(rows, written, files, shard)
-            yield shard, msgspec.msgpack.encode(seal(blueprint, files, shard, crc))
-            sync(files.folder)
+            checksums = files.seal(shard, _copy_rows(rows, written, files, shard), blueprint.index_blocks(shard))
+            yield shard, msgspec.msgpack.encode(_entry(blueprint, files, shard, *checksums))
             runner.journal.commit()
             if (following := files.row_bounds[shard + 1]) < files.row_bounds[-1]:
                 needed = rows.written_at(np.array([following]))[0]
@@ -51,8 +61,10 @@ def close_gaps(blueprint: Blueprint, written: ShardFiles, files: ShardFiles, run
                     remove(written.path(removed))
                     removed += 1
 
-    stage = Stage("gaps", "Closing gaps", "shards", dict.fromkeys(range(len(files.names)), 1.0))
-    return [shard for _, shard in sorted(runner.journalled(stage, copy, Shard))]
+    stage = Stage(GAPS, "Closing gaps", "shards", dict.fromkeys(range(len(files.names)), 1.0))
+    folders = [os.path.dirname(files.folder), files.folder]
+    results = runner.journalled(stage, copy, Shard, lambda shard: [*folders, os.path.join(files.folder, shard.file)])
+    return [shard for _, shard in sorted(results)]
 
 
 def _copy_rows(rows: SurvivingRows, written: ShardFiles, files: ShardFiles, shard: int) -> int:

@@ -1,5 +1,6 @@
 """What bad data does to a job: it fails it or, within a cap, is left out."""
 
+import re
 from collections.abc import Collection, Iterable
 
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
@@ -36,8 +37,13 @@ class Skips:
         if key not in self._places:
             self._places[key] = len(self.items)
             self.add(item)
-        elif reason < self.items[self._places[key]].reason:  # the same reason, whichever unit ends first
-            self.items[self._places[key]] = item
+        else:
+            self.items[self._places[key]] = Skipped(item.id, earliest(reason, self.items[self._places[key]].reason))
+
+
+def earliest(*reasons: str) -> str:
+    """One reason, however the work was divided and whichever unit ended first: step 5 comes before step 100."""
+    return min(reasons, key=lambda reason: re.sub(r"[0-9]+", lambda number: number[0].zfill(20), reason))
 
 
 def with_siblings(listing: Listing, bad: Collection[int]) -> list[int]:

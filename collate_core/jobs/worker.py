@@ -1,10 +1,12 @@
 """A worker's side of the pool, and the messages that pass between the two."""
 
 import contextlib
+import os
 import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from errno import ENOENT
 from functools import partial
 from typing import Any, TypeVar
 
@@ -28,13 +30,14 @@ class Failure(Struct, frozen=True):
     message: str
     hint: str = ""
     errno: int | None = None
+    absent: str | None = None  # the file, or the highest folder, whose absence caused it
 
     @staticmethod
     def of(error: BaseException) -> "Failure":
         if isinstance(error, CollateError):
-            return Failure(type(error).__name__, error.message, error.hint)
+            return Failure(type(error).__name__, error.message, error.hint, absent=_absent(error))
         if isinstance(error, OSError) and error.errno:
-            return Failure("OSError", error.strerror or "", str(error.filename or ""), error.errno)
+            return Failure("OSError", error.strerror or "", str(error.filename or ""), error.errno, _absent(error))
         if isinstance(error, MemoryError):
             return Failure("MemoryError", "")
         import traceback
@@ -42,13 +45,28 @@ class Failure(Struct, frozen=True):
         return Failure("RuntimeError", f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
 
     def rebuilt(self) -> Exception:
+        error: Exception
         if self.kind == "OSError":
-            return OSError(self.errno, self.message, self.hint or None)
-        if self.kind == "RuntimeError":
+            error = OSError(self.errno, self.message, self.hint or None)
+        elif self.kind == "RuntimeError":
             error = RuntimeError(self.message)
             error.add_note(self.hint)
-            return error
-        return MemoryError() if self.kind == "MemoryError" else _ERRORS[self.kind](self.message, self.hint)
+        else:
+            error = MemoryError() if self.kind == "MemoryError" else _ERRORS[self.kind](self.message, self.hint)
+        if self.absent:
+            error.__cause__ = FileNotFoundError(ENOENT, os.strerror(ENOENT), self.absent)
+        return error
+
+
+def _absent(error: BaseException | None) -> str | None:
+    while error and not (isinstance(error, FileNotFoundError) and isinstance(error.filename, str)):
+        error = error.__cause__ or error.__context__
+    if not isinstance(error, FileNotFoundError):
+        return None
+    path = os.path.abspath(error.filename)
+    while not os.path.exists(os.path.dirname(path)):
+        path = os.path.dirname(path)
+    return path
 
 
 class Request(Struct):

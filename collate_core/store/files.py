@@ -1,6 +1,7 @@
 """Small writes that survive a crash."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -14,6 +15,11 @@ def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some network and FUSE file systems cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
+            error.filename = path
+            raise
     finally:
         os.close(descriptor)
 

@@ -1,8 +1,9 @@
-"""An output folder: its lock, the staging area of an unfinished job, and the swap that makes a pack appear."""
+"""An output folder: the staging area of an unfinished job, and the swap that makes a pack appear."""
 
 import contextlib
-import fcntl
+import filecmp
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -10,14 +11,17 @@ from collections.abc import Iterator
 import msgspec
 
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import MANIFEST, FileName, Manifest
+from collate_core.spec.manifest import MANIFEST, SEQUENCES, FileName, Manifest
 from collate_core.spec.sequences import shown
 from collate_core.store.documents import decode
 from collate_core.store.files import remove, replace_file, sync
+from collate_core.store.lock import locked
 from collate_core.store.manifest import read_manifest
 
 WORK = ".collate"
-_LOCK_PATIENCE = 1.0  # seconds: the workers of a run that was just killed take a moment to let go
+_JOB = re.compile(r"[0-9a-f]{24}")
+_SHARD = re.compile(r".+-[0-9]{5,}\.safetensors")
+_SCRATCH = "scratch-"
 _WORTH_RESUMING = 1.0  # seconds of work
 
 
@@ -38,7 +42,7 @@ class Folder:
 
     def staged_jobs(self) -> list[str]:
         with contextlib.suppress(FileNotFoundError), os.scandir(self._work) as entries:
-            return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+            return sorted(entry.name for entry in entries if _JOB.fullmatch(entry.name))
         return []
 
     def discard(self, job: str) -> None:
@@ -55,6 +59,31 @@ class Folder:
                 self.discard(job)
             raise
 
+    @contextlib.contextmanager
+    def scratch(self, job: str, wanted: bool, create: bool) -> Iterator[int]:
+        """The descriptor of a file that is never synced, or -1 if there is none.
+
+        It outlasts a killed run, but not the machine's memory: after a restart, or on another host, it is dropped.
+        """
+        staging = self.staging(job)
+        path = os.path.join(staging, _SCRATCH + _boot()) if wanted else ""
+        for name in os.listdir(staging) if os.path.isdir(staging) else ():
+            if name.startswith(_SCRATCH) and name != os.path.basename(path):
+                remove(os.path.join(staging, name))
+        if not (wanted and (create or os.path.exists(path))):
+            yield -1
+            return
+        os.makedirs(staging, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            yield descriptor
+        except OSError:
+            remove(path)  # it may be what filled the disk
+            raise
+        finally:
+            os.close(descriptor)
+        remove(path)
+
     def finished(self) -> Manifest | None:
         path = os.path.join(self.path, MANIFEST)
         if not os.path.lexists(path):
@@ -69,12 +98,17 @@ class Folder:
         return all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in paths.items())
 
     def check_free_of(self, names: list[str]) -> None:
-        """Refuse to go on if one of these names is taken by a file that is not part of the finished pack."""
-        for name in set(names).intersection(os.listdir(self.path)).difference(_names(self.finished())):
-            raise CollateError(
-                f"{shown(os.path.join(self.path, name))} is in the way, and this tool did not write it",
-                "move it away, or choose another -o",
-            )
+        """Refuse to go on if one of these names is taken by a file that this tool did not write."""
+        for name in self._in_the_way(names):
+            if not _looks_ours(os.path.join(self.path, name)):
+                raise CollateError(
+                    f"{shown(os.path.join(self.path, name))} is in the way, and this tool did not write it",
+                    "move it away, or choose another -o",
+                )
+
+    def _in_the_way(self, names: list[str]) -> list[str]:
+        taken = set(names).intersection(os.listdir(self.path))
+        return sorted(taken.difference(_names(self.finished()))) if taken else []
 
     def check_space(self, needed: int, job: str, alone: bool) -> None:
         if needed > shutil.disk_usage(self.path).free and alone:
@@ -92,56 +126,43 @@ class Folder:
         created = not os.path.exists(self.path)
         if not created and not os.path.isdir(self.path):
             raise CollateError(f"{shown(self.path)} is a file, not a folder", "choose another -o")
-        with contextlib.ExitStack() as locks:
-            locks.callback(os.close, self._lock("lock", fcntl.LOCK_SH if part else fcntl.LOCK_EX, "into"))
-            if part:
-                which = f"part {part[0]}/{part[1]} into"
-                locks.callback(os.close, self._lock(f"lock-{part[0]}-of-{part[1]}", fcntl.LOCK_EX, which))
-            try:
-                if os.path.exists(self._swap):
-                    if part:
-                        raise CollateError(f"{shown(self.path)} is half replaced", "run --finish again to complete it")
-                    self._complete_swap()
-                yield
-            finally:
-                if not part and not self.staged_jobs() and not os.path.exists(self._swap):
-                    self._remove_work(created)
+        with locked(self._work, part, self._is_idle, remove_parent=created):
+            if os.path.exists(self._swap):
+                if part:
+                    raise CollateError(f"{shown(self.path)} is half replaced", "run --finish again to complete it")
+                self._complete_swap()
+            yield
 
-    def _lock(self, name: str, mode: int, what: str) -> int:
-        path, deadline = os.path.join(self._work, name), time.monotonic() + _LOCK_PATIENCE
-        while True:
-            os.makedirs(self._work, exist_ok=True)
-            descriptor = None
-            with contextlib.suppress(BlockingIOError, FileNotFoundError):
-                descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-                # The last holder removes the file; a lock on a removed file keeps nobody out.
-                if os.path.samestat(os.fstat(descriptor), os.stat(path)):
-                    return descriptor
-            if descriptor is not None:
-                os.close(descriptor)
-            if time.monotonic() > deadline:
-                raise CollateError(
-                    f"another run is writing {what} {shown(self.path)}", "wait for it to end, or choose another -o"
-                )
-            time.sleep(0.02)
+    def _is_idle(self) -> bool:
+        return not self.staged_jobs() and not os.path.exists(self._swap)
 
-    def _remove_work(self, with_folder: bool) -> None:
-        with contextlib.suppress(OSError):
-            for name in sorted(os.listdir(self._work), reverse=True):
-                remove(os.path.join(self._work, name))
-            os.rmdir(self._work)
-            if with_folder:
-                os.rmdir(self.path)  # only if the job left it empty
-
-    def swap_in(self, manifest: Manifest, source: str) -> None:
+    def swap_in(self, manifest: Manifest, source: str, overwrite: bool) -> None:
         """Replace the finished pack, if any, with the durable files in `source`, a subfolder of the job's staging."""
-        self.check_free_of(_names(manifest))
-        sync(source)
-        sync(self.staging(manifest.job))
-        swap = _Swap(manifest.job, os.path.basename(source), _names(self.finished()), _names(manifest))
-        replace_file(self._swap, msgspec.json.encode(swap))
+        new = _names(manifest)
+        self.check_free_of(new)
+        old = _names(self.finished()) + self._remains(new, source, overwrite)
+        os.utime(os.path.join(source, MANIFEST))  # for Make: newer than the side files
+        for folder in (source, self.staging(manifest.job), self._work, self.path):
+            sync(folder)
+        replace_file(self._swap, msgspec.json.encode(_Swap(manifest.job, os.path.basename(source), old, new)))
         self._complete_swap()
+
+    def _remains(self, new: list[str], source: str, overwrite: bool) -> list[str]:
+        """The files of a pack whose manifest was deleted. Only those that stay the same may go without --overwrite."""
+        if not (remains := self._in_the_way(new)):
+            return []
+        shards = (name for name in os.listdir(self.path) if _SHARD.fullmatch(name))
+        splits = {name.rpartition("-")[0] for name in new if _SHARD.fullmatch(name)}
+        remains = self._in_the_way([*remains, *(name for name in shards if name.rpartition("-")[0] in splits)])
+        remains = [name for name in remains if _looks_ours(os.path.join(self.path, name))]
+        for name in () if overwrite else remains:
+            path = os.path.join(self.path, name)
+            if name not in new or not filecmp.cmp(path, os.path.join(source, name), shallow=False):
+                raise CollateError(
+                    f"{shown(path)} is in the way: it is left from another pack, which has lost its manifest",
+                    "run the command again with --overwrite, or move it away; the finished work is kept",
+                )
+        return remains
 
     def _complete_swap(self) -> None:
         """Every step can be repeated, so a run that finds the swap record starts again from the top."""
@@ -157,10 +178,12 @@ class Folder:
                 with contextlib.suppress(FileNotFoundError):
                     os.replace(os.path.join(source, name), os.path.join(self.path, name))
             sync(self.path)
-            os.utime(os.path.join(source, MANIFEST))
-            os.replace(os.path.join(source, MANIFEST), manifest)
-            sync(self.path)
-            sync(os.path.dirname(self.path))
+            # Someone may have deleted files since the swap began. Then there is no pack, and the job runs again.
+            if self.is_whole(read_manifest(source)):
+                os.replace(os.path.join(source, MANIFEST), manifest)
+                sync(self.path)
+                with contextlib.suppress(PermissionError):
+                    sync(os.path.dirname(self.path))
         for job in self.staged_jobs():
             self.discard(job)
         remove(self._swap)
@@ -168,3 +191,20 @@ class Folder:
 
 def _names(manifest: Manifest | None) -> list[str]:
     return [file.file for file in (*manifest.shards, *manifest.files)] if manifest else []
+
+
+def _looks_ours(path: str) -> bool:
+    if os.path.islink(path) or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(1 << 16)
+    if os.path.basename(path) == SEQUENCES:
+        return bool(re.match(rb'\{"id":".*","steps":[0-9]+,"split":".*","begin":[0-9]+,"end":[0-9]', start))
+    return start.startswith(b'{"__metadata__":{"format":"pt","data_checksum":"crc32:', 8)
+
+
+def _boot() -> str:
+    """A name for this machine until it restarts. Where the system has none, every run gets its own."""
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+    return os.urandom(16).hex()

@@ -54,8 +54,14 @@ class Journal:
         """What earlier runs recorded."""
         return self._earlier[stage]
 
+    def stages(self) -> list[str]:
+        return [stage for stage, records in self._earlier.items() if records]
+
     def has_earlier(self, prefix: str) -> bool:
-        return any(records for stage, records in self._earlier.items() if stage.startswith(prefix))
+        return any(stage.startswith(prefix) for stage in self.stages())
+
+    def mentions(self, text: bytes) -> bool:
+        return any(text in value for records in self._earlier.values() for value in records.values())
 
     def record(self, stage: str, key: int | None, value: bytes, files: Iterable[str] = ()) -> None:
         if self._failure:
@@ -65,21 +71,32 @@ class Journal:
             if not self._thread.ident:
                 self._thread.start()
 
-    def forget(self, stage: str) -> None:
-        if self._earlier.pop(stage, None):
-            self.record(stage, None, b"")
+    def forget(self, *stages: str) -> None:
+        if known := [stage for stage in stages if self._earlier.pop(stage, None)]:
+            for stage in known:
+                self.record(stage, None, b"")
             self.commit()
 
+    def sync(self, path: str) -> None:
+        """Make a file durable that records may vouch for."""
+        with self._unless_failed():
+            sync(path)
+
     def commit(self) -> None:
-        with self._committing:
-            # After a failed sync the data may be gone, though a second sync would succeed.
-            if self._failure:
-                raise self._failure
+        with self._unless_failed():
             batch = self._waiting[:]
             del self._waiting[: len(batch)]
+            if batch and self._path:
+                self._append(self._path, batch)
+
+    @contextlib.contextmanager
+    def _unless_failed(self) -> Iterator[None]:
+        """The system reports a lost write to one sync only. A later one succeeds, though the data is gone."""
+        with self._committing:
+            if self._failure:
+                raise self._failure
             try:
-                if batch and self._path:
-                    self._append(self._path, batch)
+                yield
             except OSError as error:
                 if not self._optional:
                     error.filename = error.filename or self._path
@@ -89,7 +106,8 @@ class Journal:
 
     def _append(self, path: str, batch: list[tuple[_Record, Iterable[str]]]) -> None:
         for name in {name for _, files in batch for name in files}:
-            sync(name)
+            with contextlib.suppress(FileNotFoundError):  # moved into place since; a rerun checks what is left
+                sync(name)
         bodies = [msgspec.msgpack.encode(record) for record, _ in batch]
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "ab") as file:
@@ -114,7 +132,7 @@ class Journal:
         self._closed.set()
         if error is None:
             # The job is done, or has committed what it wants kept.
-            with self._committing:
+            with self._unless_failed():
                 self._waiting.clear()
             return
         # Save what is finished, but do not keep someone who pressed Ctrl-C waiting on the disk.

@@ -1,0 +1,155 @@
+"""Runs groups of tasks on Ray. Each group goes to a local pool on some node, so faults are named as they are here."""
+
+import contextlib
+import os
+import pickle
+import socket
+from collections import deque
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from collate_core.jobs.identity import library_versions
+from collate_core.jobs.pool import Results
+from collate_core.jobs.ray_session import ray_session
+from collate_core.jobs.worker import Failure
+from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.options import RunOptions
+
+Done = list[tuple[int, bytes]]
+Function = Callable[[list[int], RunOptions], Done]
+
+_RETRIES = 3
+_TASKS_A_CORE = 16  # in a group, at most: enough to pay for starting its pool, and little to lose with a node
+_GROUPS_A_SLOT = 4  # at least, so that the last groups end close together
+_TICK = 0.25
+_RESUME = "finished work is kept, and the same command resumes"
+_loaded: dict[str, Function] = {}  # on a node: the current stage's function, by the id of its object
+
+
+class _Driver(NamedTuple):
+    """What a node must share with the process that started the job."""
+
+    folder: str
+    umask: int
+    versions: dict[str, str]
+
+
+class Cluster:
+    def __init__(self, options: RunOptions) -> None:
+        os.umask(umask := os.umask(0o077))
+        self._options = replace(options, ray=None)
+        self._driver = _Driver(os.getcwd(), umask, library_versions(options.device))
+
+    def map(self, function: Function, tasks: list[int], on_device: bool, group: int | None = None) -> Results:
+        """Each task's number and encoded result, as they finish. A Ray task takes at most `group` of them."""
+        import ray
+
+        gpus = int(on_device and self._options.device != "cpu")
+        cores, slots = self._share_out(len(tasks), gpus)
+        size = max(1, min(group or _TASKS_A_CORE * cores, len(tasks) // (_GROUPS_A_SLOT * slots)))
+        waiting = deque(tasks[first : first + size] for first in range(0, len(tasks), size))
+        run = replace(self._options, jobs=cores, device="cuda" if gpus else "cpu")
+        # In a list, Ray hands over the reference and not its value, so a node unpacks it once and not for each group.
+        shared = [ray.put(pickle.dumps(function, pickle.HIGHEST_PROTOCOL))]
+        # Without max_calls=0, Ray would end a GPU worker, and import torch again, after every task.
+        remote = ray.remote(num_cpus=cores, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(_on_node)
+        running: list[Any] = []
+        try:
+            while waiting or running:
+                # More than can run, so that an autoscaler sees the demand.
+                while waiting and len(running) < max(256, 4 * slots):
+                    running.append(remote.remote(shared, waiting.popleft(), run, on_device, self._driver))
+                ready, running = ray.wait(running, timeout=_TICK)
+                for reference in ready:
+                    yield from _outcome(reference)
+        finally:
+            for reference in reversed(running):
+                ray.cancel(reference, force=True)
+
+    def _share_out(self, tasks: int, gpus: int) -> tuple[int, int]:
+        """The cores that a Ray task gets, and how many such tasks can run at once."""
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = [node for node in nodes if node.get("CPU", 0) >= 1 and node.get("GPU", 0) >= gpus]
+        total = int(sum(node["CPU"] for node in nodes))
+        if gpus:
+            cores = min((node["CPU"] // node["GPU"] for node in nodes), default=1)
+        else:
+            # A few large tasks, such as shards, would otherwise leave most cores idle.
+            cores = min([total // tasks, *(node["CPU"] for node in nodes)])
+        cores = max(1, min(int(cores), self._options.jobs or total))
+        return cores, max(1, total // cores)
+
+
+@contextlib.contextmanager
+def connect(options: RunOptions) -> Iterator[Cluster]:
+    if ":" in options.device:
+        raise UsageError(
+            f"--device {options.device} names a GPU, but with --ray the cluster picks", "use --device cuda"
+        )
+    with ray_session(options):
+        import ray
+
+        if options.device != "cpu" and not ray.cluster_resources().get("GPU"):
+            raise CollateError("--device cuda was asked for, but the Ray cluster has no GPU", "use --device cpu")
+        yield Cluster(options)
+
+
+def _outcome(reference: Any) -> Done:
+    import ray
+    from ray.exceptions import RayError, RayTaskError
+
+    try:
+        host, outcome = ray.get(reference)
+    except RayError as error:
+        cause = str(error).strip().splitlines()[-1]
+        if isinstance(error, RayTaskError):  # `_on_node` catches its own errors, so it never started
+            raise CollateError(
+                f"a Ray node cannot run the job: {cause}", "install collate-tool on every node"
+            ) from None
+        raise CollateError(
+            f"Ray lost the same work {1 + _RETRIES} times: {cause}", f"check the nodes; {_RESUME}"
+        ) from None
+    if not isinstance(outcome, Failure):
+        return outcome
+    if outcome.absent and os.path.exists(outcome.absent):
+        raise CollateError(
+            f"the Ray node {host} cannot see {outcome.absent}",
+            "put the inputs and -o on a file system that every node mounts at the same path",
+        )
+    raise outcome.rebuilt()
+
+
+def _on_node(
+    shared: list[Any], tasks: list[int], run: RunOptions, on_device: bool, driver: _Driver
+) -> tuple[str, Done | Failure]:
+    import ray
+
+    host = socket.gethostname()
+    try:
+        if (key := shared[0].hex()) not in _loaded:
+            _imitate(driver, host)
+            if on_device:  # once, for all the pools that this process forks
+                import_module(f"collate_core.engines.{'cpu' if run.device == 'cpu' else 'torch'}.engine")
+            _loaded.clear()
+            _loaded[key] = pickle.loads(ray.get(shared[0]))  # from the driver, as the code of any Ray task is
+        return host, _loaded[key](tasks, run)
+    except Exception as error:
+        return host, Failure.of(error)
+
+
+def _imitate(driver: _Driver, host: str) -> None:
+    found = library_versions("cuda")
+    for name, version in driver.versions.items():
+        if found.get(name) != version:
+            raise CollateError(
+                f"the Ray node {host} has {name} {found.get(name, 'missing')}, but this machine has {version}",
+                "install the same versions on every node, or the values could differ",
+            )
+    os.umask(driver.umask)
+    with contextlib.suppress(OSError):
+        os.chdir(driver.folder)  # messages name files relative to it

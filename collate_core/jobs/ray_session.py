@@ -1,0 +1,124 @@
+"""Joins a Ray cluster, or starts one that talks to nothing but this machine."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.options import RunOptions
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PATIENCE = 5  # seconds, for the head node to answer. Ray itself would try for many minutes.
+_ADDRESS_HINT = "give the HOST:PORT that `ray start --head` printed, auto on a node of the cluster, or local"
+# Despite its name, the first works on Linux too: Ray listens on loopback, and does not ask the route to 8.8.8.8 for an
+# address of its own.
+_CONFINED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_enable_metrics_collection": "0",
+}
+
+
+@contextlib.contextmanager
+def ray_session(options: RunOptions) -> Iterator[None]:
+    """A program that has already called `ray.init` keeps its own session."""
+    with contextlib.ExitStack() as stack:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if not _import_ray().is_initialized():
+                _start(options, stack)
+        yield
+
+
+def _import_ray() -> Any:
+    try:
+        import ray
+    except ImportError:
+        raise CollateError(
+            "--ray needs Ray, which is not installed", "pip install 'ray>=2.40', the extra named ray"
+        ) from None
+    return ray
+
+
+def _start(options: RunOptions, cleanup: contextlib.ExitStack) -> None:
+    import ray
+
+    settings: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+    if options.ray == "local":
+        settings |= {"num_cpus": options.cores, "num_gpus": 0 if options.device == "cpu" else None}
+        # On a machine with a TPU, Ray would ask a metadata server about it.
+        settings |= {"resources": {"TPU": 0}, "include_dashboard": False}
+        # A secret for this cluster alone keeps other users out, and Ray from saving one in the home folder.
+        cleanup.enter_context(_variables({"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or os.urandom(32).hex()}))
+        settings["_temp_dir"] = cleanup.enter_context(
+            tempfile.TemporaryDirectory("", "ray", ignore_cleanup_errors=True)
+        )
+    if options.ray == "local" or _answering_host(options.ray or "") in _LOOPBACK:
+        cleanup.enter_context(loopback_only())
+    cleanup.callback(ray.shutdown)
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(options.ray, **settings)
+    except Exception as error:
+        raise CollateError(f"--ray {options.ray} could not be used: {error}", _ADDRESS_HINT) from None
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray puts in its own
+
+
+def _answering_host(address: str) -> str | None:
+    if address == "auto":
+        return None
+    try:
+        url = urlsplit(address if "://" in address else f"//{address}")
+        if not url.hostname or not url.port:
+            raise ValueError
+        socket.create_connection((url.hostname, url.port), _PATIENCE).close()
+    except ValueError:
+        raise UsageError(f"--ray {address} is not an address", _ADDRESS_HINT) from None
+    except OSError as error:
+        raise CollateError(f"no Ray cluster answers at {address}: {error.strerror or error}", _ADDRESS_HINT) from None
+    return url.hostname
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[None]:
+    """Nodes that are started or joined inside this use loopback alone, and report to no one."""
+    from ray._private import ray_constants
+    from ray._private.node import Node
+
+    def not_started(*args: Any, **keywords: Any) -> None:
+        pass
+
+    with _variables(_CONFINED), contextlib.ExitStack() as undo:
+        # With the dashboard and usage statistics both off, Ray's API server still asks three clouds' metadata servers
+        # where it is. No option leaves it out. Should Ray rename one of these, `getattr` fails before anything starts.
+        for owner, name, value in (
+            (ray_constants, "ENABLE_RAY_CLUSTER", False),
+            (Node, "start_api_server", not_started),
+            (Node, "start_monitor", not_started),  # the autoscaler, with its metrics port
+            (Node, "start_log_monitor", not_started),
+        ):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
+
+
+@contextlib.contextmanager
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
