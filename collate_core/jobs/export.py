@@ -11,6 +11,7 @@ from collate_core.jobs.fill import OBSERVED, Fill
 from collate_core.jobs.filling import fill_shards, forget_if_replanned
 from collate_core.jobs.fit import refuse_if_counted
 from collate_core.jobs.inputs import digest
+from collate_core.jobs.missing import missing_in
 from collate_core.jobs.runner import Runner
 from collate_core.jobs.scan import probe_all
 from collate_core.jobs.skipping import Skips
@@ -19,6 +20,7 @@ from collate_core.jobs.tensors import conversion_of, describe_tensors
 from collate_core.plan.rows import Rows
 from collate_core.plan.samples import every_step
 from collate_core.sources.discovery import locate
+from collate_core.spec.dtypes import is_float
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import PackOptions
@@ -44,7 +46,11 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
             raise CollateError(f"{shown(path)} is in the way", "move it away, or choose another -o")
 
     steps = every_step(recordings, list(listing.streams))
-    tensors = describe_tensors(listing, steps.windows, PackOptions())
+    # Integers cannot be read back with their missing values as NaN.
+    lacking = [
+        n for n, s in listing.streams.items() if not is_float(s.dtype) and missing_in(listing, n).value is not None
+    ]
+    tensors = describe_tensors(listing, steps.windows, PackOptions(dtype=dict.fromkeys(lacking, "float32")))
     rows: Shapes = {name: (tensor.dtype, tensor.shape[1:]) for name, tensor in tensors.items()}
     rows |= {OBSERVED.format(name): ("bool", rows[name][1]) for name, tensor in tensors.items() if tensor.observed}
     metadata = _MARK | ({"axes": next(iter(tensors.values())).axes} if len(tensors) == 1 else {})
@@ -63,7 +69,8 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
 
     sound = [number for number in every if number not in filled.bad]
     for number in sound:
-        files.seal(number, filled.shares[number], ())
+        if number not in filled.seals:
+            files.seal(number, filled.shares[number], ())
     for done, number in enumerate(sound, 1):
         sync(files.path(number))
         os.makedirs(os.path.dirname(paths[number]), exist_ok=True)

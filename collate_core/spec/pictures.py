@@ -21,6 +21,7 @@ class Form:
     padding_bits: int = 0  # unused low bits: 6 in P010
     subsampling: tuple[int, int] = (1, 1)  # (down, across) of the planes after the first; their sizes round up
     cosited: tuple[bool, bool] = (False, False)  # (down, across): chroma sits on the first luma sample, not between
+    stretched: bool = True  # an odd size's chroma is stretched over the picture, as FFmpeg does; JPEG's overhangs it
     full_range: bool = True
     matrix: int = 6  # ITU-T H.273 code; untagged means BT.601
     transfer: Literal["sdr", "pq", "hlg"] = "sdr"

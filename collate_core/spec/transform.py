@@ -49,13 +49,15 @@ def _triangle(centres: np.ndarray, radius: float, size: int) -> tuple[np.ndarray
 
 
 @lru_cache(maxsize=256)
-def _taps(size: int, resized: int, kept: range, subsampling: int, cosited: bool) -> Taps:
+def _taps(size: int, resized: int, kept: range, subsampling: int, cosited: bool, stretched: bool) -> Taps:
     ratio = size / resized
     places, weights = _triangle((np.array(kept) + 0.5) * ratio - 0.5, max(ratio, 1), size)
     if subsampling > 1:
         # Chroma is interpolated to the luma grid and then resized; both are linear, so one set of weights does it.
         size, luma = -(-size // subsampling), size
-        centres = (places + 0.5) * size / luma - (0.5 / subsampling if cosited else 0.5)
+        centres = (places + 0.5) * (size / luma if stretched else 1 / subsampling) - (
+            0.5 / subsampling if cosited else 0.5
+        )
         places, shares = _triangle(centres.clip(0, size - 1), 1, size)
         places, weights = places.reshape(len(kept), -1), (weights[..., None] * shares).reshape(len(kept), -1)
     used = weights > 1e-9
@@ -99,8 +101,8 @@ def transform_for(form: Form, framing: Framing) -> Transform:
         down, across = form.subsampling if plane else (1, 1)
         planes.append(
             (
-                _taps(form.height, *sides[0], down, form.cosited[0]),
-                _taps(form.width, *sides[1], across, form.cosited[1]),
+                _taps(form.height, *sides[0], down, form.cosited[0], form.stretched),
+                _taps(form.width, *sides[1], across, form.cosited[1], form.stretched),
             )
         )
     matrix, peak, tone = _colour_matrix(form), (1 << framing.bits) - 1, None
