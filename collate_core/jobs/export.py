@@ -10,6 +10,7 @@ from collate_core.jobs.feed import Supply
 from collate_core.jobs.fill import OBSERVED, Fill
 from collate_core.jobs.filling import fill_shards, forget_if_replanned
 from collate_core.jobs.fit import refuse_if_counted
+from collate_core.jobs.identity import check_inputs
 from collate_core.jobs.inputs import digest
 from collate_core.jobs.missing import missing_in
 from collate_core.jobs.runner import Runner
@@ -25,7 +26,7 @@ from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import PackOptions
 from collate_core.spec.sequences import Candidate, Reading, shown
-from collate_core.store.files import sync
+from collate_core.store.files import remove, sync
 from collate_core.store.folder import Folder
 from collate_core.store.journal import Journal
 from collate_core.store.shards import ShardFiles
@@ -66,15 +67,16 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
     bad_ids = {ids[line] for line in filled.bad}
     bad = [line for line, sequence in enumerate(listing.sequences) if sequence.id in bad_ids]
     refuse_if_counted(listing, bad, filled.bad)
+    check_inputs(recordings)
 
     sound = [number for number in every if number not in filled.bad]
     for number in sound:
         if number not in filled.seals:
             files.seal(number, filled.shares[number], ())
+    runner.journal.commit()
     for done, number in enumerate(sound, 1):
-        sync(files.path(number))
-        os.makedirs(os.path.dirname(paths[number]), exist_ok=True)
-        os.replace(files.path(number), paths[number])
+        runner.journal.sync(files.path(number))
+        _publish(files.path(number), paths[number])
         runner.progress("Syncing", done, len(sound), "files")
     for parent in {os.path.dirname(paths[number]) for number in sound}:
         sync(parent)
@@ -87,6 +89,17 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
     options = replace(listing.options, resize={}, crop={}, color={}, bits={}, missing_value={})
     listing = replace(listing, sequences=sequences, options=options, streams={}, skipped=skips.items, normalized=True)
     return settle_streams(listing)
+
+
+def _publish(staged: str, path: str) -> None:
+    """The staged name stays, so that a run that is killed among these moves need not fill its files again."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    remove(link := f"{staged}.link")
+    try:
+        os.link(staged, link)
+    except OSError:  # a file system without hard links
+        link = staged
+    os.replace(link, path)
 
 
 def _file_name(id: str) -> str:

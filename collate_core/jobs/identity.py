@@ -6,7 +6,8 @@ import sys
 
 from collate_core import __version__
 from collate_core.jobs.inputs import Inputs, digest, stamp
-from collate_core.sources.discovery import locate
+from collate_core.sources.discovery import check_unchanged, locate
+from collate_core.spec.listing import Listing
 from collate_core.spec.options import Options
 
 # Those whose release can change a decoded or computed value.
@@ -41,3 +42,9 @@ def job_id(inputs: Inputs, options: Options) -> str:
         stamps.append(stamp(stats))
     device = device_kind(options)
     return digest(inputs.identity(), options.normalize, options.pack, stamps, device, library_versions(device))
+
+
+def check_inputs(listing: Listing) -> None:
+    """For a job's end. A file that changed after it was read is older than the output, so Make would never notice."""
+    for file in {source.file for sequence in listing.sequences for source in sequence.sources.values()}:
+        check_unchanged(file)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from collate_core.jobs.export import export
 from collate_core.jobs.feed import Supply
 from collate_core.jobs.fit import fit
-from collate_core.jobs.identity import job_id
+from collate_core.jobs.identity import check_inputs, job_id
 from collate_core.jobs.inputs import Given, Inputs, Path, gather
 from collate_core.jobs.methods import choose_methods
 from collate_core.jobs.runner import Runner, open_runner
@@ -62,4 +62,5 @@ def _with_statistics(inputs: Inputs, options: Options, runner: Runner) -> Listin
     if not to_fit:
         return listing
     listing, bad = fit(Supply(listing, options.run.device, inputs.skips.allowed), to_fit, runner, inputs.skips)
+    check_inputs(listing)
     return replace(listing.without(bad), skipped=inputs.skips.items)

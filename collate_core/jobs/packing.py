@@ -13,21 +13,21 @@ from collate_core.jobs.feed import DECODED, Kept, Supply
 from collate_core.jobs.fill import Fill
 from collate_core.jobs.filling import GAPS, Written, fill_shards, forget_if_replanned, summed
 from collate_core.jobs.fit import fit, refuse_if_counted, training_lines
-from collate_core.jobs.identity import device_kind, library_versions
+from collate_core.jobs.identity import check_inputs, device_kind, library_versions
 from collate_core.jobs.inputs import digest
-from collate_core.jobs.kept import Spill, StoredFrames, opened_if_it_fits
+from collate_core.jobs.kept import Spill, StoredFrames
 from collate_core.jobs.missing import missing_in
 from collate_core.jobs.records import describe_pack, load_static, record_names, write_records
 from collate_core.jobs.runner import Runner
 from collate_core.jobs.sealing import close_gaps, seal
 from collate_core.jobs.skipping import Skips, with_siblings
-from collate_core.sources.discovery import check_unchanged
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import MANIFEST, Manifest, Shard
 from collate_core.spec.options import Options
 from collate_core.store.files import remove, replace_file, write_file
 from collate_core.store.folder import Folder
 from collate_core.store.manifest import encode_manifest
+from collate_core.store.scratch import NO_FILE, scratch_file
 from collate_core.store.shards import ShardFiles
 
 _RECORDS_ALLOWANCE = 200  # bytes a sequence, for sequences.jsonl and the like
@@ -70,7 +70,7 @@ class Packing:
         if later:
             steps = self.blueprint.data.samples.without(self.blueprint.bad)
             self._fit(later, StoredFrames(self.blueprint.files(self.source), steps, later))
-        self._check_inputs()
+        check_inputs(self.blueprint.listing)
         files = write_records(self.blueprint, self._static, self.source)
         manifest = self._manifest(shards=shards, files=files, underflowed=filled.underflowed)
         write_file(os.path.join(self.source, MANIFEST), [encode_manifest(manifest)])
@@ -89,7 +89,7 @@ class Packing:
             receipt = parts.Receipt(
                 self._plan_digest(), seal(self.blueprint, files, mine, filled, self._runner), filled
             )
-            self._check_inputs()
+            check_inputs(self.blueprint.listing)
             replace_file(path, msgspec.json.encode(receipt))
         return self._manifest(shards=receipt.shards, underflowed=receipt.filled.underflowed)
 
@@ -107,10 +107,9 @@ class Packing:
         """Room for the fit's pictures. If it is left from an earlier run, it has those of all the journal's units."""
         listing = self.blueprint.listing
         spill = Spill(listing, to_fit, training_lines(listing) if to_fit and not self._runner.cluster else [])
-        with opened_if_it_fits(spill, self._folder.path, reserved) as room:
-            fresh = bool(room) and not self._runner.journal.has_earlier("fit")
-        with self._folder.scratch(self._job, wanted=spill.size > 0, create=fresh) as spill.descriptor:
-            yield spill if spill.descriptor >= 0 else None
+        fresh = spill.fits(self._folder.path, reserved) and not self._runner.journal.has_earlier("fit")
+        with scratch_file(self._staging, wanted=spill.size > 0, create=fresh) as spill.descriptor:
+            yield None if spill.descriptor == NO_FILE else spill
 
     def _supply(self, kept: Kept | None) -> Supply:
         return Supply(self.blueprint.listing, self._options.run.device, self._skips.allowed, kept=kept)
@@ -168,13 +167,6 @@ class Packing:
         needed += sum(array.nbytes for array in self._static.values()) + _RECORDS_ALLOWANCE * len(self.blueprint.lines)
         self._folder.check_space(needed, self._job, alone=not self._options.write.part)
         return needed
-
-    def _check_inputs(self) -> None:
-        """A file that changed after it was read would be older than the manifest, and Make would never notice."""
-        for file in {
-            source.file for sequence in self.blueprint.listing.sequences for source in sequence.sources.values()
-        }:
-            check_unchanged(file)
 
     def _manifest(self, **found: object) -> Manifest:
         device = device_kind(self._options)

@@ -21,7 +21,6 @@ from collate_core.store.manifest import read_manifest
 WORK = ".collate"
 _JOB = re.compile(r"[0-9a-f]{24}")
 _SHARD = re.compile(r".+-[0-9]{5,}\.safetensors")
-_SCRATCH = "scratch-"
 _WORTH_RESUMING = 1.0  # seconds of work
 
 
@@ -58,31 +57,6 @@ class Folder:
             if alone and fresh and time.monotonic() - started < _WORTH_RESUMING:
                 self.discard(job)
             raise
-
-    @contextlib.contextmanager
-    def scratch(self, job: str, wanted: bool, create: bool) -> Iterator[int]:
-        """The descriptor of a file that is never synced, or -1 if there is none.
-
-        It outlasts a killed run, but not the machine's memory: after a restart, or on another host, it is dropped.
-        """
-        staging = self.staging(job)
-        path = os.path.join(staging, _SCRATCH + _boot()) if wanted else ""
-        for name in os.listdir(staging) if os.path.isdir(staging) else ():
-            if name.startswith(_SCRATCH) and name != os.path.basename(path):
-                remove(os.path.join(staging, name))
-        if not (wanted and (create or os.path.exists(path))):
-            yield -1
-            return
-        os.makedirs(staging, exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            yield descriptor
-        except OSError:
-            remove(path)  # it may be what filled the disk
-            raise
-        finally:
-            os.close(descriptor)
-        remove(path)
 
     def finished(self) -> Manifest | None:
         path = os.path.join(self.path, MANIFEST)
@@ -201,10 +175,3 @@ def _looks_ours(path: str) -> bool:
     if os.path.basename(path) == SEQUENCES:
         return bool(re.match(rb'\{"id":".*","steps":[0-9]+,"split":".*","begin":[0-9]+,"end":[0-9]', start))
     return start.startswith(b'{"__metadata__":{"format":"pt","data_checksum":"crc32:', 8)
-
-
-def _boot() -> str:
-    """A name for this machine until it restarts. Where the system has none, every run gets its own."""
-    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
-        return file.read().strip()
-    return os.urandom(16).hex()
