@@ -128,12 +128,23 @@ def test_no_row_is_lost_or_gained_without_a_header_of_words(text):
         ("7\n", [[7]]),
         ('x\n1\n""\n3\n', [[1], [np.nan], [3]]),
         ("a,b\n,\n1,NA\n,\n,4\n,\n", [[np.nan] * 2, [1, np.nan], [np.nan] * 2, [np.nan, 4]]),
+        ("a\tb\n1\t2\n\t\n3\t4\n", [[1, 2], [np.nan] * 2, [3, 4]]),
         ("a,b\n" + "1,\n" * 99 + "1,2\n", [[1, np.nan]] * 99 + [[1, 2]]),
         ("a;b\n" + "1;2\n" * 199 + "1;2,5\n", [[1, 2]] * 199 + [[1, 2.5]]),
         ("date,a\n2024-10-27T02:30+02:00,1\n2024-10-27T02:10+01:00,2\n", [[1], [2]]),
         ("Month,a\n1949-12,1\n1950-01,2\n", [[1], [2]]),
     ],
-    ids=["counting", "one value", "one column", "empty cells", "late values", "late comma", "summer time", "months"],
+    ids=[
+        "counting",
+        "one value",
+        "one column",
+        "empty cells",
+        "bare tabs",
+        "late values",
+        "late comma",
+        "summer time",
+        "months",
+    ],
 )
 def test_small_tables_give_the_values_written(text, values):
     np.testing.assert_array_equal(read(text)[1], values)

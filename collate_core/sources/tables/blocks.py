@@ -106,7 +106,7 @@ def cut_rows(path: str, offset: int, data: bytes, separator: str, blank: str, fi
             row = place(path, offset + int(ends[-1:].sum()))
             raise DataError(f"{row} has a quote that does not end with its cell", QUOTE_HINT)
     starts = np.concatenate(([0], ends))[:-1]
-    nothing = _SPACES + blank.encode()
+    nothing = (_SPACES.replace(b"\t", b"") if separator == "\t" else _SPACES) + blank.encode()
     # An empty row starts, and goes on, with bytes of an empty row. Few others do.
     is_nothing = _byte_table(nothing)
     doubtful = np.flatnonzero(is_nothing[codes[starts]] & is_nothing[codes[np.minimum(starts + 1, ends - 1)]])
