@@ -225,3 +225,9 @@ def test_normalized_files_are_written_listed_and_not_normalized_again():
     for again in (listing, "out"):
         with pytest.raises(UsageError, match="already normalized"):
             normalize(again)
+
+
+def test_a_train_split_that_comes_second_reaches_back_to_real_steps():
+    Path("a.csv").write_text("v\n" + "".join(f"{step}.5\n" for step in range(8)))
+    pack("a.csv", split_time="warm=4,train=4", context="past", normalize="minmax", window=2, horizon=1, stride=9)
+    assert load(split="train")["x"].ravel().tolist() == pytest.approx([(2.5 - 6) / 1.5, (3.5 - 6) / 1.5])

@@ -1,4 +1,4 @@
-"""Pictures that one pass has rendered and the next can read back, so that nothing is decoded twice."""
+"""Steps that one pass has decoded or parsed and the next can read back, so that nothing is decoded twice."""
 
 import contextlib
 import os
@@ -13,6 +13,8 @@ from collate_core.plan.samples import Samples
 from collate_core.spec.listing import Listing
 from collate_core.store.shards import ShardFiles, read_exactly, write_exactly
 from collate_core.store.tensorfile import as_bytes, byte_count
+
+_SLOW_TO_READ = (*DECODED, "table")
 
 
 @dataclass
@@ -33,7 +35,9 @@ class Spill:
             step_bytes = byte_count(listing.streams[name].dtype, listing.streams[name].shape)
             for line in lines:
                 sequence = listing.sequences[line]
-                if sequence.sources[name].file.format in DECODED:
+                # A time split's windows may reach back to steps that the fit never sees.
+                reaches_back = listing.options.split_time and sequence.begin
+                if sequence.sources[name].file.format in _SLOW_TO_READ and not reaches_back:
                     self._places[line, name] = self.size - sequence.begin * step_bytes, step_bytes
                     self.size += (sequence.stop - sequence.begin) * step_bytes
 
