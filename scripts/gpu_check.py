@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Run the GPU tests and the GPU benchmark. It needs no network, and the project need not be installed.
 
-    gpu_check.py [VIDEO...] [--only tests,video,arrays,scaling] [--out FOLDER]... [--runs N] [--frames N]
+    gpu_check.py [VIDEO...] [--only tests,video,arrays,scaling] [--work FOLDER] [--runs N] [--frames N]
 
 The videos of each height are copied until they make one job. Without any, 720p and 1080p clips are generated.
 A peer whose library is missing is reported, not timed.
@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack
 from itertools import cycle
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from race import PEER_ENVIRONMENT, Entrant, race
 
 ROOT = Path(__file__).resolve().parent.parent
 PARTS = ("tests", "video", "arrays", "scaling")
+DEVICES = ("cuda", "cpu")
 WINDOW = 16
 VIDEO_FLAGS = "--resize 224 --crop 224 --normalize imagenet"
 GRID = (512, 64, 128, 8)
@@ -86,25 +86,24 @@ def report(title: str, entrants: list[Entrant], amount: float, unit: str) -> Non
         print(f"  {entrant.name:<22} {entrant.median:5.1f} s {rate:8,.0f} {unit}/s {ratio:5.2f}x  ({runs})")
 
 
-def race_videos(groups: dict[int, list[tuple[Path, int]]], inputs: Path, outs: list[Path]) -> list[Entrant]:
+def race_videos(groups: dict[int, list[tuple[Path, int]]], inputs: Path, out: Path) -> list[Entrant]:
+    """Every frame tests the disk as much as the decoder; every fourth tests the decoder."""
     cuda = []
     for height, clips in groups.items():
         folder = inputs / f"{height}p"
-        frames = copy_clips(clips, folder, args.frames * (720 / height) ** 2)
-        for out in outs:
-            close = [
-                ours("ours, cuda", folder, out, f"{VIDEO_FLAGS} --device cuda"),
-                peer("PyNvVideoCodec", "gpu_video.py", folder, out),
+        frames = copy_clips(clips, folder, args.frames * 720 / height)
+        for step in (1, 4):
+            flags = f"{VIDEO_FLAGS} --dilation {step}"
+            entrants = [ours(f"ours, {device}", folder, out, f"{flags} --device {device}") for device in DEVICES]
+            entrants.append(peer("PyNvVideoCodec", "gpu_video.py", folder, out, "--step", step))
+            # The CPU peers are the slowest by far, so they get one workload.
+            entrants += [
+                peer(name, "video.py", name, folder, out) for name in args.peers.split(",") if name and step == 1
             ]
-            # These are slow, far apart and bound by the cores, so they run once and in one place.
-            slow = [ours("ours, cpu", folder, out, VIDEO_FLAGS)]
-            slow += [peer(name, "video.py", name, folder, out) for name in args.peers.split(",") if name]
-            slow = slow if out == outs[0] else []
-            race(close, out, args.runs)
-            race(slow, out, 1)
-            title = f"{height}p: {len(os.listdir(folder))} clips, {frames:,} frames, to {out.parent.parent}"
-            report(title, close + slow, frames, "frames")
-            cuda.append(close[0])
+            race(entrants, out, args.runs)
+            title = f"{height}p, dilation {step}: {len(os.listdir(folder))} clips, {frames:,} frames"
+            report(title, entrants, frames, "frames")
+            cuda.append(entrants[0])
     return cuda
 
 
@@ -115,21 +114,23 @@ def race_arrays(inputs: Path, out: Path) -> list[Entrant]:
     for number in range(args.grids):
         np.save(folder / f"{number}.npy", grid + number)
     flags = "--axes THWC --normalize zscore"
-    entrants = [ours(f"ours, {device}", folder, out, f"{flags} --device {device}") for device in ("cuda", "cpu")]
+    entrants = [ours(f"ours, {device}", folder, out, f"{flags} --device {device}") for device in DEVICES]
     entrants.append(peer("NumPy", "arrays.py", "numpy", folder, out))
+    np.save(inputs / "small.npy", grid[:WINDOW])
+    race([ours("compiling", inputs / "small.npy", out, flags)], out, 1)
     race(entrants, out, args.runs)
     size = args.grids * grid.nbytes / 1e6
-    report(f"{args.grids} float32 grids {GRID}, fit and pack, to {out.parent.parent}", entrants, size, "MB")
+    report(f"{args.grids} float32 grids {GRID}, fit and pack", entrants, size, "MB")
     return entrants[:1]
 
 
 def measure_scaling(clips: list[tuple[Path, int]], inputs: Path, out: Path) -> None:
     """The work grows with the cores, so that start-up weighs the same on each count."""
-    print(f"\n--device cpu by cores, to {out.parent.parent}, beside decoding alone")
+    print("\n--device cpu by cores, beside decoding alone")
     cores, first = sorted(os.sched_getaffinity(0)), None
     for count in (2**power for power in range(int(math.log2(len(cores))) + 1)):
         folder = inputs / f"cores{count}"
-        frames = copy_clips(clips, folder, count * args.frames / 40)
+        frames = copy_clips(clips, folder, count * args.frames / 50)
         entrants = [ours("ours", folder, out, VIDEO_FLAGS), peer("floor", "video.py", "floor", folder, out)]
         for entrant in entrants:
             entrant.command = f"taskset -c {','.join(map(str, cores[:count]))} {entrant.command}"
@@ -149,18 +150,16 @@ def main() -> int:
     if "tests" in parts:
         tests = ["tests/test_gpu.py", "tests/test_loader_gpu.py"]
         failed = subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", *tests], cwd=ROOT).returncode > 0
-    with ExitStack() as stack:
-        places = args.out or [None]
-        inputs, *outs = (Path(stack.enter_context(tempfile.TemporaryDirectory(dir=d))) for d in (places[0], *places))
-        outs = [out / "out" for out in outs]
+    with tempfile.TemporaryDirectory(dir=args.work) as scratch:
+        inputs, out = Path(scratch), Path(scratch, "out")
         groups = by_height(args.videos or generated_clips(inputs))
         # Compile the kernels and load the libraries once, off the clock.
         clip = next(iter(groups.values()))[0][0]
-        race([ours("", clip, outs[0], f"{VIDEO_FLAGS} --device {device}") for device in ("cpu", "cuda")], outs[0], 1)
-        timed = race_videos(groups, inputs, outs) if "video" in parts else []
-        timed += race_arrays(inputs, outs[0]) if "arrays" in parts else []
+        race([ours("", clip, out, f"{VIDEO_FLAGS} --device {device}") for device in DEVICES], out, 1)
+        timed = race_videos(groups, inputs, out) if "video" in parts else []
+        timed += race_arrays(inputs, out) if "arrays" in parts else []
         if "scaling" in parts:
-            measure_scaling(next(iter(groups.values())), inputs, outs[0])
+            measure_scaling(next(iter(groups.values())), inputs, out)
     return int(failed or any(entrant.failure for entrant in timed))
 
 
@@ -168,9 +167,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("videos", nargs="*", type=Path)
     parser.add_argument("--only", default=",".join(PARTS))
-    parser.add_argument("--out", action="append", help="where to write; repeat it to compare a disk with memory")
-    parser.add_argument("--runs", type=int, default=2)
-    parser.add_argument("--frames", type=int, default=60_000, help="at 720p, 18 GB of output; fewer if larger")
+    parser.add_argument("--work", help="a folder on the disk to measure, with 30 GB free")
+    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--frames", type=int, default=80_000, help="at 720p; fewer of a larger size")
     parser.add_argument("--grids", type=int, default=64, help="arrays of 134 MB")
     parser.add_argument("--peers", default="pyav", help="CPU peers, from peers/video.py")
     args = parser.parse_args()

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Pack a folder of videos with NVIDIA's PyNvVideoCodec and torch, written with care.
 
-    gpu_video.py FOLDER OUT [--processes N] [--threads N]
+    gpu_video.py FOLDER OUT [--step N] [--processes N] [--threads N]
 
 The same job as video.py. Each thread has its own CUDA stream and keeps its decoder from file to file; frames stay
 on the GPU until they are float16, and come back through pinned memory.
@@ -40,10 +40,14 @@ def work(paths, counts):
                 decoder = nvc.SimpleDecoder(str(path), cuda_stream=stream.cuda_stream, output_color_type=colour)
             else:
                 decoder.reconfigure_decoder(str(path))
-            count = len(decoder) // WINDOW * WINDOW
+            steps = range(0, len(decoder), args.step)
+            count = len(steps) // WINDOW * WINDOW
             out = torch.empty(count, 3, SIDE, SIDE, dtype=torch.float16, pin_memory=True)
             for start in range(0, count, BATCH):
-                frames = decoder.get_batch_frames(min(BATCH, count - start))
+                batch = list(steps[:count][start : start + BATCH])
+                frames = (
+                    decoder.get_batch_frames_by_index(batch) if args.step > 1 else decoder.get_batch_frames(len(batch))
+                )
                 pictures = framed(torch.stack([torch.from_dlpack(frame) for frame in frames]))
                 out[start : start + BATCH].copy_(torch.addcmul(shift, pictures, scale).half(), non_blocking=True)
             stream.synchronize()
@@ -64,6 +68,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("out", type=Path)
+    parser.add_argument("--step", type=int, default=1)
     parser.add_argument("--processes", type=int, default=4)
     parser.add_argument("--threads", type=int, default=4)
     args = parser.parse_args()
