@@ -133,14 +133,18 @@ class Video:
                     yield packet
 
     def open_decoder(self, threads: int = 1, cautious: bool = True) -> av.VideoCodecContext:
-        """Unless `cautious`, an H.264 decoder guesses how far frames are reordered if the stream does not say."""
         decoder = self.stream.codec_context
         decoder.thread_count, decoder.thread_type = threads, "AUTO"
-        decoder.options = {"max_pixels": str(limits.FRAME_PIXELS)}
-        if cautious and self.codec == "h264":
-            decoder.options["strict"] = "strict"  # a guess that is too low loses frames
+        decoder.options = self.decoder_options(cautious)
         decoder.open()
         return decoder
+
+    def decoder_options(self, cautious: bool = True) -> dict[str, str]:
+        """Unless `cautious`, an H.264 decoder guesses how far frames are reordered if the stream does not say."""
+        options = {"max_pixels": str(limits.FRAME_PIXELS)}
+        if cautious and self.codec == "h264":
+            options["strict"] = "strict"  # a guess that is too low loses frames
+        return options
 
     def aspect(self) -> tuple[int, int]:
         """Of a stored pixel, once a frame is decoded. The container overrules the codec."""

@@ -14,7 +14,6 @@ from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from collate_core.sources.video import matrices
 from collate_core.sources.video.container import Video
 from collate_core.sources.video.frames import Display, form_of
-from collate_core.spec import limits
 from collate_core.spec.pictures import Picture
 
 _CODECS = ("av1", "h264", "hevc", "vp8", "vp9")
@@ -63,7 +62,7 @@ class Decoder:
         header = extradata[:1] if video.codec == "h264" else (extradata, tags)
         self._kind, self._sound = _Kind(gpu, video.codec, size, header), True
         idle = _take_idle(self._kind)
-        self._context = idle or _new_context(video.codec, extradata, gpu)
+        self._context = idle or _new_context(video, gpu)
         self._new_header = extradata if idle and video.codec in ("h264", "hevc") else b""
         if not idle or video.codec == "h264":
             for name, value in (tags | {"reorder_depth": described.reorder_depth}).items():
@@ -120,15 +119,13 @@ def _take_idle(kind: _Kind) -> av.VideoCodecContext | None:
         return next((_idle.pop(place)[1] for place in reversed(range(len(_idle))) if _idle[place][0] == kind), None)
 
 
-def _new_context(codec: str, extradata: bytes, gpu: int) -> av.VideoCodecContext:
+def _new_context(video: Video, gpu: int) -> av.VideoCodecContext:
     try:
-        context: Any = av.CodecContext.create(codec, "r", _accelerator(gpu))
+        context: Any = av.CodecContext.create(video.codec, "r", _accelerator(gpu))
     except (av.FFmpegError, ValueError):  # no driver, or an FFmpeg that was built without it
         raise Unsuited from None
-    context.extradata, context.thread_count = extradata or None, 1
-    context.options = {"max_pixels": str(limits.FRAME_PIXELS), "extra_hw_frames": str(_SPARE_SURFACES)}
-    if codec == "h264":
-        context.options["strict"] = "strict"  # as Video.open_decoder
+    context.extradata, context.thread_count = video.stream.codec_context.extradata, 1
+    context.options = video.decoder_options() | {"extra_hw_frames": str(_SPARE_SURFACES)}
     return context
 
 
