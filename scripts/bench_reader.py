@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from collate_core import pack
+from race import PEER_ENVIRONMENT
 
 PROGRAMS = Path(__file__).resolve().parent / "peers"
 PEERS = {
@@ -28,7 +29,7 @@ PEERS = {
     "indexed": "one mapped tensor, indexed by batch",
 }
 # With these, glibc keeps freed memory, and a peer pays no page faults for its batches.
-TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+TUNED_MALLOC = {name: value for name, value in PEER_ENVIRONMENT.items() if name.startswith("MALLOC")}
 
 
 class Workload(NamedTuple):

@@ -199,8 +199,10 @@ def test_stack_is_a_collate_fn_in_worker_processes():
 
 
 def test_an_error_in_a_worker_keeps_its_type_and_words():
+    batches = iter(DataLoader([torch.ones(1), torch.ones(2)], batch_size=2, num_workers=1, collate_fn=stack))
     with pytest.raises(DataError, match="sample 1 has shape"):
-        list(DataLoader([torch.ones(1), torch.ones(2)], batch_size=2, num_workers=1, collate_fn=stack))
+        next(batches)
+    assert not list(batches)  # and so the worker stops
 
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])

@@ -6,8 +6,10 @@ import os
 import resource
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from collate_core.spec.conversion import PADDING
 from collate_core.spec.dtypes import numpy_dtype
@@ -20,6 +22,7 @@ from collate_core.training.memory import new_array
 
 _MOST_MAPS = 1024
 _WORTH_A_CALL = 1 << 16  # bytes from which a call for each sample costs less than a second copy
+_STRADDLES = -1  # in place of a shard, for a sample whose steps lie in several
 
 Mapper = Callable[[int], dict[str, np.ndarray]]  # a shard's tensors, by its number in the manifest
 Emit = Callable[[np.ndarray, np.ndarray, np.ndarray], object]  # writes what it makes of rows[index] to out
@@ -77,14 +80,23 @@ class Table:
     def __init__(self, mapper: Mapper, counts: dict[int, int]) -> None:
         """`counts` has the rows in each of these shards, by its number."""
         self._mapper, self._numbers = mapper, list(counts)
-        self._bounds = np.cumsum([0, *counts.values()])
+        self.bounds = np.cumsum([0, *counts.values()])
 
-    def part_holding(self, rows: np.ndarray) -> np.ndarray:
-        return self._bounds.searchsorted(rows, "right") - 1
+    def parts_holding(self, rows: ArrayLike) -> np.ndarray:
+        return self.bounds.searchsorted(rows, "right") - 1
 
-    def part(self, position: int) -> tuple[dict[str, np.ndarray], int]:
-        """The tensors of the table's shard at this position, and its first row."""
-        return self._mapper(self._numbers[position]), self._bounds[position]
+    def part(self, position: int, name: str) -> np.ndarray:
+        """One tensor of the table's shard at this position."""
+        return self._mapper(self._numbers[position])[name]
+
+    def copied(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Rows that lie in a few shards."""
+        parts = self.parts_holding(rows)
+        model = self.part(parts[0], name)
+        together = new_array((len(rows), *model.shape[1:]), model.dtype)
+        for part in np.unique(parts).tolist():
+            together[parts == part] = self.part(part, name)[rows[parts == part] - self.bounds[part]]
+        return together
 
 
 class Selection:
@@ -93,39 +105,55 @@ class Selection:
     def __init__(self, table: Table, index: np.ndarray) -> None:
         """`index` is (samples, rows a sample), and may hold PADDING."""
         self._table, self._index = table, index
-        lowest, highest = index.min(), max(index.max(), 0)
-        self._padded = index == PADDING if lowest == PADDING else None
-        self._rows = index if self._padded is None else np.where(self._padded, highest, index)
-        self._first, self._last = table.part_holding(np.array([self._rows.min(), highest])).tolist()
-        self._groups: list[tuple[int, np.ndarray]] = []
+        # Padding stands in for a row of its own sample, so that it points to no other shard.
+        rows, lowest = index, index.min()
+        if padded := lowest == PADDING:
+            rows = np.where(index == PADDING, index.max(1, initial=0, keepdims=True), index)
+            lowest = rows.min()
+        first, last = table.parts_holding([lowest, rows.max()]).tolist()
+        self._rows, self._whole = rows, first if first == last else None
+        if first == last:
+            self._local = index - table.bounds[first] if table.bounds[first] else index
+        else:
+            firsts, lasts = table.parts_holding(rows.min(1)), table.parts_holding(rows.max(1))
+            self._parts = np.where(firsts == lasts, firsts, _STRADDLES)
+            self._local = index - table.bounds[firsts, None]
+            self._order, self._runs = _by_shard(self._parts)
+        if padded:
+            self._local = np.where(index == PADDING, PADDING, self._local)
 
     def __len__(self) -> int:
         return len(self._index)
 
     def read(self, name: str, out: np.ndarray, emit: Emit = copy_rows) -> None:
-        if self._first == self._last:
-            tensors, base = self._table.part(self._first)
-            emit(tensors[name], self._with_padding(self._rows - base), out)
-        elif len(out) > 1 and out[0].nbytes >= _WORTH_A_CALL:
+        if self._whole is not None:
+            emit(self._table.part(self._whole, name), self._local, out)
+        elif out[0].nbytes >= _WORTH_A_CALL:
             for sample in range(len(out)):
-                Selection(self._table, self._index[sample : sample + 1]).read(name, out[sample : sample + 1], emit)
+                self._read_one(name, sample, out[sample : sample + 1], emit)
         else:
-            model = self._table.part(self._first)[0][name]
-            shape = (self._rows.size, *model.shape[1:])
-            together = out.reshape(shape) if emit is copy_rows else new_array(shape, model.dtype)
-            for position, places in self._by_shard():
-                tensors, base = self._table.part(position)
-                together[places] = tensors[name].take(self._rows.take(places) - base, 0)
-            if emit is not copy_rows:
-                emit(together, self._with_padding(np.arange(len(together)).reshape(self._rows.shape)), out)
+            order, staged = self._order, new_array(out.shape, out.dtype)
+            local = self._local[order]
+            for part, run in self._runs:
+                if part != _STRADDLES:
+                    emit(self._table.part(part, name), local[run], staged[run])
+                    continue
+                for place in range(run.start, run.stop):
+                    self._read_one(name, order[place], staged[place : place + 1], emit)
+            out[order] = staged
 
-    def _with_padding(self, index: np.ndarray) -> np.ndarray:
-        return index if self._padded is None else np.where(self._padded, PADDING, index)
+    def _read_one(self, name: str, sample: int, out: np.ndarray, emit: Emit) -> None:
+        part, local = self._parts[sample], self._local[sample : sample + 1]
+        if part != _STRADDLES:
+            emit(self._table.part(part, name), local, out)
+            return
+        in_order = np.where(local == PADDING, PADDING, np.arange(local.size))
+        emit(self._table.copied(name, self._rows[sample]), in_order, out)
 
-    def _by_shard(self) -> list[tuple[int, np.ndarray]]:
-        if not self._groups:
-            positions = self._table.part_holding(self._rows.ravel())
-            places = positions.argsort(kind="stable")
-            runs = np.split(places, np.flatnonzero(np.diff(positions[places])) + 1)
-            self._groups = [(positions[run[0]], run) for run in runs]
-        return self._groups
+
+def _by_shard(parts: np.ndarray) -> tuple[np.ndarray, list[tuple[int, slice]]]:
+    """The samples in order of shard, and each shard's stretch of them."""
+    order = parts.argsort()
+    ordered = parts[order]
+    bounds = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(order)]
+    return order, [(int(ordered[start]), slice(start, stop)) for start, stop in pairwise(bounds)]

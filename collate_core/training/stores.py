@@ -1,7 +1,7 @@
 """Gathers a batch from either store. Both give the same fields, in the same order, with the same values."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import safetensors.numpy
@@ -33,7 +33,7 @@ class _Store:
     """What the stores share: a table with the `sequence`, `start` and `label` of each sample of the split."""
 
     def __init__(self, folder: str, manifest: Manifest, split: str, finishers: list[Finisher]) -> None:
-        self._folder, self._manifest, self._split, self._finishers = folder, manifest, split, finishers
+        self._manifest, self._split, self._finishers = manifest, split, finishers
         self._mapper = shard_mapper(folder, manifest.shards)
         counts = {number: shard.samples for number, shard in enumerate(manifest.shards) if shard.split == split}
         self._samples = Table(self._mapper, counts)
@@ -69,13 +69,10 @@ class FramesStore(_Store):
         super().__init__(folder, manifest, split, finishers)
         self._steps = Table(self._mapper, {number: shard.rows for number, shard in enumerate(manifest.shards)})
         self._conversions = {finisher.name: _conversions(finisher) for finisher in finishers}
-
-    @cached_property
-    def _index(self) -> dict[str, np.ndarray]:
-        data = read_side_file(self._folder, self._manifest, INDEX)
+        data = read_side_file(folder, manifest, INDEX)
         if data is None:
-            raise CollateError(f"{shown(self._folder)} is a frames store, but its manifest has no {INDEX}", REPACK_HINT)
-        return safetensors.numpy.load(data)
+            raise CollateError(f"{shown(folder)} is a frames store, but its manifest has no {INDEX}", REPACK_HINT)
+        self._index = safetensors.numpy.load(data)
 
     def gather(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool, allocate: Allocate) -> Fields:
         """Without `normalize`, the tensors that the reader normalizes are left raw."""
@@ -87,6 +84,7 @@ class FramesStore(_Store):
             name, tensor, stream = finisher.name, finisher.tensor, finisher.take.stream
             steps, real = sample_steps(windows, finisher.take, starts, low, begin, end)
             if windows.segments and draws is not None:
+                # Segments ignore the start, so move them to the one that was drawn.
                 steps = np.where(steps == PADDING, PADDING, steps + (starts[:, None] - steps[:, :1]))
             index = steps + (row - low)[:, None]
             rows = Selection(self._steps, index if real is None else np.where(steps == PADDING, PADDING, index))
@@ -111,10 +109,10 @@ class FramesStore(_Store):
 class RandomWindows(FramesStore):
     """Sample i is a window of the split's i-th sequence, wherever its draw puts it."""
 
-    @cached_property
-    def _lines(self) -> np.ndarray:
-        index, position = self._index, list(self._manifest.splits).index(self._split)
-        return np.flatnonzero((index["split"] == position) & (index["first"] <= index["last"]))
+    def __init__(self, folder: str, manifest: Manifest, split: str, finishers: list[Finisher]) -> None:
+        super().__init__(folder, manifest, split, finishers)
+        index, position = self._index, list(manifest.splits).index(split)
+        self._lines = np.flatnonzero((index["split"] == position) & (index["first"] <= index["last"]))
 
     def __len__(self) -> int:
         return len(self._lines)
