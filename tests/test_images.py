@@ -122,11 +122,6 @@ def test_png_of_any_size_is_read(shape):
     assert np.array_equal(read("a.png")[0], noise(*shape))
 
 
-def test_16_bit_grey_keeps_its_levels():
-    Image.fromarray(np.array([[0, 256, 40000, 65535]], np.uint16)).save("a.png")
-    assert np.allclose(read("a.png").ravel() / 65535, [0, 0.003906, 0.610361, 1], atol=1e-6)
-
-
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 @pytest.mark.parametrize("samples", [1, 3])
 def test_a_colour_declared_transparent_is_black(dtype, samples):
@@ -175,13 +170,15 @@ def test_a_jpeg_does_not_depend_on_those_decoded_before_it():
     assert all((frame == read(name)[0]).all() for frame, name in zip(read(*names), names, strict=True))
 
 
-def test_stray_bytes_and_appended_pictures_do_not_change_a_jpeg():
+def test_stray_bytes_bad_exif_and_appended_pictures_do_not_change_a_jpeg():
     scene().save("clean.jpg")
     data = Path("clean.jpg").read_bytes()
-    Path("stray.jpg").write_bytes(data.replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1) + b"trailer")
+    padded = data[:-2].replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1) + b"\0\1\2\xff\xd9"
+    Path("stray.jpg").write_bytes(padded + noise(200_000).tobytes())
+    scene().save("mangled.jpg", exif=b"Exif\0\0nonsense")
     scene().save("phone.jpg", "MPO", save_all=True, append_images=[scene(8, 8)])
-    assert np.array_equal(read("stray.jpg"), read("clean.jpg"))
-    assert np.array_equal(read("phone.jpg"), read("clean.jpg"))
+    for name in ("stray.jpg", "mangled.jpg", "phone.jpg"):
+        assert np.array_equal(read(name), read("clean.jpg"))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

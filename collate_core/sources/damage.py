@@ -1,9 +1,10 @@
 """Turns what a format's library raises about a bad file into an error that names the file."""
 
 import errno
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
 from collate_core.spec.sequences import shown
@@ -13,11 +14,33 @@ def cut_short(path: str, found: int, expected: int) -> DataError:
     return DataError(f"{shown(path)} is cut short: it has {found:,} bytes, and needs {expected:,}", SKIP_HINT)
 
 
+class _Hush:
+    """Ignores warnings while any thread is inside. Threads that overlap in catch_warnings leave it on for good."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._filters = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._filters.enter_context(warnings.catch_warnings(action="ignore"))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._filters.close()
+
+
+_hush = _Hush()
+
+
 @contextmanager
 def blaming(path: str, kind: str) -> Iterator[None]:
     """Libraries report bad data with any exception at all, and with an OSError that has no error number."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _hush:
             yield
     except (CollateError, MemoryError):
         raise

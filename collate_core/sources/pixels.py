@@ -10,7 +10,7 @@ from collate_core.spec.pictures import Form, Picture
 Turn = tuple[bool, bool, bool]  # a Form's flip_rows, flip_columns and transpose
 UPRIGHT: Turn = (False, False, False)
 PICTURE_DEPTHS = {"uint8": 8, "uint16": 16}
-_MODELS: dict[int, Literal["gray", "rgb"]] = {1: "gray", 3: "rgb"}
+_MODELS: dict[int, Literal["gray", "rgb", "bands"]] = {1: "gray", 3: "rgb"}
 
 
 @lru_cache(maxsize=1024)

@@ -5,12 +5,13 @@ chooses arrays by key, `layout` names their axes, and `readers` turns them into 
 """
 
 from collate_core.sources.arrays import archives
+from collate_core.sources.arrays.archives import preload
 from collate_core.sources.arrays.pictures import read_pictures
 from collate_core.sources.arrays.probing import probe
 from collate_core.sources.arrays.readers import load_whole, open_array
 from collate_core.spec.sequences import Location
 
-__all__ = ["array_keys", "load_whole", "open_array", "probe", "read_pictures"]
+__all__ = ["array_keys", "load_whole", "open_array", "preload", "probe", "read_pictures"]
 
 
 def array_keys(location: Location) -> list[str]:

@@ -2,17 +2,18 @@
 
 import atexit
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from importlib import import_module
 from itertools import islice
+from types import ModuleType
 
 from collate_core.sources.arrays import cf
 from collate_core.sources.arrays.stored import LONE, Archive, Entry, Stored, Unreadable
 from collate_core.sources.damage import blaming
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError, UsageError
-from collate_core.spec.sequences import Location, shown
+from collate_core.spec.sequences import Format, Location, shown
 
 _KINDS = {
     "npy": "a NumPy file",
@@ -43,6 +44,16 @@ def reading_from(location: Location) -> AbstractContextManager[None]:
     return blaming(location.path, _KINDS[location.format])
 
 
+def _module(name: str) -> ModuleType:
+    return import_module(f"{__package__}.formats.{name}")
+
+
+def preload(format: Format) -> None:
+    """Import the library that this format most likely needs. One that is missing is reported with its file."""
+    with suppress(ModuleNotFoundError):
+        _module("hdf5" if format == "netcdf3" else format)
+
+
 def open_archive(location: Location) -> Archive:
     return _open(location.format, location.path, location.size, location.mtime)
 
@@ -55,7 +66,7 @@ def _open(format: str, path: str, size: int, mtime: str) -> Archive:
         with open(path, "rb", buffering=0) as file:
             format = match if file.read(len(magic)) == magic else other
     try:
-        module = import_module(f"{__package__}.formats.{format}")
+        module = _module(format)
     except ModuleNotFoundError:
         if format not in _EXTRAS:
             raise

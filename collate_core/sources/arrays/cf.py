@@ -18,6 +18,7 @@ _DEFAULT_FILLS = {
     "float32": 9.969209968386869e36,
     "float64": 9.969209968386869e36,
 }
+_LEAST_MARK = 999
 
 
 def text(value: Any) -> str:
@@ -34,6 +35,13 @@ def with_default_fill(attributes: dict[str, Any], dtype: np.dtype) -> dict[str, 
     real = dtype.kind == "f" or ("scale_factor" in attributes and "_Unsigned" not in attributes)
     if real and dtype.name in _DEFAULT_FILLS:
         return {"_FillValue": _DEFAULT_FILLS[dtype.name], **attributes}
+    return attributes
+
+
+def with_storage_fill(attributes: dict[str, Any], dtype: np.dtype, fill: Any) -> dict[str, Any]:
+    """HDF5 and Zarr put `fill` where nothing was written. 0 or 1 is then a value, but -9999 is plainly a mark."""
+    if dtype.kind in "if" and fill is not None and abs(float(fill)) >= _LEAST_MARK:
+        return {"_FillValue": fill, **attributes}
     return attributes
 
 

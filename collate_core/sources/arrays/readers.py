@@ -9,7 +9,7 @@ from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import packing_of
 from collate_core.sources.arrays.layout import Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs
-from collate_core.sources.arrays.stored import Chunked, Raw, Stored
+from collate_core.sources.arrays.stored import Chunked
 from collate_core.sources.damage import cut_short
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.errors import DataError
@@ -28,7 +28,7 @@ class DirectReader:
     def read(self, start: int, out: np.ndarray) -> None:
         values = out if out.dtype == self._dtype else np.empty(out.shape, self._dtype)
         offset, done = self._offset + start * self._step_bytes, 0
-        room = values.reshape(-1).view(np.uint8)
+        room = values.reshape(-1).view(np.uint8).data
         while done < len(room):
             count = os.preadv(self._descriptor, [room[done:]], offset + done)
             if not count:
@@ -43,12 +43,6 @@ class DirectReader:
             self._descriptor = -1
 
 
-def _mapped(path: str, array: Stored) -> np.ndarray:
-    if isinstance(data := array.data, Raw):
-        return np.asarray(np.memmap(path, array.dtype, "r", data.offset, array.shape, data.order))
-    return np.asarray(data)
-
-
 class BoxReader:
     def __init__(self, source: Source) -> None:
         self._location = source.file
@@ -59,7 +53,7 @@ class BoxReader:
 
     def _open(self, part: Part) -> Slabs | np.ndarray:
         data = part.array.data
-        return Slabs(part, data) if isinstance(data, Chunked) else _mapped(self._location.path, part.array)
+        return Slabs(part, data) if isinstance(data, Chunked) else part.array.mapped(self._location.path)
 
     def read(self, start: int, out: np.ndarray) -> None:
         if not len(out):
@@ -101,6 +95,6 @@ def load_whole(location: Location) -> np.ndarray:
             values = np.empty(array.shape, array.dtype, array.data.order)
             array.data.read_into(tuple(slice(0, size) for size in array.shape), values)
         else:
-            values = _mapped(location.path, array)
+            values = array.mapped(location.path)
         packing.unpack(values, out)
         return out

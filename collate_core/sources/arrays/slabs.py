@@ -1,5 +1,6 @@
 """Reads boxes from chunked arrays through slabs of whole chunks, so that no chunk is decoded over and over."""
 
+import atexit
 import math
 import os
 import tempfile
@@ -25,6 +26,9 @@ class _Recent:
         self.slabs: OrderedDict[tuple[object, ...], np.ndarray] = OrderedDict()
         self.lock = threading.Lock()
 
+    def forget(self) -> None:
+        self.slabs, self.lock = OrderedDict(), threading.Lock()
+
     def get(self, data: Chunked, dtype: np.dtype, box: Box) -> np.ndarray:
         key = (data, *((side.start, side.stop) for side in box))
         with self.lock:
@@ -37,7 +41,8 @@ class _Recent:
 
 
 _recent = _Recent()
-os.register_at_fork(after_in_child=lambda: _Recent.__init__(_recent))
+os.register_at_fork(after_in_child=_recent.forget)
+atexit.register(_recent.forget)
 
 
 def _decode(data: Chunked, dtype: np.dtype, box: Box) -> np.ndarray:

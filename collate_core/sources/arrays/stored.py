@@ -36,13 +36,19 @@ class Stored:
     data: Raw | Chunked | np.ndarray  # an array here is mapped from the file
     dimensions: tuple[str, ...] = ()  # "" for one that has no name
     attributes: Mapping[str, Any] = field(default_factory=dict)  # those of the CF conventions
-    coordinate: bool = False  # it labels an axis of other arrays
+    coordinate: bool = False  # it only describes other arrays, such as by labelling an axis
     axes: str | None = None  # recorded by this tool
     normalized: bool = False
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def mapped(self, path: str) -> np.ndarray:
+        """For values that are not chunked."""
+        if isinstance(self.data, Raw):
+            return np.asarray(np.memmap(path, self.dtype, "r", self.data.offset, self.shape, self.data.order))
+        return np.asarray(self.data)
 
 
 @dataclass(frozen=True)

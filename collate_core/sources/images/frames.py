@@ -1,5 +1,7 @@
 """What every image format says about a frame, and the steps from its samples to colours."""
 
+import struct
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +43,8 @@ def exif_turn(exif: bytes | None) -> Turn:
     from PIL.Image import Exif
 
     tags = Exif()
-    tags.load(exif)
+    with suppress(SyntaxError, struct.error):  # editors mangle EXIF, and viewers then show the pixels as stored
+        tags.load(exif)
     return turn_for(tags.get(_ORIENTATION_TAG))
 
 

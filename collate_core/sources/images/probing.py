@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 
 from collate_core.sources.damage import blaming
 from collate_core.sources.images.files import KIND, checked_header, open_image
@@ -37,7 +38,7 @@ def _size(header: Header) -> tuple[int, int]:
     return (header.width, header.height) if header.turn[2] else (header.height, header.width)
 
 
-def _agreed(found: dict[Header, str], shapes: list[tuple[int, ...]], what: str, hint: str) -> None:
+def _require_equal(found: dict[Header, str], shapes: Sequence[tuple[int, ...]], what: str, hint: str) -> None:
     paths = list(found.values())
     for path, shape in zip(paths, shapes, strict=True):
         if shape != shapes[0]:
@@ -48,11 +49,13 @@ def _agreed(found: dict[Header, str], shapes: list[tuple[int, ...]], what: str, 
 def probe(location: Location, reading: Reading) -> list[Source]:
     steps, found = _headers(location)
     dtype = common_dtype(header.dtype for header in found)
-    notes = ("transparent pixels are laid over black",) if any(header.alpha for header in found) else ()
+    notes: tuple[str, ...] = ()
+    if any(header.alpha for header in found):
+        notes += ("transparent pixels are laid over black",)
     if reading.kind != "array" and all(header.dtype in PICTURE_DEPTHS for header in found):
         counts = [header.channels for header in found]
         if not set(counts) <= {1, 3}:  # grey frames may stand among coloured ones
-            _agreed(found, [(count,) for count in counts], "a channel count", SKIP_HINT)
+            _require_equal(found, [(count,) for count in counts], "a channel count", SKIP_HINT)
         shape = (max(counts), *_size(next(iter(found))))
         return [Source(location, steps, "CHW", shape, dtype, Look(PICTURE_DEPTHS[dtype]), notes=notes)]
     if reading.kind == "picture":
@@ -64,5 +67,5 @@ def probe(location: Location, reading: Reading) -> list[Source]:
     if reading.kind is None:
         notes += (f"{dtype} images are read as arrays, in their own units",)
     shapes = [(1 if header.palette else header.channels, *_size(header)) for header in found]
-    _agreed(found, [*shapes], "a shape", "images that are read as arrays are not resized: give them one shape")
+    _require_equal(found, shapes, "a shape", "images that are read as arrays are not resized: give them one shape")
     return [Source(location, steps, "CHW", shapes[0], dtype, notes=notes)]

@@ -24,17 +24,17 @@ class _Frames:
 
     def __init__(self, location: Location) -> None:
         self._location, self._files = location, ExitStack()
-        self._open: tuple[str, Image] | None = None
+        self._open: tuple[int, Image] | None = None
 
     def decode(self, step: int, decode: Callable[[Image, int, Header], T]) -> T:
         names = self._location.names
-        name, frame = (names[step], 0) if len(names) > 1 else (names[0], step)
-        path = os.path.join(self._location.path, name)
+        number, frame = (step, 0) if len(names) > 1 else (0, step)
+        path = os.path.join(self._location.path, names[number])
         pulse.beat()
         with blaming(path, KIND):
-            if self._open is None or self._open[0] != name:
+            if self._open is None or self._open[0] != number:
                 self.close()
-                self._open = name, open_image(self._files.enter_context(open(path, "rb")))  # noqa: SIM115
+                self._open = number, open_image(self._files.enter_context(open(path, "rb")))  # noqa: SIM115
             image = self._open[1]
             return decode(image, frame, checked_header(image, frame, path))
 

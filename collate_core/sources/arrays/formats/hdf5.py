@@ -1,16 +1,26 @@
 """HDF5 files, and so NetCDF 4."""
 
+import io
 from functools import partial
 
 import h5py
-import numpy as np
 
 from collate_core.sources.arrays import cf
-from collate_core.sources.arrays.stored import Archive, Box, Chunked, Entry, LazyArchive, Raw, Stored, Unreadable
+from collate_core.sources.arrays.formats.hdf5_values import data_of
+from collate_core.sources.arrays.stored import Archive, Entry, LazyArchive, Stored, Unreadable
 from collate_core.spec import limits
 
 _ELSEWHERE = Unreadable("keeps its values in another file", "name that file as the input, or copy the values in")
+# Slabs are cached as a whole, but HDF5 reads a chunk that does not fit here in many small pieces.
+_CHUNK_CACHE = 1 << 20
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+
+
+class _Handle(io.FileIO):
+    """Closes when the last of its file's arrays is dropped, which is no mistake to warn about."""
+
+    def __del__(self) -> None:
+        self.close()
 
 
 def _follow(group: h5py.Group, key: str, depth: int = 0) -> h5py.HLObject | Unreadable:
@@ -29,11 +39,15 @@ def _follow(group: h5py.Group, key: str, depth: int = 0) -> h5py.HLObject | Unre
     return node
 
 
+def _is_bare_dimension(dataset: h5py.Dataset) -> bool:
+    return h5py.h5a.exists(dataset.id, b"NAME") and cf.text(dataset.attrs["NAME"]).startswith(_BARE_DIMENSION)
+
+
 def _find(file: h5py.File, key: str) -> h5py.Dataset | Unreadable:
     node = _follow(file, key)
     if isinstance(node, Unreadable):
         return node
-    if not isinstance(node, h5py.Dataset) or cf.text(node.attrs.get("NAME", "")).startswith(_BARE_DIMENSION):
+    if not isinstance(node, h5py.Dataset) or _is_bare_dimension(node):
         raise KeyError(key)
     return node
 
@@ -60,30 +74,15 @@ def _dimensions(dataset: h5py.Dataset, names: set[str]) -> tuple[str, ...]:
     return tuple(axis.label or (axis[0].name.rpartition("/")[2] if len(axis) else "") for axis in dataset.dims)
 
 
-def _read_into(dataset: h5py.Dataset, box: Box, out: np.ndarray) -> None:
-    dataset.read_direct(out, box or None)
-
-
-def _data(dataset: h5py.Dataset) -> Raw | Chunked:
-    offset = dataset.id.get_offset()
-    if (
-        offset is not None
-        and dataset.dtype.kind in "iuf"
-        and dataset.id.get_storage_size() == dataset.nbytes
-        and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)  # not, say, 12 bits in 16
-    ):
-        return Raw(offset)
-    return Chunked(dataset.chunks or (1,) * dataset.ndim, partial(_read_into, dataset))
-
-
-def _entry(file: h5py.File, key: str) -> Entry:
+def _entry(file: h5py.File, netcdf: bool, key: str) -> Entry:
     dataset = _find(file, key)
     if isinstance(dataset, Unreadable) or dataset.is_virtual or dataset.external:
         return _ELSEWHERE
     if dataset.shape is None:
         return Unreadable("is an empty dataset", "choose another with --key")
     creation = dataset.id.get_create_plist()
-    for code, _, _, name in map(creation.get_filter, range(creation.get_nfilters())):
+    filters = [creation.get_filter(number) for number in range(creation.get_nfilters())]
+    for code, _, _, name in filters:
         if not h5py.h5z.filter_avail(code):
             return Unreadable(
                 f"is compressed with {cf.text(name) or code}, a filter that HDF5 does not have",
@@ -91,18 +90,15 @@ def _entry(file: h5py.File, key: str) -> Entry:
             )
     names = set(dataset.attrs)
     attributes = {name: dataset.attrs[name] for name in cf.ATTRIBUTES if name in names}
-    if "_NCProperties" in file.attrs or any(name.startswith("_Netcdf4") for name in names):
+    if netcdf or any(name.startswith("_Netcdf4") for name in names):
         attributes = cf.with_default_fill(attributes, dataset.dtype)
-    dimensions = _dimensions(dataset, names)
-    return Stored(dataset.shape, dataset.dtype, _data(dataset), dimensions, attributes, dataset.is_scale)
+    elif creation.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED:
+        attributes = cf.with_storage_fill(attributes, dataset.dtype, dataset.fillvalue)
+    data, coordinate = data_of(dataset, tuple(code for code, *_ in filters)), "CLASS" in names and dataset.is_scale
+    return Stored(dataset.shape, dataset.dtype, data, _dimensions(dataset, names), attributes, coordinate)
 
 
 def open_archive(path: str) -> Archive:
     # Given a path, HDF5 would lock the file and refuse this program's other handles to it for as long as it is cached.
-    handle = open(path, "rb", buffering=0)  # noqa: SIM115
-    try:
-        file = h5py.File(handle, "r", rdcc_nbytes=0)  # slabs are whole chunks, and are cached as such
-    except BaseException:
-        handle.close()
-        raise
-    return LazyArchive(partial(_keys, file), partial(_entry, file))
+    file = h5py.File(_Handle(path), "r", rdcc_nbytes=_CHUNK_CACHE)
+    return LazyArchive(partial(_keys, file), partial(_entry, file, "_NCProperties" in file.attrs))

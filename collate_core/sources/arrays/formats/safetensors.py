@@ -1,22 +1,44 @@
 """safetensors files. The library does not tell where a tensor is, so the header is read here."""
 
 import os
+from dataclasses import replace
+from functools import partial
 
 import msgspec
+import numpy as np
 
-from collate_core.sources.arrays.stored import Archive, Entry, Raw, Stored, Unreadable
+from collate_core.sources.arrays.stored import Archive, Box, Chunked, Entry, Raw, Stored, Unreadable
 from collate_core.sources.damage import cut_short
 from collate_core.spec.dtypes import SAFETENSORS_CODES, numpy_dtype
 from collate_core.spec.sequences import Count
 
 _DTYPES = {code: name for name, code in SAFETENSORS_CODES.items()}
 _HEADER_LIMIT = 100_000_000  # the format's own
+_OBSERVED = "{}_observed"
 
 
 class _Tensor(msgspec.Struct):
     dtype: str
     shape: tuple[Count, ...]
     data_offsets: tuple[Count, Count]
+
+
+def _read_with_gaps(path: str, values: Stored, observed: Stored, box: Box, out: np.ndarray) -> None:
+    out[...] = values.mapped(path)[box]
+    out[~observed.mapped(path)[box]] = np.nan
+
+
+def _with_gaps(path: str, entries: dict[str, Entry]) -> Archive:
+    """`normalize -o --missing mask` wrote 0 for what was missing, and a mask beside it. It is missing again."""
+    for key, values in list(entries.items()):
+        observed = entries.get(_OBSERVED.format(key))
+        if isinstance(values, Stored) and isinstance(observed, Stored):
+            data = Chunked((1, *values.shape[1:]), partial(_read_with_gaps, path, values, observed))
+            entries[key], entries[_OBSERVED.format(key)] = (
+                replace(values, data=data),
+                replace(observed, coordinate=True),
+            )
+    return entries
 
 
 def open_archive(path: str) -> Archive:
@@ -42,4 +64,4 @@ def open_archive(path: str) -> Archive:
         entries[key] = array = Stored(tensor.shape, dtype, Raw(begin), axes=axes, normalized=normalized)
         if array.nbytes != end - begin:
             raise ValueError(f"{key} has {end - begin:,} bytes for a shape of {tensor.shape}")
-    return entries
+    return _with_gaps(path, entries) if normalized else entries

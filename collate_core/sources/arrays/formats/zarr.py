@@ -29,6 +29,7 @@ def _entry(array: zarr.Array) -> Entry:
         attributes.setdefault("_FillValue", array.fill_value)
     elif isinstance(fill := attributes.get("_FillValue"), str) and fill.endswith("="):
         (attributes["_FillValue"],) = struct.unpack("<d", base64.b64decode(fill))
+    attributes = cf.with_storage_fill(attributes, array.dtype, array.fill_value)
     dimensions = tuple(name or "" for name in names) if len(names) == array.ndim else ()
     data = Chunked(array.chunks, partial(_read_into, array))
     return Stored(array.shape, array.dtype, data, dimensions, attributes, dimensions == (array.basename,))

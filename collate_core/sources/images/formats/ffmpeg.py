@@ -1,11 +1,19 @@
 """FFmpeg's image decoders: the fastest for JPEG, and able to keep the 16-bit colour that Pillow cuts to 8 bits."""
 
+from dataclasses import replace
+from functools import lru_cache
+
 import av
 import numpy as np
 
 from collate_core.sources.pixels import Turn
 from collate_core.sources.video.frames import Display, picture_of
-from collate_core.spec.pictures import Picture
+from collate_core.spec.pictures import Form, Picture
+
+
+@lru_cache(maxsize=256)
+def _unstretched(form: Form) -> Form:
+    return replace(form, stretched=False)
 
 
 class Decoder:
@@ -27,7 +35,8 @@ class Decoder:
         return frame
 
     def picture(self, data: bytes, turn: Turn) -> Picture:
-        return picture_of(self._frame(data), Display(turn))
+        form, planes = picture_of(self._frame(data), Display(turn))
+        return Picture(_unstretched(form), planes)
 
     def deep_pixels(self, data: bytes) -> np.ndarray:
         """(height, width, channels) of a 16-bit PNG, with its alpha."""

@@ -1,5 +1,6 @@
 """WebP, BMP, and the rarer kinds of PNG and JPEG."""
 
+from collections.abc import Callable
 from typing import BinaryIO
 
 import numpy as np
@@ -8,7 +9,7 @@ from PIL import BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImage
 from collate_core.sources.images.frames import Header, exif_turn, over_black
 
 # Named outright: `Image.open` would try every format, and has a lower pixel limit than ours.
-_PLUGINS = {
+_PLUGINS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
     b"BM": BmpImagePlugin.BmpImageFile,
     b"GI": GifImagePlugin.GifImageFile,
     b"RI": WebPImagePlugin.WebPImageFile,

@@ -18,7 +18,7 @@ def _chunks_before_pixels(file: BinaryIO) -> dict[bytes, bytes]:
     """Leaves the file at its first chunk of pixels."""
     if file.read(len(_SIGNATURE)) != _SIGNATURE:
         raise ValueError("it starts like none of them")
-    chunks = {}
+    chunks: dict[bytes, bytes] = {}
     while len(head := file.read(_CHUNK.size)) == _CHUNK.size:
         length, name = _CHUNK.unpack(head)
         if name == b"IDAT":

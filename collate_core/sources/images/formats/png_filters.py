@@ -19,16 +19,23 @@ _BYTES, _WORDS = ir.VectorType(_BYTE, _LANES), ir.VectorType(ir.IntType(16), _LA
 
 
 def _paeth(code: ir.IRBuilder, left: ir.Value, above: ir.Value, corner: ir.Value) -> ir.Value:
-    """Whichever of the three is nearest to `left + above - corner`, the earliest if tied."""
+    """Whichever of the three is nearest to `left + above - corner`, the earliest if tied.
 
-    def size(value: ir.Value) -> ir.Value:
-        return code.select(code.icmp_signed("<", value, _WORDS(0)), code.neg(value), value)
+    Each pixel waits for `left`, so it only meets bounds that are worked out from the other two.
+    """
 
-    down, across = code.sub(above, corner), code.sub(left, corner)
-    to_left, to_above, to_corner = size(down), size(across), size(code.add(down, across))
-    above_wins = code.icmp_signed("<=", to_above, to_corner)
-    left_wins = code.icmp_signed("<=", to_left, code.select(above_wins, to_above, to_corner))
-    return code.select(left_wins, left, code.select(above_wins, above, corner))
+    def ordered(a: ir.Value, b: ir.Value, flag: ir.Value) -> tuple[ir.Value, ir.Value]:
+        return code.select(flag, a, b), code.select(flag, b, a)
+
+    # With corner 100 and above 110, a left of 81..94 gives the corner, 95..109 gives above, and any other itself.
+    rising = code.icmp_signed(">", above, corner)
+    twice_middle = code.sub(code.mul(corner, _WORDS(3)), above)
+    low, high = ordered(code.sub(twice_middle, above), above, rising)
+    lower, upper = ordered(corner, above, rising)
+    middle = code.ashr(code.sub(twice_middle, code.zext(rising, _WORDS)), _WORDS(1))
+    other = code.select(code.icmp_signed(">", left, middle), upper, lower)
+    between = code.and_(code.icmp_signed(">", left, low), code.icmp_signed("<", left, high))
+    return code.select(between, other, left)
 
 
 # By filter type: what a byte is predicted to be.

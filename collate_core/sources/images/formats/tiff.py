@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC
+from tifffile import FILETYPE, PHOTOMETRIC
 
 from collate_core.sources.images.formats.tiff_pages import GREYS, PageDecoder, has_alpha, turn_of
 from collate_core.sources.images.frames import Header
@@ -34,7 +34,7 @@ class Tiff:
         tiff, numbers = self._tiff, []
         for number, page in enumerate(tiff.pages):
             pulse.beat()
-            if not page.keyframe.is_reduced and not page.keyframe.is_mask:
+            if not page.aspage().subfiletype & (FILETYPE.REDUCEDIMAGE | FILETYPE.MASK):
                 numbers.append(number)
         # tifffile takes a link to a page past the end of the file for the end of the pages.
         self._file.seek(tiff.pages.next_page_offset or 0)

@@ -15,6 +15,7 @@ from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import shown
 
 GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+_COLOURS: dict[int, int] = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.YCBCR: 3, PHOTOMETRIC.SEPARATED: 4}
 _BUILT_IN = (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.LZMA)
 _STAND_INS = (
     *(COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.JPEG, COMPRESSION.OJPEG),
@@ -46,8 +47,7 @@ def _pillow_keeps_all_bits(page: TiffPage) -> bool:
         usual = page.dtype == np.uint16 or (little and page.dtype in (np.int16, np.int32, np.float32))
         return usual and page.photometric == PHOTOMETRIC.MINISBLACK and page.bitspersample in (12, 16, 32)
     colours = page.samplesperpixel - has_alpha(page)
-    expected = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.YCBCR: 3, PHOTOMETRIC.SEPARATED: 4}.get(page.photometric, 1)
-    return page.dtype in (np.uint8, np.bool_) and colours == expected
+    return page.dtype in (np.uint8, np.bool_) and colours == _COLOURS.get(page.photometric, 1)
 
 
 def _is_plain_strips(page: TiffPage) -> bool:

@@ -1,0 +1,544 @@
+"""Every array format against plain NumPy."""
+
+import json
+import os
+import sys
+import tracemalloc
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import h5py
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+import zarr
+from safetensors.torch import save_file
+from scipy.io import netcdf_file
+
+from collate_core import sources
+from collate_core.engines import open_engine
+from collate_core.sources.arrays import array_keys, load_whole, slabs
+from collate_core.sources.arrays.formats import hdf5_values, npz
+from collate_core.sources.discovery.locations import locate
+from collate_core.spec.dtypes import numpy_dtype
+from collate_core.spec.errors import CollateError, DataError, UsageError
+from collate_core.spec.pictures import Framing
+from collate_core.spec.sequences import Reading
+
+
+@pytest.fixture(autouse=True)
+def small_slabs(monkeypatch):
+    """So that small arrays take the paths of large ones."""
+    monkeypatch.setattr(slabs, "_SMALL", 64)
+    monkeypatch.setattr(slabs, "IN_MEMORY", 1000)
+    monkeypatch.setattr(npz, "_CHUNK_BYTES", 200)
+
+
+def write_hdf5(path, arrays, attributes=None, dimensions=(), **options):
+    with h5py.File(path, "w") as file:
+        for key, values in arrays.items():
+            dataset = file.create_dataset(key, data=values, **options)
+            dataset.attrs.update(attributes or {})
+            for axis, name in zip(dataset.dims, dimensions, strict=False):
+                if name not in file:
+                    file.create_dataset(name, data=np.arange(3)).make_scale(name)
+                axis.attach_scale(file[name])
+
+
+def write_netcdf3(path, arrays, attributes=None, dimensions=(), records=False):
+    with netcdf_file(path, "w") as file:
+        for key, values in arrays.items():
+            names = dimensions or [f"dim_{axis}" for axis in range(values.ndim)]
+            for axis, name in enumerate(names):
+                if name not in file.dimensions:
+                    file.createDimension(name, None if records and axis == 0 else values.shape[axis])
+            variable = file.createVariable(key, values.dtype.newbyteorder("=").char, names)
+            variable[:] = values
+            for name, value in (attributes or {}).items():
+                setattr(variable, name, value)
+
+
+def write_zarr(path, arrays, attributes=None, dimensions=(), version=3):
+    group = zarr.open_group(path, mode="w", zarr_format=version)
+    for key, values in arrays.items():
+        given = {name: np.asarray(value).tolist() for name, value in (attributes or {}).items()}
+        options = {"dimension_names": dimensions or None}
+        if version == 2:
+            options = {"fill_value": given.pop("_FillValue", None)}
+            given["_ARRAY_DIMENSIONS"] = dimensions or [f"dim_{axis}" for axis in range(values.ndim)]
+        group.create_array(key, data=values, chunks=halves(values), attributes=given, **options)
+
+
+def halves(values):
+    return tuple(size // 2 + 1 for size in values.shape)
+
+
+def tensors(arrays):
+    return {key: torch.from_numpy(values.astype(values.dtype.name, order="C")) for key, values in arrays.items()}
+
+
+def first(arrays):
+    return next(iter(arrays.values()))
+
+
+WRITERS = {
+    "a.npy": lambda path, arrays: np.save(path, first(arrays)),
+    "stored.npz": lambda path, arrays: np.savez(path, **arrays),
+    "compressed.npz": lambda path, arrays: np.savez_compressed(path, **arrays),
+    "a.safetensors": lambda path, arrays: save_file(tensors(arrays), path),
+    "a.pt": lambda path, arrays: torch.save(tensors(arrays), path),
+    "legacy.pt": lambda path, arrays: torch.save(tensors(arrays), path, _use_new_zipfile_serialization=False),
+    "contiguous.h5": write_hdf5,
+    "chunked.nc": lambda path, arrays, **more: write_hdf5(
+        path, arrays, chunks=halves(first(arrays)), compression="gzip", **more
+    ),
+    "classic.nc": write_netcdf3,
+    "records.h5": lambda path, arrays, **more: write_netcdf3(path, arrays, records=True, **more),
+    "v2.zarr": lambda path, arrays, **more: write_zarr(path, arrays, version=2, **more),
+    "v3.zarr": write_zarr,
+}
+KEYED = [name for name in WRITERS if name != "a.npy"]
+WITH_ATTRIBUTES = ["contiguous.h5", "chunked.nc", "classic.nc", "v2.zarr", "v3.zarr"]
+
+
+def counting(*shape, dtype="float32"):
+    return np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+
+
+def probe(path, **reading):
+    return sources.probe(locate(str(path)), Reading(**reading))
+
+
+def steps_of(source, block=3, start=0, dtype=None):
+    out = np.empty((source.steps - start, *source.shape), dtype or numpy_dtype(source.dtype))
+    with closing(sources.open_array(source)) as reader:
+        for at in range(0, len(out), block):
+            reader.read(start + at, out[at : at + block])
+    return out
+
+
+def read(path, **reading):
+    (source,) = probe(path, **reading)
+    return steps_of(source)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dtype", "order"), [("<f4", "C"), ("<f8", "F"), (">f4", "C"), (">i2", "F")])
+@pytest.mark.parametrize("name", WRITERS)
+def test_any_format_byte_order_and_memory_order_gives_the_plain_values(name, dtype, order):
+    values = counting(23, 5, 3, dtype=dtype).copy(order)
+    WRITERS[name](name, {"v": values})
+    (source,) = probe(name, axes="TNC")
+    assert (source.steps, source.axes, source.shape, source.dtype) == (23, "NC", (5, 3), values.dtype.name)
+    assert np.array_equal(steps_of(source), values)
+    assert np.array_equal(steps_of(source, 20, start=7, dtype=np.float64), values[7:])
+    whole = load_whole(locate(name))
+    assert np.array_equal(whole, values) and whole.flags.c_contiguous and whole.dtype.isnative
+
+
+@pytest.mark.parametrize("name", [name for name in WRITERS if name not in ("legacy.pt", "v2.zarr")])
+def test_any_axis_may_be_time_or_separate_sequences(name):
+    values = counting(4, 10, 6)
+    WRITERS[name](name, {"v": values})
+    for text, letters, shape in [
+        ("STC", "STC", (4, 10, 6)),
+        ("CTS", "CTS", (4, 10, 6)),
+        ("NCT", "NCT", (4, 10, 6)),
+        ("N(S:2,T)C", "NSTC", (4, 2, 5, 6)),
+        ("N(T,S:2)C", "NTSC", (4, 5, 2, 6)),
+        ("N(C:2,T)W", "NCTW", (4, 2, 5, 6)),
+        ("(T:1,H)W(C:2,D)", "THWCD", (1, 4, 10, 2, 3)),
+        ("(S:2,T)(H:5,W)C", "STHWC", (2, 2, 5, 2, 6)),
+    ]:
+        step = letters.replace("S", "").replace("T", "")
+        if "S" not in letters:
+            letters, shape = "S" + letters, (1, *shape)
+        expected = np.einsum(f"{letters}->ST{step}", values.reshape(shape))
+        found = probe(name, axes=text)
+        assert {source.axes for source in found} == {step}
+        assert np.array_equal([steps_of(source) for source in found], expected), text
+
+
+@pytest.mark.parametrize("name", ["a.npy", "compressed.npz", "a.safetensors", "a.pt", "contiguous.h5", "v3.zarr"])
+def test_every_element_type_is_kept(name):
+    for dtype in ("bool", "int8", "uint16", "int64", "uint64", "float16"):
+        values, path = counting(9, 2, dtype=dtype), dtype + name
+        WRITERS[name](path, {"v": values})
+        assert read(path).dtype == dtype and np.array_equal(read(path), values)
+
+
+def test_bfloat16_is_kept():
+    values = torch.linspace(-3, 3, 12).reshape(6, 2).bfloat16()
+    save_file({"v": values}, "a.safetensors")
+    torch.save(values.T.contiguous().T.requires_grad_(), "a.pt")
+    for name in ("a.safetensors", "a.pt"):
+        assert read(name).dtype == ml_dtypes.bfloat16
+        assert np.array_equal(read(name).astype(np.float32), values.float())
+        assert np.array_equal(read(name, axes="CT").astype(np.float32), values.float().T)
+
+
+def test_files_with_one_header_keep_their_own_values_and_sizes():
+    for number in range(3):
+        np.save(f"{number}.npy", np.full((4, 2), number))
+    os.truncate("2.npy", 150)
+    assert [read(f"{number}.npy")[0, 0] for number in range(2)] == [0, 1]
+    with pytest.raises(DataError, match=r"2\.npy is cut short"):
+        probe("2.npy")
+
+
+@pytest.mark.parametrize("name", KEYED)
+def test_several_arrays_need_a_key_and_join_as_channels(name):
+    u, v = counting(7, 4), -counting(7, 4, dtype="int16")
+    WRITERS[name](name, {"u": u, "v": v})
+    assert sorted(array_keys(locate(name))) == ["u", "v"]
+    with pytest.raises(UsageError, match=r"(?s)2 arrays: .*u \(7, 4\).*--key"):
+        probe(name)
+    with pytest.raises(UsageError, match=r"no array 'w'; it holds .*v \(7, 4\)"):
+        probe(name, key="w")
+    assert np.array_equal(read(f"{name}::v"), v)
+    assert np.array_equal(read(name, key="v,u"), np.hstack([v, u]))
+    assert np.array_equal(read(name, key="v,u", axes="TN"), np.stack([v, u], -1))
+    assert np.array_equal(read(name, key="v,u", axes="TCN"), np.stack([v, u], 1))
+    assert probe(name, key="v,u", axes="TN")[0].channels == ("v", "u")
+
+
+def test_a_series_joins_a_table_and_other_shapes_do_not():
+    np.savez("a.npz", position=counting(5, 2), grip=counting(5), short=counting(4))
+    assert probe("a.npz", key="grip, position")[0].channels == ("grip", "position[0]", "position[1]")
+    assert np.array_equal(read("a.npz", key="grip,position"), np.column_stack([counting(5), counting(5, 2)]))
+    with pytest.raises(DataError, match=r"short has shape \(4,\)"):
+        probe("a.npz", key="grip,short")
+
+
+def test_a_key_for_a_file_without_names_is_refused():
+    np.save("a.npy", counting(5, 2))
+    assert array_keys(locate("a.npy")) == []
+    with pytest.raises(UsageError, match="without a name"):
+        probe("a.npy", key="0")
+
+
+def test_nested_arrays_are_keyed_by_path():
+    torch.save({"runs": [torch.zeros(3), {"x": torch.ones(2)}], "epoch": 4}, "a.pt")
+    write_hdf5("a.h5", {"data/demo_0/actions": counting(3)})
+    write_zarr("a.zarr", {"data/actions": counting(3)})
+    assert array_keys(locate("a.pt")) == ["runs/0", "runs/1/x"]
+    assert array_keys(locate("a.h5")) == ["data/demo_0/actions"]
+    assert array_keys(locate("a.zarr")) == ["data/actions"]
+    assert read("a.pt", key="runs/1/x").tolist() == [1, 1]
+    assert read("a.h5::/data/demo_0/actions").tolist() == read("a.zarr/data/actions").tolist() == [0, 1, 2]
+
+
+def test_one_and_two_axes_have_defaults():
+    np.save("one.npy", counting(5))
+    np.save("two.npy", counting(5, 2))
+    found = [probe("one.npy")[0], probe("two.npy")[0], probe("two.npy", axes="TC")[0]]
+    assert [(source.axes, source.guessed) for source in found] == [("", False), ("C", True), ("C", False)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((9, 17, 3), "TNC"),
+        ((9, 8, 8), "THW"),
+        ((9, 8, 8, 3), "THWC"),
+        ((9, 3, 8, 8), "TCHW"),
+        ((2, 9, 8, 8, 1), "STHWC"),
+    ],
+)
+def test_more_axes_must_be_named(shape, axes):
+    np.save("a.npy", counting(*shape))
+    with pytest.raises(UsageError, match=f"--axes {axes} ") as refusal:
+        probe("a.npy")
+    assert str(shape) in refusal.value.message
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "axes"),
+    [(("lat", "Time", "lon"), "HW"), (("time", "level", "member"), "ZM"), (("station", "band", "valid_time"), "NC")],
+)
+@pytest.mark.parametrize("name", WITH_ATTRIBUTES)
+def test_dimension_names_give_the_axes(name, dimensions, axes):
+    values = counting(3, 3, 3)
+    WRITERS[name](name, {"v": values}, dimensions=dimensions)
+    time = next(axis for axis, dimension in enumerate(dimensions) if "time" in dimension.lower())
+    assert probe(name)[0].axes == axes
+    assert np.array_equal(read(name), np.moveaxis(values, time, 0))
+
+
+def test_a_map_is_not_taken_for_a_series():
+    write_hdf5("a.nc", {"v": counting(3, 3)}, dimensions=("lat", "lon"))
+    with pytest.raises(UsageError, match=r"\(lat, lon\).*time"):
+        probe("a.nc")
+
+
+@pytest.mark.parametrize("name", WITH_ATTRIBUTES)
+def test_fill_values_scale_and_offset_are_honoured(name):
+    def unpacked(case, values, dtype, **attributes):
+        WRITERS[name](case + name, {"v": np.array(values, dtype)}, attributes=attributes)
+        assert np.array_equal(load_whole(locate(case + name)), read(case + name), equal_nan=True)
+        return read(case + name)
+
+    packing = {"scale_factor": np.float64(0.5), "add_offset": np.float64(270), "_FillValue": np.int16(-1)}
+    np.testing.assert_array_equal(unpacked("a", [4, -1, -2], "i2", **packing), [272, np.nan, 269])
+    np.testing.assert_array_equal(unpacked("b", [1, -999.9], "f4", missing_value=np.float64(-999.9)), [1, np.nan])
+    np.testing.assert_array_equal(unpacked("c", [2**24 + 1, 0], "i4", _FillValue=np.int32(0)), [2**24 + 1, np.nan])
+    unsigned = unpacked("d", [-2, -1], "i1", _Unsigned="true", _FillValue=np.int8(-1))
+    np.testing.assert_array_equal(unsigned, [254, np.nan])
+    assert unpacked("e", [-2, 0], "i2", _Unsigned="true").tolist() == [65534, 0]
+
+
+def test_what_netcdf_never_wrote_is_missing():
+    values = np.array([1, 9.969209968386869e36], np.float32)
+    write_netcdf3("classic.nc", {"v": values})
+    write_hdf5("new.nc", {"v": values}, {"_Netcdf4Dimid": 0})
+    for name in ("classic.nc", "new.nc"):
+        np.testing.assert_array_equal(read(name), [1, np.nan])
+
+
+@pytest.mark.parametrize(("fill", "shown"), [(1, 1), (-9999, np.nan)])
+def test_what_was_never_written_is_missing_if_its_fill_is_plainly_a_mark(fill, shown):
+    zarr.create_array("a.zarr", shape=(2,), chunks=(1,), dtype="i2", fill_value=fill)[0] = 5
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("v", (2,), "f4", fillvalue=fill)[0] = 5
+    for name in ("a.zarr", "a.h5"):
+        np.testing.assert_array_equal(read(name), [5, shown])
+
+
+def test_zarr_fill_values_are_read_as_xarray_writes_them():
+    zarr.create_array("plain.zarr", data=np.array([0.0, 1]), zarr_format=2, fill_value=0)
+    write_zarr("xarray.zarr", {"v": np.array([-9999.0, 1])}, {"_FillValue": "AAAAAICHw8A="})
+    assert read("plain.zarr").tolist() == [0, 1]
+    np.testing.assert_array_equal(read("xarray.zarr"), [np.nan, 1])
+
+
+def test_coordinates_are_not_the_default_array():
+    write_hdf5("a.nc", {"tas": counting(3, 3)}, {"coordinates": "height"}, ("time", "station"))
+    with h5py.File("a.nc", "a") as file:
+        file["height"], file["time_bounds"], file["crs"] = counting(3), counting(3, 2), 0
+        file["time"].attrs["bounds"] = "time_bounds"
+    assert np.array_equal(read("a.nc"), counting(3, 3))
+    assert read("a.nc", key="time").tolist() == [0, 1, 2]
+
+
+def test_hdf5_never_reads_another_file():
+    write_hdf5("other.h5", {"group/v": counting(4)})
+    counting(4).tofile("raw.bin")
+    virtual = h5py.VirtualLayout((4,), "f4")
+    virtual[:] = h5py.VirtualSource("other.h5", "group/v", (4,))
+    with h5py.File("a.h5", "w", userblock_size=512) as file:
+        file["link"], file["folder"] = (h5py.ExternalLink("other.h5", key) for key in ("group/v", "group"))
+        file["soft"], file["alias"], file["loop"] = map(h5py.SoftLink, ("/folder/v", "own", "loop"))
+        file["own"] = counting(4)
+        file.create_dataset("storage", (4,), "f4", external=[("raw.bin", 0, 16)])
+        file.create_virtual_dataset("virtual", virtual)
+    for key in ("link", "folder/v", "soft", "storage", "virtual"):
+        with pytest.raises(DataError, match=f"a.h5::{key} keeps its values in another file"):
+            probe("a.h5", key=key)
+    assert "loop" not in array_keys(locate("a.h5"))
+    assert read("a.h5", key="alias").tolist() == [0, 1, 2, 3]
+
+
+def test_a_file_that_was_read_can_be_rewritten_and_read_again():
+    for length in (4, 4000):
+        write_hdf5("a.h5", {"v": counting(length)}, compression="gzip")
+        assert np.array_equal(steps_of(probe("a.h5")[0], length), counting(length))
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (np.array([{}, 1]), "never unpickled"),
+        (np.array(["a"]), "text"),
+        (np.ones(3, complex), "complex"),
+        (np.ones(3, "f4,i4"), "structured"),
+        (np.ones(3, "datetime64[s]"), "dates"),
+        (np.ones((0, 3)), "no steps"),
+        (np.float32(1), "no steps"),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.npy", "compressed.npz"])
+def test_arrays_without_numbers_are_refused(name, values, cause):
+    WRITERS[name](name, {"v": values})
+    with pytest.raises(DataError, match=f"{name}.*{cause}"):
+        probe(name)
+
+
+def test_pickles_are_refused():
+    torch.save({"v": np.ones(3)}, "a.pt")
+    zarr.create_array("a.zarr", data=counting(3), zarr_format=2)
+    metadata = Path("a.zarr/.zarray")
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"compressor": {"id": "pickle"}}))
+    for name in ("a.pt", "a.zarr"):
+        with pytest.raises(DataError, match=f"{name}.*pickle"):
+            probe(name)
+
+
+def test_arrays_saved_one_after_another_are_not_dropped():
+    with open("a.npy", "wb") as file:
+        np.save(file, counting(3))
+        np.save(file, counting(3))
+    with pytest.raises(DataError, match="several arrays"):
+        probe("a.npy")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", [name for name in WRITERS if not name.endswith("zarr")])
+def test_a_cut_file_is_refused_when_probed(name):
+    WRITERS[name](name, {"u": counting(500, 4), "v": counting(500, 4)})
+    size = os.path.getsize(name)
+    for kept in (size - 9, size * 6 // 10, 100, 20, 3):
+        os.truncate(name, kept)
+        with pytest.raises(DataError, match=name):
+            probe(name, key=None if name == "a.npy" else "u")
+
+
+def test_damage_under_a_checksum_or_compression_is_named():
+    for name in ("stored.npz", "compressed.npz"):
+        WRITERS[name](name, {"v": counting(20 if name == "stored.npz" else 5000)})
+        data = bytearray(Path(name).read_bytes())
+        data[zipfile.ZipFile(name).start_dir - 30] ^= 1
+        Path(name).write_bytes(data)
+    write_zarr("a.zarr", {"v": counting(50)})
+    os.truncate("a.zarr/v/c/1", 20)
+    for name in ("stored.npz", "compressed.npz", "a.zarr"):
+        with pytest.raises(DataError, match=f"{name} is damaged"):
+            steps_of(probe(name)[0], 1000)
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "library"), [("v3.zarr", "zarr", "zarr"), ("classic.nc", "netcdf3", "scipy.io")]
+)
+def test_a_missing_extra_gives_the_install_command(name, module, library, monkeypatch):
+    WRITERS[name](name, {"v": counting(3)})
+    monkeypatch.delitem(sys.modules, f"collate_core.sources.arrays.formats.{module}", raising=False)
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(CollateError, match=f"pip install {library.removesuffix('.io')}$") as refusal:
+        probe(name)
+    assert not isinstance(refusal.value, DataError)
+
+
+def test_what_this_tool_normalized_says_so_and_keeps_its_axes():
+    save_file(tensors({"x": counting(2, 3, 4, 5)}), "a.safetensors", {"collate_tool": "normalized", "axes": "TCHW"})
+    (source,) = probe("a.safetensors")
+    assert (source.normalized, source.axes, source.shape) == (True, "CHW", (3, 4, 5))
+
+
+def test_what_was_missing_before_normalizing_is_missing_again():
+    arrays = {"x": np.array([[1, 0], [0, 2]], "f2"), "x_observed": np.array([[True, False], [True, True]])}
+    save_file(tensors(arrays), "a.safetensors", {"collate_tool": "normalized", "axes": "TC"})
+    np.testing.assert_array_equal(read("a.safetensors"), [[1, np.nan], [0, 2]])
+
+
+@pytest.mark.parametrize("axes", ["TNC", "STC", "NCT", "CTS"])
+def test_each_chunk_is_inflated_once(axes, monkeypatch):
+    write_hdf5("a.h5", {"v": counting(12, 30, 8)}, chunks=(4, 7, 3), compression="gzip")
+    reads, read_direct = np.zeros((12, 30, 8), int), h5py.Dataset.read_direct
+
+    def counted(dataset, out, box):
+        reads[box] += 1
+        assert all(side.start % chunk == 0 for side, chunk in zip(box, dataset.chunks, strict=True))
+        read_direct(dataset, out, box)
+
+    monkeypatch.setattr(h5py.Dataset, "read_direct", counted)
+    for source in probe("a.h5", axes=axes):
+        steps_of(source, 5)
+    assert (reads == 1).all()
+
+
+@pytest.mark.parametrize("chunks", [(4, 9, 5), (7, 4, 3)])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"compression": "gzip"}, {"compression": "gzip", "shuffle": True}, {"compression": "lzf", "fletcher32": True}],
+)
+def test_large_hdf5_chunks_hold_what_h5py_reads(options, chunks, monkeypatch):
+    monkeypatch.setattr(hdf5_values, "_SMALL_CHUNK", 0)
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset("v", (30, 9, 5), ">f8", chunks=chunks, fillvalue=7, **options)
+        dataset[:20] = np.random.default_rng(0).normal(size=(20, 9, 5))
+        expected, second = dataset[:], dataset.id.get_chunk_info(1)
+    assert np.array_equal(read("a.h5", axes="TNC"), expected)
+    if options:
+        data = bytearray(Path("a.h5").read_bytes())
+        data[second.byte_offset + second.size // 2] ^= 1
+        Path("b.h5").write_bytes(data)
+        with pytest.raises(DataError, match=r"b\.h5 is damaged"):
+            read("b.h5", axes="TNC")
+
+
+def test_only_cheap_places_to_start_are_offered(monkeypatch):
+    monkeypatch.setattr(slabs, "_LARGE", 100)
+    write_hdf5("a.h5", {"v": counting(25, 8)}, chunks=(10, 4), compression="gzip")
+    np.savez_compressed("a.npz", counting(25, 8))
+    np.save("a.npy", counting(25, 8))
+    assert [probe(name)[0].cuts for name in ("a.h5", "a.npz", "a.npy")] == [(10, 20), (), None]
+
+
+@pytest.mark.parametrize(("name", "order"), [("a.npy", "F"), ("compressed.npz", "C"), ("compressed.npz", "F")])
+def test_a_large_array_is_never_held_whole(name, order, monkeypatch):
+    monkeypatch.setattr(npz, "_CHUNK_BYTES", 1 << 19)
+    monkeypatch.setattr(slabs, "IN_MEMORY", 1 << 20)
+    WRITERS[name](name, {"v": np.ones((8192, 1024), np.float32, order)})
+    (source,), out, total = probe(name), np.empty((64, 1024), np.float32), 0
+    tracemalloc.start()
+    with closing(sources.open_array(source)) as reader:
+        for start in range(0, source.steps, len(out)):
+            reader.read(start, out)
+            total += int(out.sum())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert total == 8192 * 1024 and peak < 8 << 20
+
+
+@pytest.mark.parametrize("name", ["compressed.npz", "chunked.nc"])
+def test_threads_read_one_file_at_once(name):
+    values = counting(16, 20, 3)
+    WRITERS[name](name, {"v": values})
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(steps_of, probe(name, axes="STC")[::-1])), values[::-1])
+
+
+@pytest.mark.parametrize("axes", ["THWC", "TCHW", "CTHW", "WHCT", "THCW"])
+@pytest.mark.parametrize(("channels", "dtype"), [(1, "uint8"), (3, "uint8"), (5, "uint8"), (3, "uint16")])
+def test_integer_arrays_with_height_width_and_channels_are_pictures(axes, channels, dtype):
+    frames = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (6, channels, 4, 7), dtype)
+    np.save("a.npy", np.einsum(f"TCHW->{axes}", frames).copy())
+    (source,) = probe("a.npy", axes=axes, kind="picture" if dtype == "uint16" else None)
+    assert (source.axes, source.shape) == ("CHW", frames.shape[1:])
+    steps = np.array([0, 1, 3, 5])
+    pictures, out = list(sources.read_pictures(source, steps, 1, None)), np.empty_like(frames[steps])
+    open_engine("cpu").render(iter(pictures), Framing(channels, source.look.depth), out)
+    assert np.array_equal(out, frames[steps])
+
+
+def test_kind_overrides_what_is_a_picture():
+    np.save("bytes.npy", counting(2, 4, 6, dtype="uint8"))
+    np.save("floats.npy", counting(2, 4, 6))
+    assert probe("bytes.npy", axes="THW")[0].look is None
+    assert probe("bytes.npy", axes="TH(W,C:3)", kind="array")[0].look is None
+    (grey,) = probe("bytes.npy", axes="THW", kind="picture")
+    (picture,) = sources.read_pictures(grey, np.array([1]), 1, None)
+    assert picture.form.model == "gray" and np.array_equal(picture.planes[0], counting(2, 4, 6)[1])
+    with pytest.raises(UsageError, match="float32"):
+        probe("floats.npy", axes="THW", kind="picture")
+
+
+def test_real_netcdf_files_hold_what_h5py_reads(corpus):
+    era5, basins = corpus / "arrays/era5_daily_cancities_1990-1993.nc", corpus / "arrays/xarray_basin_mask.nc"
+    with h5py.File(era5) as file:
+        assert np.array_equal(read(era5, key="tas,pr"), np.stack([file["tas"][:].T, file["pr"][:].T], -1))
+    with h5py.File(basins) as file:
+        np.testing.assert_array_equal(
+            read(basins, axes="THW"), np.where(file["basin"][:] == -100, np.nan, file["basin"])
+        )
+    assert read(corpus / "arrays/xarray_tiny.nc").tolist() == [0, 1, 2, 3, 4]
+
+
+def test_real_numpy_and_torch_files_hold_what_those_libraries_read(corpus):
+    for path in [*corpus.glob("arrays/humanml3d*"), corpus / "arrays/transdim_NGSIM_80missing.npy"]:
+        np.testing.assert_array_equal(read(path), np.load(path))
+    poses, (frame,) = corpus / "arrays/mmpose_h36m_body3d.npz", corpus.glob("arrays/*/*.pt")
+    assert np.array_equal(read(poses, key="part", axes="TNC"), np.load(poses)["part"])
+    assert np.array_equal(read(frame, axes="(T:1,H)WC", kind="array")[0], torch.load(frame))
