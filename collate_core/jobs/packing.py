@@ -19,7 +19,7 @@ from collate_core.jobs.kept import Spill, StoredFrames
 from collate_core.jobs.missing import missing_in
 from collate_core.jobs.records import describe_pack, load_static, record_names, write_records
 from collate_core.jobs.runner import Runner
-from collate_core.jobs.sealing import close_gaps, seal
+from collate_core.jobs.sealing import CLOSED, close_gaps, forget_gaps_if_lost, seal
 from collate_core.jobs.skipping import Skips, with_siblings
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import MANIFEST, Manifest, Shard
@@ -63,7 +63,7 @@ class Packing:
         if bad := with_siblings(self.blueprint.listing, filled.bad):
             refuse_if_counted(self.blueprint.listing, bad, filled.bad)
             self.blueprint = self.blueprint.closing_gaps(bad)
-            self.source = os.path.join(self._staging, "closed")
+            self.source = os.path.join(self._staging, CLOSED)
             shards = close_gaps(self.blueprint, written, self.blueprint.files(self.source), self._runner)
         elif not shards:
             shards = seal(self.blueprint, written, range(len(written.names)), filled, self._runner)
@@ -137,6 +137,7 @@ class Packing:
     def _fill(self, files: ShardFiles, shards: range, kept: Kept | None) -> Written:
         journal, blueprint = self._runner.journal, self.blueprint
         forget_if_replanned(journal, self._plan_digest())
+        forget_gaps_if_lost(journal, files)
         pending = [name for name in self._to_fit if not blueprint.listing.fitted]
         job = Fill(
             self._supply(kept), blueprint.data, files, blueprint.conversions(), {} if pending else blueprint.trials()
@@ -150,10 +151,12 @@ class Packing:
         receipts = parts.collect(self._folder, self._job)
         self.source += f"-of-{len(receipts)}"
         files, shard = self.blueprint.files(self.source), 0
+        forget_gaps_if_lost(self._runner.journal, files)
+        plan = self._plan_digest()
         for part, receipt in enumerate(receipts):
             mine, shard = range(shard, shard + len(receipt.shards)), shard + len(receipt.shards)
             whole = self._runner.journal.earlier(GAPS) or all(map(files.exists, mine))
-            if receipt.plan != self._plan_digest() or not whole:
+            if receipt.plan != plan or not whole:
                 raise CollateError(
                     f"part {part}/{len(receipts)} "
                     + ("skipped other inputs than this run" if whole else "lost a shard"),

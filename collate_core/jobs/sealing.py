@@ -1,6 +1,7 @@
 """Turns filled shards into finished ones, closing the gaps that skipped sequences left."""
 
 import os
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -14,11 +15,18 @@ from collate_core.jobs.runner import Runner, Stage
 from collate_core.plan.rows import SurvivingRows
 from collate_core.spec.manifest import Shard
 from collate_core.store.files import remove, sync
+from collate_core.store.journal import Journal
 from collate_core.store.shards import ShardFiles
 from collate_core.store.tensorfile import byte_count
 from collate_core.store.writer import RowWriter
 
+CLOSED = "closed"  # the staging subfolder for shards without gaps
 _BLOCK_BYTES = 8 << 20
+
+
+class _Closed(msgspec.Struct):
+    shard: Shard
+    spent: int  # how many of the shards with gaps are needed no more
 
 
 def seal(blueprint: Blueprint, files: ShardFiles, shards: range, written: Written, runner: Runner) -> list[Shard]:
@@ -48,23 +56,36 @@ def close_gaps(blueprint: Blueprint, written: ShardFiles, files: ShardFiles, run
     assert isinstance(rows, SurvivingRows)
     os.makedirs(files.folder, exist_ok=True)
 
+    def spent_after(shard: int) -> int:
+        if (following := files.row_bounds[shard + 1]) == files.row_bounds[-1]:
+            return len(written.names)
+        return bisect_right(written.row_bounds, int(rows.written_at(np.array([following]))[0])) - 1
+
     def copy(shards: list[int]) -> Iterator[tuple[int, bytes]]:
         removed = 0
         for shard in shards:
             files.create(shard)
             checksums = files.seal(shard, _copy_rows(rows, written, files, shard), blueprint.index_blocks(shard))
-            yield shard, msgspec.msgpack.encode(_entry(blueprint, files, shard, *checksums))
+            closed = _Closed(_entry(blueprint, files, shard, *checksums), spent_after(shard))
+            yield shard, msgspec.msgpack.encode(closed)
             runner.journal.commit()
-            if (following := files.row_bounds[shard + 1]) < files.row_bounds[-1]:
-                needed = rows.written_at(np.array([following]))[0]
-                while written.row_bounds[removed + 1] <= needed:
-                    remove(written.path(removed))
-                    removed += 1
+            for old in range(removed, closed.spent):
+                remove(written.path(old))
+            removed = closed.spent
 
     stage = Stage(GAPS, "Closing gaps", "shards", dict.fromkeys(range(len(files.names)), 1.0))
     folders = [os.path.dirname(files.folder), files.folder]
-    results = runner.journalled(stage, copy, Shard, lambda shard: [*folders, os.path.join(files.folder, shard.file)])
-    return [shard for _, shard in sorted(results)]
+    results = runner.journalled(stage, copy, _Closed, lambda done: [*folders, f"{files.folder}/{done.shard.file}"])
+    return [closed.shard for _, closed in results]
+
+
+def forget_gaps_if_lost(journal: Journal, written: ShardFiles) -> None:
+    """Closing gaps can go on only if no file has been deleted that it made, or has yet to read."""
+    done = [msgspec.msgpack.decode(record, type=_Closed) for record in journal.earlier(GAPS).values()]
+    made = [os.path.join(os.path.dirname(written.folder), CLOSED, closed.shard.file) for closed in done]
+    unread = range(done[-1].spent, len(written.names)) if done else ()
+    if not (all(map(os.path.exists, made)) and all(map(written.exists, unread))):
+        journal.forget(GAPS)
 
 
 def _copy_rows(rows: SurvivingRows, written: ShardFiles, files: ShardFiles, shard: int) -> int:

@@ -120,6 +120,8 @@ class Folder:
             sync(folder)
         replace_file(self._swap, msgspec.json.encode(_Swap(manifest.job, os.path.basename(source), old, new)))
         self._complete_swap()
+        if not os.path.exists(os.path.join(self.path, MANIFEST)):
+            raise CollateError(f"files were deleted from {shown(self._work)} while the job ran", "run it again")
 
     def _remains(self, new: list[str], source: str, overwrite: bool) -> list[str]:
         """The files of a pack whose manifest was deleted. Only those that stay the same may go without --overwrite."""

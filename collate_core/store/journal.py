@@ -1,7 +1,6 @@
 """A log of work that is done and durable, so that a job that is run again can pass over it."""
 
 import contextlib
-import fcntl
 import os
 import struct
 import threading
@@ -15,6 +14,7 @@ import msgspec
 from collate_core.spec.cache import cache_folder
 from collate_core.store.checksums import crc32
 from collate_core.store.files import remove, sync
+from collate_core.store.lock import lock_file, release
 
 _FRAME = struct.Struct("<QI")  # a record's length and checksum
 _Record = tuple[str, int | None, bytes]  # stage, key, value; a key of None voids the stage's earlier records
@@ -150,23 +150,23 @@ def cached_journal(job: str) -> Iterator[Journal]:
     """For a job with no folder of its own. It is removed when the job is done, and kept only while it has work."""
     folder = cache_folder("fits")
     path = os.path.join(folder, job)
-    with contextlib.ExitStack() as stack:
-        try:
-            os.makedirs(folder, mode=0o700, exist_ok=True)
-            for entry in os.scandir(folder):
-                with contextlib.suppress(FileNotFoundError):
-                    if entry.stat().st_mtime < time.time() - _ABANDONED:
-                        remove(entry.path)
-            file = stack.enter_context(open(path, "ab"))
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            usable = True
-        except OSError:  # no cache, or the same job is running elsewhere
-            usable = False
-        try:
-            yield Journal(path if usable else None, optional=True)
-        except BaseException:
-            if usable and not os.fstat(file.fileno()).st_size:
-                remove(path)
-            raise
-        if usable:
+    lock = None
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        for name in os.listdir(folder):
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.getmtime(other := os.path.join(folder, name)) < time.time() - _ABANDONED:
+                    remove(other)
+        lock = lock_file(path)
+    if lock is None:  # there is no cache, or the same job is running elsewhere
+        yield Journal(None)
+        return
+    try:
+        yield Journal(path, optional=True)
+        remove(path)
+    except BaseException:
+        if not os.fstat(lock).st_size:
             remove(path)
+        raise
+    finally:
+        release(lock)

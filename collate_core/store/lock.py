@@ -19,10 +19,10 @@ def locked(work: str, part: tuple[int, int] | None, is_idle: Callable[[], bool],
     """Hold the parent of `work` alone or, for one part, beside the other parts. The last to leave it idle tidies up."""
     with contextlib.ExitStack() as locks:
         whole = _take(work, "lock", fcntl.LOCK_SH if part else fcntl.LOCK_EX, "into")
-        locks.callback(_release, whole)
+        locks.callback(release, whole)
         if part:
             name, what = f"lock-{part[0]}-of-{part[1]}", f"part {part[0]}/{part[1]} into"
-            locks.callback(_release, _take(work, name, fcntl.LOCK_EX, what))
+            locks.callback(release, _take(work, name, fcntl.LOCK_EX, what))
         try:
             yield
         finally:
@@ -33,26 +33,31 @@ def locked(work: str, part: tuple[int, int] | None, is_idle: Callable[[], bool],
 
 
 def _take(work: str, name: str, mode: int, what: str) -> int:
-    folder, deadline = os.path.dirname(work), time.monotonic() + _PATIENCE
-    while True:
-        try:
-            if (descriptor := _try(os.path.join(work, name), mode)) is not None:
+    folder = os.path.dirname(work)
+    try:
+        descriptor = lock_file(os.path.join(work, name), mode)
+    except OSError as error:
+        if error.errno in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
+            raise CollateError(
+                f"{shown(folder)} is on a file system without locks", "choose another -o, or mount it with flock"
+            ) from None
+        error.filename = folder
+        raise
+    if descriptor is None:
+        raise CollateError(f"another run is writing {what} {shown(folder)}", "wait for it to end, or choose another -o")
+    return descriptor
+
+
+def lock_file(path: str, mode: int = fcntl.LOCK_EX) -> int | None:
+    """A descriptor to `release`, or None if another process holds the file. It is created if need be."""
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        # The last holder may be removing the folder just now.
+        with contextlib.suppress(FileNotFoundError, FileExistsError):
+            if (descriptor := _try(path, mode)) is not None:
                 return descriptor
-        except OSError as error:
-            if error.errno in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
-                raise CollateError(
-                    f"{shown(folder)} is on a file system without locks", "choose another -o, or mount it with flock"
-                ) from None
-            # The last holder may have removed the folder just now.
-            if error.errno not in (errno.ENOENT, errno.EEXIST) or time.monotonic() > deadline:
-                error.filename = folder
-                raise
-        else:
-            if time.monotonic() > deadline:
-                raise CollateError(
-                    f"another run is writing {what} {shown(folder)}", "wait for it to end, or choose another -o"
-                )
         time.sleep(0.02)
+    return _try(path, mode)
 
 
 def _try(path: str, mode: int) -> int | None:
@@ -68,7 +73,7 @@ def _try(path: str, mode: int) -> int | None:
     return None
 
 
-def _release(descriptor: int) -> None:
+def release(descriptor: int) -> None:
     # Closing is not enough: a process that the host program forked meanwhile shares the lock.
     with contextlib.suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_UN)
