@@ -1,10 +1,11 @@
 """The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
 
+import contextlib
 import inspect as introspect
 import os
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -95,13 +96,19 @@ def _list(job: str, paths: list[str] | None, null: bool, quiet: bool, keywords: 
     if not quiet:
         summaries.show_listing_summary(listing, normalized=job == "normalize")
     if not sys.stdout.isatty():
-        sys.stdout.buffer.writelines(listing_lines(listing))
+        _print(listing_lines(listing))
+
+
+def _print(pieces: Iterable[bytes]) -> None:
+    # A reader that has seen enough, such as `head`, is no failure.
+    with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+        stdout.writelines(pieces)
 
 
 def _print_json(value: object) -> None:
     from collate_core.store.documents import encode_pretty
 
-    sys.stdout.buffer.write(encode_pretty(value))
+    _print([encode_pretty(value)])
 
 
 @app.command(epilog=_STAR + "\n\n" + _examples("collate-tool scan clips --label-from parent > clips.jsonl"))

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -46,16 +46,15 @@ class Outcome(Struct):
     decoded: dict[str, int] = {}  # pictures, by "cpu" or "nvdec"
 
 
-def blamed(file: Location, error: Exception) -> Exception:
-    """The error to raise for one that came while reading a file. A file that has changed explains any other."""
+def raise_blaming(file: Location, error: Exception) -> NoReturn:
+    """For an error that came while reading a file. A file that has changed explains any other."""
     check_unchanged(file)
     if isinstance(error, OSError) and error.errno:
         error.filename = error.filename or file.path
     elif not isinstance(error, CollateError | MemoryError):
-        return CollateError(
-            f"{file} could not be read ({type(error).__name__}: {error})", "check it, and list it again"
-        )
-    return error
+        message = f"{file} could not be read ({type(error).__name__}: {error})"
+        raise CollateError(message, "check it, and list it again") from error
+    raise error
 
 
 class Feed:
@@ -106,9 +105,10 @@ class Cursor:
                 self._read(out, last)
         except Exception as error:
             self.close()
-            if not isinstance(cause := blamed(file, error), DataError):
-                raise cause from error
-            self._feed.reject(self._line, cause)
+            if not isinstance(error, DataError):
+                raise_blaming(file, error)
+            check_unchanged(file)
+            self._feed.reject(self._line, error)
         pulse.hold(pulse.NOTHING)
         if last or self._line in self._feed.bad:
             self.close()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from collate_core import sources
 from collate_core.jobs.annotate import annotate
-from collate_core.jobs.feed import DECODED, blamed
+from collate_core.jobs.feed import DECODED, raise_blaming
 from collate_core.jobs.inputs import Given, Inputs, gather
 from collate_core.jobs.runner import Runner, Stage, open_runner
 from collate_core.jobs.streams import check_stream_names
@@ -112,7 +112,7 @@ class _Prober:
             try:
                 found[name] = sources.probe(file, self._readings[name])
             except Exception as error:
-                raise blamed(file, error) from error
+                raise_blaming(file, error)
         first, *others = found.values()
         for other in others:
             for what, mine, theirs in (

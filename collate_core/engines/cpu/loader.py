@@ -27,6 +27,15 @@ _lock = threading.Lock()
 _linked: dict[Variant, tuple[Kernel, llvm.ExecutionEngine]] = {}
 
 
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+# A DataLoader may fork while another thread compiles.
+os.register_at_fork(after_in_child=_renew_lock)
+
+
 def host_machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
