@@ -29,7 +29,7 @@ def _chunk(dataset: h5py.Dataset, filters: tuple[int, ...], corner: tuple[int, .
             data = inflater.decompress(data, out.nbytes + 1)
             if not inflater.eof:
                 return False
-    except (RuntimeError, OSError, zlib_ng.error):
+    except (RuntimeError, OSError, zlib_ng.error):  # type: ignore[misc]  # its stub does not call it an exception
         return False
     if skipped_filters or len(data) != out.nbytes:
         return False
