@@ -7,7 +7,7 @@ import numpy as np
 
 from collate_core.spec.memory import aligned
 
-_COLUMNS = 1024
+_COLUMNS = 256
 
 
 class Pattern(NamedTuple):

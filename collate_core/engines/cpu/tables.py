@@ -9,8 +9,8 @@ ROWS = 8  # rendered at a time: each has a vector register, and their scratch st
 PIXELS, TONE_TABLE, TONE_SIDE, TONE_CHANNELS = range(4)
 
 # Converting and accumulating. See `Pattern` for the first three.
-GROUPS, RUN, COLUMNS, STEP, SOURCE, SPECIALS, SHIFTS, SCALES, INDEX, FAULTS = range(10)
+GROUPS, RUN, COLUMNS, STEP, SOURCE, SPECIALS, SHIFTS, SCALES, INDEX, FAULTS, PAST_CACHE = range(11)
 STATE, TILE = SHIFTS, SCALES
 MISSING_VALUE, PAD = range(2)  # in SPECIALS, which are float64
-TILE_ROWS, TILE_COLUMNS = 32, 128
+TILE_ROWS = 64
 TOTAL, ORIGIN, MEAN, SQUARES, LOW, HIGH, STATE_FIELDS = range(7)  # MEAN is measured from ORIGIN

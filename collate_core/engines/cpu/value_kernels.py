@@ -8,19 +8,24 @@ from typing import Any
 import numpy as np
 
 from collate_core.engines.cpu import tables as t
+from collate_core.engines.cpu.casts import ALL_LANES, loader_for, publish, rounder_for, storer_for
+from collate_core.engines.cpu.loader import LANES
 from collate_core.engines.cpu.vectors import (
-    DOUBLE_LANES,
     add_product,
+    choose,
+    count_lanes,
+    differs,
     float64s,
     if_less,
     int64s,
+    less,
     load,
-    narrow_to,
+    magnitude,
     pointer_to,
     splat,
     store,
-    widen_from,
 )
+from collate_core.spec.dtypes import numpy_dtype
 
 # The magnitudes from which each type rounds to infinity, and up to which it rounds to 0.
 _RANGES = {
@@ -32,21 +37,24 @@ _RANGES = {
 
 
 def convert_kernel(source: str, target: str) -> Any:
-    stored, written, widen, narrow = pointer_to(source), pointer_to(target), widen_from(source), narrow_to(target)
-    rounded: Any = np.float64 if target == "float64" else np.float32
-    huge, tiny = map(rounded, _RANGES[target])
+    stored, written, read, rounded = pointer_to(source), pointer_to(target), loader_for(source), rounder_for(target)
+    write, write_past_cache = storer_for(target, past_cache=False), storer_for(target, past_cache=True)
+    read_terms = loader_for("float64")
+    highest, lowest, size = *_RANGES[target], numpy_dtype(target).itemsize
 
     def convert(table: int, count: int, samples: int) -> int:
         plan, out = int64s(table), written(samples)
         values, index, step = stored(plan[t.SOURCE]), int64s(plan[t.INDEX]), plan[t.STEP]
         shifts, scales, columns = float64s(plan[t.SHIFTS]), float64s(plan[t.SCALES]), plan[t.COLUMNS]
-        missing_value, pad = float64s(plan[t.SPECIALS])[t.MISSING_VALUE], float64s(plan[t.SPECIALS])[t.PAD]
+        specials = float64s(plan[t.SPECIALS])
+        missing_value, pad = splat(specials[t.MISSING_VALUE]), rounded(splat(specials[t.PAD]))
+        zero, infinity, huge, tiny = splat(0.0), splat(np.inf), rounded(splat(highest)), rounded(splat(lowest))
         missing = overflowed = underflowed = position = 0
         while position < count:
             first, steps, to = index[position], 1, position * step
             if first < 0:
-                for i in range(step):
-                    out[to + i] = narrow(rounded(pad))
+                for i in range(0, step, LANES):
+                    write(out, to + i, pad, ALL_LANES if step - i >= LANES else (1 << step - i) - 1)
                 position += 1
                 continue
             while position + steps < count and index[position + steps] == first + steps:
@@ -57,24 +65,37 @@ def convert_kernel(source: str, target: str) -> Any:
                 pattern = number % plan[t.GROUPS] * columns
                 for row in range(-(-run // columns)):
                     start, left = number * run + row * columns, run - row * columns
-                    at, length = first * step + start, left if left < columns else columns
-                    # Counting faults would double the time, so a row is first converted on the bet that it has none.
-                    suspect = not np.isnan(missing_value)
-                    for i in range(0 if suspect else length):
-                        exact = (widen(values[at + i]) - shifts[pattern + i]) * scales[pattern + i]
+                    at, into, length = first * step + start, to + start, left if left < columns else columns
+                    past_cache = plan[t.PAST_CACHE] != 0 and (samples + into * size) % (LANES * size) == 0
+                    # Whole vectors are converted on the bet that they hold no fault, until one might.
+                    i, bet = 0, length - LANES + 1 if np.isnan(specials[t.MISSING_VALUE]) else 0
+                    while i < bet:
+                        shifted = read(values, at + i, ALL_LANES) - load(shifts, pattern + i)
+                        exact = shifted * load(scales, pattern + i)
                         result = rounded(exact)
-                        suspect |= (not abs(result) < huge) | ((abs(result) <= tiny) & (exact != 0))
-                        out[to + start + i] = narrow(result)
-                    for i in range(length if suspect else 0):
-                        value = widen(values[at + i])
-                        present = (abs(value) < np.inf) & (value != missing_value)
-                        exact = (value - shifts[pattern + i]) * scales[pattern + i]
-                        exact = exact if present else 0.0
+                        large_enough = less(tiny, magnitude(result)) | ~differs(exact, zero)
+                        if large_enough & less(magnitude(result), huge) != ALL_LANES:
+                            break
+                        if past_cache:
+                            write_past_cache(out, into + i, result, ALL_LANES)
+                        else:
+                            write(out, into + i, result, ALL_LANES)
+                        i += LANES
+                    while i < length:
+                        lanes = ALL_LANES if length - i >= LANES else (1 << length - i) - 1
+                        value = read(values, at + i, lanes)
+                        present = less(magnitude(value), infinity) & differs(value, missing_value) & lanes
+                        exact = (value - read_terms(shifts, pattern + i, lanes)) * read_terms(
+                            scales, pattern + i, lanes
+                        )
+                        exact = choose(present, exact, zero)
                         result = rounded(exact)
-                        missing += not present
-                        overflowed += abs(result) >= huge
-                        underflowed += (abs(result) <= tiny) & (exact != 0)
-                        out[to + start + i] = narrow(result)
+                        missing += count_lanes(lanes & ~present)
+                        overflowed += count_lanes(present & ~less(magnitude(result), huge))
+                        underflowed += count_lanes(differs(exact, zero) & ~less(tiny, magnitude(result)))
+                        write(out, into + i, result, lanes)
+                        i += LANES
+        publish()
         faults = int64s(plan[t.FAULTS])
         faults[0], faults[1], faults[2] = missing, overflowed, underflowed
         return 0
@@ -83,15 +104,15 @@ def convert_kernel(source: str, target: str) -> Any:
 
 
 def accumulate_kernel(source: str) -> Any:
-    """Copy a tile to float64, take each column's moments in two passes, and merge them into the column's state."""
-    stored, widen = pointer_to(source), widen_from(source)
+    """Take the moments of a few rows of each column in two passes, and merge them into the column's state."""
+    stored, read = pointer_to(source), loader_for(source)
 
     def accumulate(table: int, count: int, steps: int) -> int:
         plan, values = int64s(table), stored(steps)
         state, tile, columns = float64s(plan[t.STATE]), float64s(plan[t.TILE]), plan[t.COLUMNS]
-        missing_value = float64s(plan[t.SPECIALS])[t.MISSING_VALUE]
-        field = -(-columns // DOUBLE_LANES) * DOUBLE_LANES
-        zero, one, infinity = splat(0.0), splat(1.0), splat(np.inf)
+        missing_value = splat(float64s(plan[t.SPECIALS])[t.MISSING_VALUE])
+        field = -(-columns // LANES) * LANES
+        zero, one, infinity, absent = splat(0.0), splat(1.0), splat(np.inf), splat(np.nan)
         run, missing = plan[t.RUN] or count, 0
         for number in range(count // run):
             end = (number + 1) * run
@@ -99,46 +120,46 @@ def accumulate_kernel(source: str) -> Any:
                 top = number * run + band * t.TILE_ROWS * columns
                 rows = -((top - end) // columns)
                 rows = rows if rows < t.TILE_ROWS else t.TILE_ROWS
-                for left in range(0, columns, t.TILE_COLUMNS):
-                    wide = columns - left if columns - left < t.TILE_COLUMNS else t.TILE_COLUMNS
+                for column in range(0, columns, LANES):
+                    at = number % plan[t.GROUPS] * t.STATE_FIELDS * field + column
+                    low, high = load(state, at + t.LOW * field), load(state, at + t.HIGH * field)
+                    added = total = zero
+                    wide = columns - column if columns - column < LANES else LANES
                     for row in range(rows):
-                        at, line = top + row * columns + left, row * t.TILE_COLUMNS
-                        filled = wide if at + wide <= end else (end - at if at < end else 0)
-                        for i in range(filled):
-                            value = widen(values[at + i])
-                            present = (abs(value) < np.inf) & (value != missing_value)
-                            missing += not present
-                            tile[line + i] = value if present else np.nan
-                        for i in range(filled, -(-wide // DOUBLE_LANES) * DOUBLE_LANES):
-                            tile[line + i] = np.nan
-                    for column in range(0, wide, DOUBLE_LANES):
-                        at = number % plan[t.GROUPS] * t.STATE_FIELDS * field + left + column
-                        low, high = load(state, at + t.LOW * field), load(state, at + t.HIGH * field)
-                        added = total = zero
-                        for row in range(rows):
-                            v = load(tile, row * t.TILE_COLUMNS + column)
-                            added = if_less(v, infinity, added + one, added)
-                            total = if_less(v, infinity, total + v, total)
-                            low, high = if_less(v, low, v, low), if_less(high, v, v, high)
-                        divisor = if_less(added, one, one, added)
-                        rough = total / divisor
-                        rest = squares = zero
-                        for row in range(rows):
-                            v = load(tile, row * t.TILE_COLUMNS + column)
-                            distance = if_less(v, infinity, v - rough, zero)
-                            rest, squares = rest + distance, add_product(squares, distance, distance)
-                        before, mean = load(state, at + t.TOTAL * field), load(state, at + t.MEAN * field)
-                        origin = if_less(before, one, rough, load(state, at + t.ORIGIN * field))
-                        after, correction = before + added, rest / divisor
-                        apart = rough - origin + correction - mean
-                        moved = apart * added / if_less(after, one, one, after)
-                        squares = squares - rest * correction + apart * moved * before
-                        store(state, at + t.TOTAL * field, after)
-                        store(state, at + t.ORIGIN * field, origin)
-                        store(state, at + t.MEAN * field, mean + moved)
-                        store(state, at + t.SQUARES * field, load(state, at + t.SQUARES * field) + squares)
-                        store(state, at + t.LOW * field, low)
-                        store(state, at + t.HIGH * field, high)
+                        place = top + row * columns + column
+                        if wide == LANES and place + LANES <= end:
+                            lanes, v = ALL_LANES, read(values, place, ALL_LANES)
+                        else:
+                            lanes = (1 << (wide if place + wide <= end else end - place if place < end else 0)) - 1
+                            v = read(values, place, lanes)
+                        present = less(magnitude(v), infinity) & differs(v, missing_value) & lanes
+                        if present == ALL_LANES:
+                            added, total = added + one, total + v
+                        else:
+                            missing += count_lanes(lanes & ~present)
+                            added, total = choose(present, added + one, added), choose(present, total + v, total)
+                            v = choose(present, v, absent)
+                        low, high = if_less(v, low, v, low), if_less(high, v, v, high)
+                        store(tile, row * LANES, v)
+                    divisor = if_less(added, one, one, added)
+                    rough = total / divisor
+                    rest = squares = zero
+                    for row in range(rows):
+                        v = load(tile, row * LANES)
+                        distance = if_less(v, infinity, v - rough, zero)
+                        rest, squares = rest + distance, add_product(squares, distance, distance)
+                    before, mean = load(state, at + t.TOTAL * field), load(state, at + t.MEAN * field)
+                    origin = if_less(before, one, rough, load(state, at + t.ORIGIN * field))
+                    after, correction = before + added, rest / divisor
+                    apart = rough - origin + correction - mean
+                    moved = apart * added / if_less(after, one, one, after)
+                    squares = squares - rest * correction + apart * moved * before
+                    store(state, at + t.TOTAL * field, after)
+                    store(state, at + t.ORIGIN * field, origin)
+                    store(state, at + t.MEAN * field, mean + moved)
+                    store(state, at + t.SQUARES * field, load(state, at + t.SQUARES * field) + squares)
+                    store(state, at + t.LOW * field, low)
+                    store(state, at + t.HIGH * field, high)
         return missing
 
     return accumulate

@@ -14,6 +14,7 @@ from collate_core.spec.moments import Moments
 from collate_core.spec.sequences import Stream
 
 _SCRATCH_BYTES = 1 << 19
+_PAST_CACHE_BYTES = 8 << 20  # so much output would only push everything else out of the cache
 
 
 def _specials(missing_value: float | None, pad: float = 0.0) -> np.ndarray:
@@ -30,7 +31,9 @@ class Converter:
         self._faults = np.zeros(3, np.int64)
         self._kept = _specials(conversion.missing_value, conversion.pad), pattern.spread(shift), pattern.spread(scale)
         addresses = [array.ctypes.data for array in self._kept]
-        self._table = np.array([*pattern[:3], math.prod(conversion.shape), 0, *addresses, 0, self._faults.ctypes.data])
+        self._table = np.array(
+            [*pattern[:3], math.prod(conversion.shape), 0, *addresses, 0, self._faults.ctypes.data, 0]
+        )
         self._kernel = kernel("convert", conversion.source, conversion.target) if is_float(conversion.target) else None
         self._scratch = np.empty(0, np.uint8)
 
@@ -62,6 +65,7 @@ class Converter:
         if self._kernel is None:
             return self._copy_integers(steps, index, out)
         self._table[t.SOURCE], self._table[t.INDEX] = steps.ctypes.data, index.ctypes.data
+        self._table[t.PAST_CACHE] = out.nbytes > _PAST_CACHE_BYTES
         self._kernel(self._table.ctypes.data, index.size, out.ctypes.data)
         return Faults(*self._faults.tolist())
 
@@ -88,10 +92,10 @@ def _copy_turned(source: np.ndarray, target: np.ndarray, innermost: int) -> None
 class CpuAccumulator:
     def __init__(self, stream: Stream, shape: tuple[int, ...], missing_value: float | None) -> None:
         self._shape, self._pattern = shape, pattern_for(stream.shape, shape)
-        lanes = LANES // 2
-        self._state = np.zeros((self._pattern.groups, t.STATE_FIELDS, -(-self._pattern.columns // lanes) * lanes))
+        cells = self._pattern.groups, t.STATE_FIELDS, -(-self._pattern.columns // LANES) * LANES
+        self._state = aligned(math.prod(cells), np.float64).reshape(cells)
         self._state[:, t.LOW], self._state[:, t.HIGH] = np.inf, -np.inf
-        self._kept = _specials(missing_value), self._state, aligned(t.TILE_ROWS * t.TILE_COLUMNS, np.float64)
+        self._kept = _specials(missing_value), self._state, aligned(t.TILE_ROWS * LANES, np.float64)
         self._table = np.array([*self._pattern[:3], 0, 0, *(array.ctypes.data for array in self._kept)])
         self._address, self._kernel = self._table.ctypes.data, kernel("accumulate", stream.dtype)
 
@@ -110,5 +114,3 @@ class CpuAccumulator:
         cells = Moments(fields[t.TOTAL], fields[t.ORIGIN] + fields[t.MEAN], *fields[t.SQUARES :])
         pooled = cells.pooled(tuple(axis for axis, size in enumerate(pattern.varying) if size == 1))
         return Moments(*(np.reshape(field, self._shape) for field in pooled))
-
-

@@ -1,4 +1,7 @@
-"""What the kernels need and Numba lacks: raw pointers, 16-bit floats, and values held in vector registers."""
+"""What the kernels need and Numba lacks: raw pointers, and values held in vector registers.
+
+Comparing vectors gives an integer with a bit for each lane.
+"""
 
 import operator
 from collections.abc import Callable
@@ -11,8 +14,7 @@ from numba.extending import models, overload, register_model
 from collate_core.engines.cpu.loader import LANES
 
 intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument of the call
-I16, I32, F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
-DOUBLE_LANES = LANES // 2
+I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 Emit = Callable[[Any, Any], Any]  # (builder, arguments) -> value
 
 
@@ -28,10 +30,10 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-FLOATS, DOUBLES = Vector(F32, LANES), Vector(ir.DoubleType(), DOUBLE_LANES)
+FLOATS, DOUBLES = Vector(F32, LANES), Vector(ir.DoubleType(), LANES)
 
 
-def _typed(signature: Any, emit: Emit) -> tuple[Any, Any]:
+def typed(signature: Any, emit: Emit) -> tuple[Any, Any]:
     return signature, lambda context, builder, _, arguments: emit(builder, arguments)
 
 
@@ -52,42 +54,6 @@ def pointer_to(dtype: str) -> Any:
 int64s, float32s, float64s = map(pointer_to, ("int64", "float32", "float64"))
 
 
-def widen_from(dtype: str) -> Any:
-    """A function from a stored value to float64."""
-
-    def from_bits(builder: Any, arguments: Any) -> Any:
-        if dtype == "float16":
-            return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), F32)
-        return builder.bitcast(builder.shl(builder.zext(arguments[0], I32), I32(16)), F32)
-
-    @intrinsic
-    def widen(_: Any, value: Any) -> Any:
-        if dtype.endswith("float16"):
-            return _typed(types.float64(value), lambda b, a: b.fpext(from_bits(b, a), ir.DoubleType()))
-        return _typed(types.float64(types.float64), lambda b, a: a[0])
-
-    return widen
-
-
-def narrow_to(dtype: str) -> Any:
-    """A function from a finite float to what is stored, rounding to nearest even."""
-
-    def to_bits(builder: Any, arguments: Any) -> Any:
-        if dtype == "float16":
-            return builder.bitcast(builder.fptrunc(arguments[0], ir.HalfType()), I16)
-        bits = builder.bitcast(arguments[0], I32)
-        half = builder.add(builder.and_(builder.lshr(bits, I32(16)), I32(1)), I32(0x7FFF))
-        return builder.trunc(builder.lshr(builder.add(bits, half), I32(16)), I16)
-
-    @intrinsic
-    def narrow(_: Any, value: Any) -> Any:
-        if dtype.endswith("float16"):
-            return _typed(types.uint16(types.float32), to_bits)
-        return _typed(value(value), lambda b, a: a[0])
-
-    return narrow
-
-
 @intrinsic
 def level(_: Any, value: Any, peak: Any) -> Any:
     """The nearest integer within 0..peak."""
@@ -98,14 +64,14 @@ def level(_: Any, value: Any, peak: Any) -> Any:
         value = builder.select(builder.fcmp_ordered("<", value, peak), value, peak)
         return builder.fptosi(builder.fadd(value, F32(0.5)), I32)
 
-    return _typed(types.int32(types.float32, types.float32), emit)
+    return typed(types.int32(types.float32, types.float32), emit)
 
 
 def _vector_of(scalar: Any) -> Vector:
     return DOUBLES if scalar == types.float64 else FLOATS
 
 
-def _at(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
+def vector_at(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
     return builder.bitcast(builder.gep(pointer, [index]), ir.VectorType(pointer.type.pointee, lanes).as_pointer())
 
 
@@ -115,19 +81,19 @@ def load(_: Any, pointer: Any, index: Any) -> Any:
     vector = _vector_of(pointer.dtype)
 
     def emit(builder: Any, arguments: Any) -> Any:
-        values = builder.load(_at(builder, arguments[0], arguments[1], vector.llvm.count), align=1)
+        values = builder.load(vector_at(builder, arguments[0], arguments[1], vector.llvm.count), align=1)
         return builder.uitofp(values, vector.llvm) if isinstance(pointer.dtype, types.Integer) else values
 
-    return _typed(vector(pointer, types.int64), emit)
+    return typed(vector(pointer, types.int64), emit)
 
 
 @intrinsic
 def store(_: Any, pointer: Any, index: Any, values: Any) -> Any:
     def emit(builder: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _at(builder, arguments[0], arguments[1], values.llvm.count), align=1)
+        builder.store(arguments[2], vector_at(builder, arguments[0], arguments[1], values.llvm.count), align=1)
         return arguments[1]
 
-    return _typed(types.int64(pointer, types.int64, values), emit)
+    return typed(types.int64(pointer, types.int64, values), emit)
 
 
 @intrinsic
@@ -138,26 +104,61 @@ def splat(_: Any, value: Any) -> Any:
         first = builder.insert_element(vector.llvm(None), arguments[0], I32(0))
         return builder.shuffle_vector(first, first, ir.VectorType(I32, vector.llvm.count)(None))
 
-    return _typed(vector(value), emit)
+    return typed(vector(value), emit)
 
 
 @intrinsic
 def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
     """`total + a * b`, fused where the processor can."""
     fuse = ["contract"]
-    return _typed(total(total, a, b), lambda ib, v: ib.fadd(v[0], ib.fmul(v[1], v[2], flags=fuse), flags=fuse))
+    return typed(total(total, a, b), lambda ib, v: ib.fadd(v[0], ib.fmul(v[1], v[2], flags=fuse), flags=fuse))
 
 
 @intrinsic
 def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """For each lane, `then if a < b else otherwise`. NaN is never less."""
-    return _typed(a(a, b, then, otherwise), lambda ib, v: ib.select(ib.fcmp_ordered("<", v[0], v[1]), v[2], v[3]))
+    return typed(a(a, b, then, otherwise), lambda ib, v: ib.select(ib.fcmp_ordered("<", v[0], v[1]), v[2], v[3]))
+
+
+def _comparison(operation: str, ordered: bool) -> Any:
+    def emit(builder: Any, arguments: Any) -> Any:
+        flags = (builder.fcmp_ordered if ordered else builder.fcmp_unordered)(operation, *arguments)
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), I64)
+
+    return intrinsic(lambda context, a, b: typed(types.int64(a, b), emit))
+
+
+less, differs = _comparison("<", ordered=True), _comparison("!=", ordered=False)
+
+
+def as_flags(builder: Any, bits: Any) -> Any:
+    return builder.bitcast(builder.trunc(bits, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES))
+
+
+@intrinsic
+def choose(_: Any, lanes: Any, then: Any, otherwise: Any) -> Any:
+    return typed(then(types.int64, then, otherwise), lambda b, a: b.select(as_flags(b, a[0]), a[1], a[2]))
+
+
+@intrinsic
+def count_lanes(_: Any, lanes: Any) -> Any:
+    return typed(types.int64(types.int64), lambda builder, arguments: builder.ctpop(arguments[0]))
+
+
+@intrinsic
+def magnitude(_: Any, values: Any) -> Any:
+    def emit(builder: Any, arguments: Any) -> Any:
+        bits = ir.VectorType(I64 if values == DOUBLES else I32, LANES)
+        unsigned = bits([(1 << bits.element.width - 1) - 1] * LANES)
+        return builder.bitcast(builder.and_(builder.bitcast(arguments[0], bits), unsigned), values.llvm)
+
+    return typed(values(values), emit)
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return _typed(a(a, b), lambda builder, arguments: getattr(builder, instruction)(*arguments))
+        return typed(a(a, b), lambda builder, arguments: getattr(builder, instruction)(*arguments))
 
     @overload(operation)
     def on_vectors(a, b):  # type: ignore[no-untyped-def]  # Numba wants the signature of the lambda, annotations too
