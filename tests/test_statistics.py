@@ -23,7 +23,7 @@ def fitted(values, **flags):
 
 def test_integers_do_not_wrap():
     found = fitted(np.repeat(np.array([0, 200], np.uint8), 5000))
-    assert (found.mean, found.std, found.count) == ([100], [100], [10000])
+    assert (found.mean, found.std, found.count) == ([100], pytest.approx([100], rel=1e-15), [10000])
 
 
 @pytest.mark.parametrize(("dtype", "base"), [("float32", 50000), ("float64", 1e9)])

@@ -208,9 +208,8 @@ def preview(
     quiet: Quiet = False,
 ) -> None:
     """Draw samples from a pack, un-normalized: contact sheets, line plots or heat maps."""
-    from collate_core.preview import draw_preview
-
     from collate_cli.terminal import say
+    from collate_core.preview import draw_preview
 
     drawn = draw_preview(pack, out, split, samples)
     if not quiet:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from collate_cli.summaries import flat, tensor_shape
 from collate_cli.terminal import console, counted, printable, size
-from collate_core.spec.manifest import Manifest
+from collate_core.spec.manifest import MASK, OBSERVED, Manifest
 from collate_core.spec.sequences import shown
 from collate_core.spec.statistics import StreamStatistics
 
@@ -48,7 +48,7 @@ def _sections(manifest: Manifest) -> Iterator[RenderableType]:
     tensors = []
     for name, tensor in manifest.tensors.items():
         stored = manifest.streams[manifest.windows.takes[name].stream].dtype
-        extras = [f"{name}_mask"] * manifest.windows.masked + [f"{name}_observed"] * tensor.observed
+        extras = [MASK.format(name)] * manifest.windows.masked + [OBSERVED.format(name)] * tensor.observed
         tensors.append(
             [name, tensor_shape(tensor), tensor.dtype, stored if tensor.raw else tensor.dtype, ", ".join(extras)]
         )

@@ -7,8 +7,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from collate_core.jobs.fill import OBSERVED
-from collate_core.jobs.tensors import MASK, conversion_of, describe_tensors
+from collate_core.jobs.tensors import conversion_of, describe_tensors
 from collate_core.plan.rows import Rows, SurvivingRows
 from collate_core.plan.samples import Samples, cut_samples
 from collate_core.plan.shards import Span, batch_shards, step_shards
@@ -16,7 +15,7 @@ from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import Tensor
+from collate_core.spec.manifest import MASK, OBSERVED, Tensor
 from collate_core.spec.options import PackOptions
 from collate_core.spec.sequences import Skipped
 from collate_core.store.shards import ShardFiles

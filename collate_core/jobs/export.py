@@ -7,7 +7,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from collate_core.jobs.feed import Supply
-from collate_core.jobs.fill import OBSERVED, Fill
+from collate_core.jobs.fill import Fill
 from collate_core.jobs.filling import fill_shards, forget_if_replanned
 from collate_core.jobs.fit import refuse_if_counted
 from collate_core.jobs.identity import check_inputs
@@ -24,6 +24,7 @@ from collate_core.sources.discovery import locate
 from collate_core.spec.dtypes import is_float
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
+from collate_core.spec.manifest import OBSERVED
 from collate_core.spec.options import PackOptions
 from collate_core.spec.sequences import Candidate, Reading, shown
 from collate_core.store.files import remove, sync

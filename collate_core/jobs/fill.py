@@ -16,11 +16,10 @@ from collate_core.plan.units import Unit
 from collate_core.spec.conversion import PADDING, Conversion
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.errors import CollateError
+from collate_core.spec.manifest import OBSERVED
 from collate_core.store.shards import ShardFiles
 from collate_core.store.tensorfile import byte_count
 from collate_core.store.writer import RowWriter
-
-OBSERVED = "{}_observed"
 
 
 class Filled(Outcome):

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from collate_core.jobs.fill import OBSERVED
 from collate_core.jobs.missing import missing_in
 from collate_core.jobs.streams import check_stream_names, is_discrete
 from collate_core.spec import limits
@@ -12,13 +11,12 @@ from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import is_float, numpy_dtype
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import Tensor, conversion_for
+from collate_core.spec.manifest import MASK, OBSERVED, Tensor, conversion_for
 from collate_core.spec.options import PackOptions, for_stream
 from collate_core.spec.statistics import StreamStatistics
 from collate_core.spec.windows import Take, Windows
 from collate_core.store.tensorfile import byte_count
 
-MASK = "{}_mask"
 _RESERVED = ("sequence", "start", "label", "__metadata__")
 
 

@@ -12,6 +12,7 @@ from collate_core.spec.windows import Windows
 FORMAT = 1
 MANIFEST, SEQUENCES, STATIC, INDEX = "manifest.json", "sequences.jsonl", "static.safetensors", "index.safetensors"
 NO_SPLIT = "all"
+MASK, OBSERVED = "{}_mask", "{}_observed"  # the tensors that go with a data tensor
 FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\Z", max_length=255)]  # never a path
 
 

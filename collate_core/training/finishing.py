@@ -13,7 +13,7 @@ from collate_core.engines.torch.convert import convert, inverse_affine
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import DataError, UsageError
-from collate_core.spec.manifest import Manifest
+from collate_core.spec.manifest import MASK, OBSERVED, Manifest
 from collate_core.training.memory import as_array, new_tensor
 
 _BY_YOURSELF = "open the pack with normalize=False, and normalize in the transform"
@@ -33,7 +33,7 @@ class Finisher:
     def __init__(self, manifest: Manifest, name: str) -> None:
         self.name, self.tensor, self.take = name, manifest.tensors[name], manifest.windows.takes[name]
         self.stream = manifest.streams[self.take.stream]
-        self.mask, self.observed = f"{name}_mask", f"{name}_observed"
+        self.mask, self.observed = MASK.format(name), OBSERVED.format(name)
         self.time_axis = self.tensor.axes.index("T")
         self.pad = None if isinstance(self.take.pad, str) else self.take.pad
         statistics = manifest.statistics.of(self.take.stream) if manifest.statistics else None

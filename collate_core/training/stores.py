@@ -10,7 +10,7 @@ import torch
 from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import PADDING, Conversion
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import INDEX, Manifest, conversion_for
+from collate_core.spec.manifest import INDEX, OBSERVED, Manifest, conversion_for
 from collate_core.spec.sequences import Stream, shown
 from collate_core.store.tensorfile import REPACK_HINT
 from collate_core.training.finishing import Finisher
@@ -97,7 +97,9 @@ class FramesStore(_Store):
                 fields[finisher.mask].numpy()[...] = True if real is None else real
             if tensor.observed:
                 emit = partial(finisher.emit, flags)
-                fields[finisher.observed] = _gathered(rows, f"{stream}_observed", tensor.shape, "bool", allocate, emit)
+                fields[finisher.observed] = _gathered(
+                    rows, OBSERVED.format(stream), tensor.shape, "bool", allocate, emit
+                )
             if conversion is finished and fields[name].is_floating_point():
                 finisher.fill(fields)
         return fields | listed

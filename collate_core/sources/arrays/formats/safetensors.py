@@ -10,11 +10,11 @@ import numpy as np
 from collate_core.sources.arrays.stored import Archive, Box, Chunked, Entry, Raw, Stored, Unreadable
 from collate_core.sources.damage import cut_short
 from collate_core.spec.dtypes import SAFETENSORS_CODES, numpy_dtype
+from collate_core.spec.manifest import OBSERVED
 from collate_core.spec.sequences import Count
 
 _DTYPES = {code: name for name, code in SAFETENSORS_CODES.items()}
 _HEADER_LIMIT = 100_000_000  # the format's own
-_OBSERVED = "{}_observed"
 
 
 class _Tensor(msgspec.Struct):
@@ -31,10 +31,10 @@ def _read_with_gaps(path: str, values: Stored, observed: Stored, box: Box, out: 
 def _with_gaps(path: str, entries: dict[str, Entry]) -> Archive:
     """`normalize -o --missing mask` wrote 0 for what was missing, and a mask beside it. It is missing again."""
     for key, values in list(entries.items()):
-        observed = entries.get(_OBSERVED.format(key))
+        observed = entries.get(OBSERVED.format(key))
         if isinstance(values, Stored) and isinstance(observed, Stored):
             data = Chunked((1, *values.shape[1:]), partial(_read_with_gaps, path, values, observed))
-            entries[key], entries[_OBSERVED.format(key)] = (
+            entries[key], entries[OBSERVED.format(key)] = (
                 replace(values, data=data),
                 replace(observed, coordinate=True),
             )
