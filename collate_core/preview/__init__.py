@@ -1,0 +1,56 @@
+"""Draws samples of a pack to a PNG, in their own units."""
+
+import logging
+import os
+
+from collate_core.spec import parsing
+from collate_core.spec.errors import UsageError
+from collate_core.spec.manifest import MANIFEST, Manifest
+from collate_core.spec.sequences import shown
+from collate_core.store.files import replace_file
+from collate_core.store.manifest import pack_folder, read_manifest
+
+_MOST_SAMPLES = 64
+
+# Without a handler, Matplotlib's remarks on its font cache and its folders would go to stderr as it is imported.
+logging.getLogger("matplotlib").addHandler(logging.NullHandler())
+
+
+def draw_preview(
+    pack: str | os.PathLike[str],
+    out: str | os.PathLike[str] = "preview.png",
+    split: str | None = None,
+    samples: str | int = 6,
+) -> int:
+    """Draw samples spread evenly over a split, by default the first, and return how many were drawn."""
+    try:
+        wanted = parsing.whole(1, _MOST_SAMPLES)(samples)
+    except ValueError as expected:
+        raise UsageError(f"--samples {samples} is not valid", f"expected {expected}") from None
+    folder, path = pack_folder(pack), parsing.path(out)
+    manifest = read_manifest(folder)
+    _check_target(path, folder, manifest)
+    split = next(iter(manifest.splits)) if split is None else split
+    if split not in manifest.splits:
+        raise UsageError(f"{shown(folder)} has no split {split!r}", "its splits are: " + ", ".join(manifest.splits))
+
+    # Only now, so that a mistake is reported without the wait for torch and Matplotlib.
+    from collate_core.preview.page import draw_page
+    from collate_core.preview.tracks import spread
+    from collate_core.training.dataset import open_pack
+
+    data = open_pack(folder, split)
+    chosen = spread(len(data), wanted).tolist()
+    replace_file(path, draw_page(data, chosen))
+    return len(chosen)
+
+
+def _check_target(path: str, folder: str, manifest: Manifest) -> None:
+    hint = "name a PNG file, as in -o preview.png"
+    names = [MANIFEST, *(entry.file for entry in (*manifest.shards, *manifest.files))]
+    if os.path.realpath(path) in (os.path.realpath(os.path.join(folder, name)) for name in names):
+        raise UsageError(f"-o {shown(path)} would replace a file of the pack", hint)
+    if os.path.isdir(path):
+        raise UsageError(f"-o {shown(path)} is a folder", hint)
+    if not path.lower().endswith(".png"):
+        raise UsageError(f"-o {shown(path)} does not end in .png", hint)

@@ -1,0 +1,57 @@
+"""The page: a title, then each sample's heading and its streams."""
+
+import os
+from typing import Any
+
+from collate_core.preview.series import draw_series
+from collate_core.preview.sheet import INK, MARGIN, RULE, WIDTH, Sheet, new_sheet
+from collate_core.preview.tiles import draw_tiles
+from collate_core.preview.tracks import Track, read_track
+from collate_core.spec.manifest import NO_SPLIT, Manifest
+from collate_core.training.dataset import PackDataset
+
+
+def draw_page(data: PackDataset, chosen: list[int]) -> bytes:
+    """The PNG of these samples."""
+    manifest = data.manifest
+    with new_sheet() as sheet:
+        _draw_title(sheet, data, len(chosen))
+        for number in chosen:
+            sample = data[number]
+            tracks = [read_track(data, sample, name) for name in manifest.tensors]
+            _draw_heading(sheet, number, data.sequence(sample["sequence"]), tracks)
+            for name, stream in manifest.streams.items():
+                own = [track for track in tracks if track.take.stream == name]
+                if own and own[0].kind in ("picture", "grid"):
+                    draw_tiles(sheet, stream, own)
+                elif own:
+                    draw_series(sheet, stream, own, tracks)
+        sheet.advance(MARGIN / 2)
+        return sheet.png()
+
+
+def _draw_title(sheet: Sheet, data: PackDataset, drawn: int) -> None:
+    title = sheet.text(MARGIN, sheet.top + 6, os.path.basename(data.folder), INK, 50, size=20, weight="bold")
+    split = "" if data.split == NO_SPLIT else f" in {data.split}"
+    undone = ", un-normalized" if data.manifest.statistics else ""
+    count = f"{len(data):,} sample{'s' * (len(data) != 1)}"
+    sheet.text_after(title, f"{drawn} of {count}{split}{undone}", size=13, most=80)
+    sheet.text(MARGIN, sheet.top + 32, _shapes(data.manifest))
+    sheet.advance(44)
+
+
+def _shapes(manifest: Manifest) -> str:
+    tensors = manifest.tensors.items()
+    return "     ".join(f"{name}: {tensor.dtype} {tensor.axes} {tensor.shape}" for name, tensor in tensors)
+
+
+def _draw_heading(sheet: Sheet, number: int, sequence: dict[str, Any], tracks: list[Track]) -> None:
+    sheet.box(MARGIN, sheet.top + 6, WIDTH - 2 * MARGIN, 1, facecolor=RULE)
+    y = sheet.top + 26
+    name = sheet.text(MARGIN, y, sequence["id"], INK, 60, size=13, weight="bold")
+    if "label" in sequence:
+        words = f"label {sequence['label']}" + (f" ({sequence['class']})" if "class" in sequence else "")
+        sheet.text_after(name, words, INK, 40, size=13)
+    omitted = dict.fromkeys(note for track in tracks for note in track.omitted)
+    sheet.text(WIDTH - MARGIN, y, "  ·  ".join([*omitted, f"sample {number:,}"]), most=70, size=11, ha="right")
+    sheet.advance(42)
