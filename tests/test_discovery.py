@@ -154,7 +154,11 @@ def test_numbered_images_are_one_sequence_in_numeric_order(names, how):
 def test_a_gap_in_frames_names_the_flag_that_allows_it():
     frames("clip", [1, 2, 4])
     [gap] = find("clip").skipped
-    assert gap.id == "clip" and "frame 3" in gap.reason and "--allow-gaps" in gap.reason
+    assert (
+        gap.id == "clip"
+        and "frame 3" in gap.reason
+        and "--allow-gaps" in discover(["clip"], InputOptions(), ()).hints["clip"]
+    )
     assert find("clip", allow_gaps=True).candidates[0].files["x"].names == ("1.png", "2.png", "4.png")
 
 

@@ -312,3 +312,12 @@ def test_a_make_rule_replaces_the_pack_with_the_commands_bytes_after_a_change_an
     made = target.stat().st_mtime_ns
     assert "collate-tool pack" not in sh("make").stdout
     assert target.stat().st_mtime_ns == made
+
+
+def test_frame_folders_that_start_at_different_numbers_are_not_paired():
+    for folder, first in (("lq/a", 1), ("gt/a", 0)):
+        Path(folder).mkdir(parents=True)
+        for number in range(first, first + 3):
+            Image.new("RGB", (8, 8)).save(f"{folder}/{number}.png")
+    errors = sh("collate-tool scan --stream 'lq=lq/{id}' --stream 'gt=gt/{id}'", 1).stderr
+    assert "start at different frames: gt/a/0.png and lq/a/1.png" in errors

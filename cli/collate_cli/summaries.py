@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collate_core.store.verify import Verdict
 
 _MOST_ROWS, _MOST_SKIPPED, _MOST_NUMBERS = 30, 5, 8
+_RANGES = {"unit": "0..1", "signed": "-1..1"}
 _DECODERS = {"nvdec": "on the GPU with NVDEC", "cpu": "on the CPU"}
 
 
@@ -32,6 +33,10 @@ def tensor_shape(tensor: Tensor) -> str:
 
 
 def _method(statistics: StreamStatistics) -> str:
+    if statistics.method in _RANGES:
+        return f"{statistics.method}, to {_RANGES[statistics.method]}"
+    if not statistics.mean:
+        return f"{statistics.method}, still to be fitted"
     fields = ("min", "max") if statistics.method == "minmax" else ("mean", "std")
     numbers = (f"{field} {_few([f'{value:.4g}' for value in flat(getattr(statistics, field))])}" for field in fields)
     return f"{statistics.method}: {'; '.join(numbers)}"
@@ -65,7 +70,8 @@ def show_listing_summary(listing: Listing, normalized: bool) -> None:
     from collate_core.jobs.report import count_splits, notes_on
 
     splits = count_splits(listing)
-    say(f"Listed {counted(len(listing), 'sequence')}, {counted(sum(n for _, n in splits.values()), 'step')}", "green")
+    count = len({s.id for s in listing.sequences}) if listing.options.split_time else len(listing)
+    say(f"Listed {counted(count, 'sequence')}, {counted(sum(n for _, n in splits.values()), 'step')}", "green")
     for split, (sequences, steps) in splits.items():
         if split:
             say(f"  {split}: {counted(sequences, 'sequence')}, {counted(steps, 'step')}")
@@ -96,7 +102,7 @@ def show_listing_table(listing: Listing) -> None:
 
 def show_pack_summary(report: "Report") -> None:
     amount = f"{counted(report.shards, 'shard')}, {size(report.bytes)}"
-    content = f"{counted(report.samples, 'sample')} from {counted(report.sequences, 'sequence')}"
+    content = counted(report.samples, "sample")
     headlines = {
         "written": f"Packed {content} into {shown(report.out)}: {amount}",
         "planned": f"Would pack {content} into {shown(report.out)}: {amount}",

@@ -15,7 +15,7 @@ from collate_core.jobs.annotate import annotate, side_files
 from collate_core.jobs.skipping import Skips
 from collate_core.sources.discovery import Found, check_unchanged, discover
 from collate_core.spec import limits
-from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.errors import SKIP_HINT, CollateError, UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import InputOptions, Options, flag, for_stream
 from collate_core.spec.parsing import EVERY
@@ -74,7 +74,7 @@ def gather(given: Given, options: Options, out: str | None = None) -> Inputs:
     found = discover(content, inputs, {path for path in own if path})
     skips = Skips(options.run, "fail", len(found.candidates) + len(found.skipped))
     for item in found.skipped:
-        skips.add(item)
+        skips.add(item, found.hints.get(item.id) or SKIP_HINT)
     return Inputs(found, inputs, skips)
 
 

@@ -41,7 +41,9 @@ def report_on(manifest: Manifest, status: str, out: str, **known: object) -> Rep
 
 def notes_on(listing: Listing) -> list[str]:
     """What a user should know about these inputs, and might not."""
-    sources = [source for sequence in listing.sequences for source in sequence.sources.values()]
+    sources = [
+        source for sequence in {s.id: s for s in listing.sequences}.values() for source in sequence.sources.values()
+    ]
     counts = Counter(note for source in sources for note in source.notes)
     notes = [note + (f" ({count:,} inputs)" if count > 1 else "") for note, count in counts.most_common(_MOST_NOTES)]
     if rates := {round(source.rate, 2) for source in sources if source.rate}:

@@ -1,5 +1,6 @@
 """Finds and probes inputs."""
 
+import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -25,6 +26,7 @@ from collate_core.store.journal import Journal
 from collate_core.store.listing_file import listing_lines
 
 _WANTED_TASKS, _LARGEST_TASK = 64, 256
+_SUGGESTED_FLAG = re.compile(r"(example|as in) --(axes|key) ")
 
 
 def scan(paths: Given = None, *, progress: Progress = silent, **flags: Any) -> Listing:
@@ -66,7 +68,7 @@ def list_sequences(inputs: Inputs, runner: Runner) -> Listing:
     if not sequences:
         raise CollateError(f"every input has bad data. The first: {skips.items[0].reason}", "mend or replace them")
     for name in streams:
-        _check_guessed_axes([sequence.sources[name] for sequence in sequences])
+        _check_guessed_axes([sequence.sources[name] for sequence in sequences], f"{name}=" * (len(streams) > 1))
     skips.sequences = len(sequences) + len(skips.items)
     listing = Listing(sequences=sequences, options=inputs.options, skipped=list(skips.items), dropped=found.dropped)
     return replace(annotate(listing, inputs.options), on_error=on_error)
@@ -112,6 +114,8 @@ class _Prober:
             try:
                 found[name] = sources.probe(file, self._readings[name])
             except Exception as error:
+                if isinstance(error, CollateError) and len(candidate.files) > 1:
+                    error.hint = _SUGGESTED_FLAG.sub(rf"\g<0>{name}=", error.hint)
                 raise_blaming(file, error)
         first, *others = found.values()
         for other in others:
@@ -122,7 +126,7 @@ class _Prober:
                 if mine != theirs:
                     raise DataError(
                         f"{candidate.id}: {other[0].file} has {mine} {what}, but {first[0].file} has {theirs}",
-                        "the streams of a sequence must be equally long: mend it, or use --on-error skip",
+                        f"the streams of a sequence must be equally long: {_length_hint(found)}",
                     )
         return [
             Sequence(
@@ -134,10 +138,18 @@ class _Prober:
         ]
 
 
-def _check_guessed_axes(group: list[Source]) -> None:
+def _length_hint(found: dict[str, list[Source]]) -> str:
+    lengths = {group[0].steps for group in found.values()}
+    for name, (source, *_) in found.items():
+        if source.guessed and source.shape[0] in lengths:
+            return f"if the columns of {source.file} are its steps, add --axes {name}=CT"
+    return "mend it, or use --on-error skip"
+
+
+def _check_guessed_axes(group: list[Source], prefix: str) -> None:
     if all(source.guessed and source.shape[0] > source.steps for source in group):
         raise UsageError(
             f"{group[0].file} has shape ({group[0].steps}, {group[0].shape[0]}), and every input is wider than it is "
             "long, so it is not clear which axis is time",
-            "add --axes TC if rows are steps, or --axes CT if columns are",
+            f"add --axes {prefix}TC if rows are steps, or --axes {prefix}CT if columns are",
         )

@@ -29,6 +29,7 @@ class Found(NamedTuple):
     candidates: list[Candidate]
     skipped: list[Skipped]  # bad data, which the caller fails on or skips
     dropped: dict[str, int]  # counts of what was passed over
+    hints: dict[str, str]  # the way out for some of `skipped`, by id
 
 
 def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) -> Found:
@@ -56,15 +57,16 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) 
         dropped[UNLISTED] = len(set(ids) - chosen)
         ids = [id for id in ids if id in chosen]
     limits.enforce("the job", len(ids), limits.SEQUENCES, "sequences", "divide it into several packs", CollateError)
-    candidates = []
+    candidates, hints = [], {}
     for id in _natural_order(ids):
         try:
             candidates.append(Candidate(id, _locations(id, streams, options)))
         except DataError as problem:
             skipped.append(Skipped(id, problem.message))
+            hints[id] = problem.hint
     if not candidates and not skipped:
         raise _no_inputs(paths, dropped)
-    return Found(candidates, skipped, dict(+dropped))
+    return Found(candidates, skipped, dict(+dropped), hints)
 
 
 def _natural_order(ids: list[str]) -> list[str]:
@@ -78,14 +80,22 @@ def _natural_order(ids: list[str]) -> list[str]:
 
 
 def _locations(id: str, streams: dict[str, dict[str, Input]], options: InputOptions) -> dict[str, Location]:
-    locations = {}
+    locations, starts = {}, {}
     for stream, inputs in streams.items():
         if (found := inputs.get(id)) is None:
             present = next(name for name in streams if id in streams[name])
             have, lack = (options.stream[name].replace(ID, id) for name in (present, stream))
-            raise DataError(f"{have} has no partner in stream {stream}: {lack} was not found")
-        names = frames.in_order(found.path, found.names, options.allow_gaps) if len(found.names) > 1 else found.names
+            raise DataError(
+                f"{have} has no partner in stream {stream}: {lack} was not found", "add it, or use --on-error skip"
+            )
+        names = found.names
+        if len(names) > 1:
+            names, first = frames.in_order(found.path, names, options.allow_gaps)
+            starts[first] = shown(os.path.join(found.path, names[0]))
         locations[stream] = measure(found.format, found.path, names, found.key)
+    if len(starts) > 1 and not options.allow_gaps:
+        early, late = starts[min(starts)], starts[max(starts)]
+        raise DataError(f"the streams of {id} start at different frames: {early} and {late}", frames.GAP_HINT)
     return locations
 
 

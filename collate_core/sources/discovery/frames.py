@@ -11,6 +11,7 @@ from itertools import pairwise
 from collate_core.spec.errors import CollateError, DataError
 from collate_core.spec.sequences import shown
 
+GAP_HINT = "restore the frame, take the frames as they are with --allow-gaps, or use --on-error skip"
 # A Unix time with a fraction, or a date, is one number.
 _NUMBER = re.compile(r"([0-9]{9,}+\.[0-9]+|[0-9]{4}-[0-9]{2}-[0-9]{2}(?![0-9])|[0-9]+)")
 
@@ -32,7 +33,8 @@ def divide(names: Iterable[str]) -> tuple[list[str], list[str]]:
     return [], numbered + alone
 
 
-def in_order(folder: str, names: Iterable[str], allow_gaps: bool) -> tuple[str, ...]:
+def in_order(folder: str, names: Iterable[str], allow_gaps: bool) -> tuple[tuple[str, ...], int]:
+    """The frames, and the number of the first."""
     outlines: dict[tuple[str, ...], dict[str, list[str]]] = {}
     for name in names:
         stem, _, suffix = name.rpartition(".")
@@ -50,13 +52,14 @@ def in_order(folder: str, names: Iterable[str], allow_gaps: bool) -> tuple[str, 
     run = sorted(runs.popitem()[1])
     for (number, name), (following, next_name) in pairwise(run):
         if following == number:
-            raise DataError(f"{shown(folder)} has two frames numbered {number}, {name} and {next_name}")
+            raise DataError(f"{shown(folder)} has two frames numbered {number}, {name} and {next_name}", "remove one")
         if following != number + 1 and not allow_gaps:
             raise DataError(
                 f"{shown(folder)} has a gap in its frames: {name} is followed by {next_name}, and frame {number + 1} "
-                "is missing (--allow-gaps takes the frames as they are)"
+                "is missing",
+                GAP_HINT,
             )
-    return tuple(name for _, name in run)
+    return tuple(name for _, name in run), run[0][0]
 
 
 def _counter(names: list[list[str]]) -> int:
