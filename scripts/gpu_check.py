@@ -130,7 +130,7 @@ def measure_scaling(clips: list[tuple[Path, int]], inputs: Path, out: Path) -> N
     cores, first = sorted(os.sched_getaffinity(0)), None
     for count in (2**power for power in range(int(math.log2(len(cores))) + 1)):
         folder = inputs / f"cores{count}"
-        frames = copy_clips(clips, folder, count * args.frames / 50)
+        frames = copy_clips(clips, folder, count * args.frames / 40)
         entrants = [ours("ours", folder, out, VIDEO_FLAGS), peer("floor", "video.py", "floor", folder, out)]
         for entrant in entrants:
             entrant.command = f"taskset -c {','.join(map(str, cores[:count]))} {entrant.command}"
@@ -169,7 +169,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", default=",".join(PARTS))
     parser.add_argument("--work", help="a folder on the disk to measure, with 30 GB free")
     parser.add_argument("--runs", type=int, default=1)
-    parser.add_argument("--frames", type=int, default=80_000, help="at 720p; fewer of a larger size")
+    parser.add_argument("--frames", type=int, default=64_000, help="at 720p; fewer of a larger size")
     parser.add_argument("--grids", type=int, default=64, help="arrays of 134 MB")
     parser.add_argument("--peers", default="pyav", help="CPU peers, from peers/video.py")
     args = parser.parse_args()
