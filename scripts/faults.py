@@ -150,11 +150,11 @@ def interrupt_often(count: int, seed: int, out: str, strike: Callable[[Job], boo
         flags = JOBS[name] + " --overwrite" * overwrite
         if overwrite:
             shutil.copytree("old", out)
-            os.sync()
+        subprocess.run(["sync", "--file-system", Path(out).absolute().parent], check=True)
         job = begin(flags, out)
         time.sleep(moment := chance.uniform(0, seconds[name]))
         which = f"`{flags}`, stopped after {moment:.3f} s"
-        if strike(job):
+        if struck := strike(job):
             state = "no manifest"
             if Path(out, "manifest.json").exists():
                 require(verify(out), f"{which}, left a pack that does not verify")
@@ -162,8 +162,10 @@ def interrupt_often(count: int, seed: int, out: str, strike: Callable[[Job], boo
             Job(flags, out).finish()
             seen[state] += 1
         else:
-            seconds[name] = max(moment, 0.9 * seconds[name])  # too late: it had finished
-        require(digests(out) == clean[name], f"{which}, gave other bytes in the end")
+            seconds[name] *= 0.95  # too late: it had finished
+        differing = {file for file, _ in digests(out).items() ^ clean[name].items()}
+        # A power cut just after a job may bring back its work folder, which the next run clears.
+        require(differing <= (set() if struck else {".collate"}), f"{which}, ended with other {sorted(differing)}")
         shutil.rmtree(out)
     print(f"{count} reruns gave the bytes of a clean run. The faults left:", *(f"{s} {n};" for s, n in seen.items()))
 

@@ -223,7 +223,7 @@ def test_a_job_too_large_for_the_disk_is_refused_before_it_writes(disk):
     assert not contents("disk")
 
 
-@pytest.mark.parametrize(("stage", "share"), [("Probing", 0), ("Writing", 0), ("Writing", 1), ("Closing gaps", 0.5)])
+@pytest.mark.parametrize(("stage", "share"), [("Probing", 0), ("Writing", 0), ("Writing", 1), ("Closing gaps", 0)])
 def test_a_disk_that_fills_mid_run_spares_the_old_pack_and_the_job_resumes(disk, stage, share):
     run = partial(pack, write_arrays(spoiled=[2]), **SHARDS, on_error="skip", overwrite=True)
     run("clean")

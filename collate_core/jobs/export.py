@@ -10,8 +10,7 @@ from collate_core.jobs.feed import Supply
 from collate_core.jobs.fill import Fill
 from collate_core.jobs.filling import fill_shards, forget_if_replanned
 from collate_core.jobs.fit import refuse_if_counted
-from collate_core.jobs.identity import check_inputs
-from collate_core.jobs.inputs import digest
+from collate_core.jobs.identity import check_inputs, digest
 from collate_core.jobs.missing import missing_in
 from collate_core.jobs.runner import Runner
 from collate_core.jobs.scan import probe_all

@@ -1,17 +1,25 @@
 """What makes two runs the same job."""
 
 import contextlib
+import hashlib
 import os
 import sys
 
+import msgspec
+
 from collate_core import __version__
-from collate_core.jobs.inputs import Inputs, digest, stamp
+from collate_core.jobs.inputs import Inputs, stamp
 from collate_core.sources.discovery import check_unchanged, locate
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import Options
 
 # Those whose release can change a decoded or computed value.
 _LIBRARIES = ("av", "llvmlite", "numba", "numpy", "pillow", "pyarrow")
+
+
+def digest(*values: object) -> str:
+    # JSON, because MessagePack cannot hold an integer past 64 bits, and a user's column can.
+    return hashlib.sha256(msgspec.json.encode(values)).hexdigest()[:24]
 
 
 def library_versions(device: str) -> dict[str, str]:

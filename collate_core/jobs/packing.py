@@ -13,8 +13,7 @@ from collate_core.jobs.feed import DECODED, Kept, Supply
 from collate_core.jobs.fill import Fill
 from collate_core.jobs.filling import GAPS, Written, fill_shards, forget_if_replanned, summed
 from collate_core.jobs.fit import fit, refuse_if_counted, training_lines
-from collate_core.jobs.identity import check_inputs, device_kind, library_versions
-from collate_core.jobs.inputs import digest
+from collate_core.jobs.identity import check_inputs, device_kind, digest, library_versions
 from collate_core.jobs.kept import Spill, StoredFrames
 from collate_core.jobs.missing import missing_in
 from collate_core.jobs.records import describe_pack, load_static, record_names, write_records

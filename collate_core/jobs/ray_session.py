@@ -63,15 +63,37 @@ def _start(options: RunOptions, cleanup: contextlib.ExitStack) -> None:
         )
     if options.ray == "local" or _answering_host(options.ray or "") in _LOOPBACK:
         cleanup.enter_context(loopback_only())
-    cleanup.callback(ray.shutdown)
+    # Whatever its logging settings, Ray prints the news of a lost worker or node on stdout, into the listing.
+    cleanup.enter_context(_replaced(ray._private.worker, "print_to_stdstream", _do_nothing))
+    cleanup.callback(_shut_down, settings.get("_temp_dir"))
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(options.ray, **settings)
+    except SystemExit:  # Ray's answer to SIGTERM
+        if callable(handler):
+            handler(signal.SIGTERM, None)
+        raise
     except Exception as error:
         raise CollateError(f"--ray {options.ray} could not be used: {error}", _ADDRESS_HINT) from None
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray puts in its own
+
+
+def _shut_down(folder: str | None) -> None:
+    """Ray forgets the processes of a start that was cut short. Those of a local cluster all name its folder."""
+    import psutil  # Ray brings it
+    import ray
+
+    started = []
+    for process in psutil.Process().children(recursive=True) if folder else ():
+        with contextlib.suppress(psutil.Error):
+            if any(folder in word for word in process.cmdline()):
+                started += [process, *process.children(recursive=True)]
+    ray.shutdown()
+    for process in started:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
 
 
 def _answering_host(address: str) -> str | None:
@@ -95,21 +117,31 @@ def loopback_only() -> Iterator[None]:
     from ray._private import ray_constants
     from ray._private.node import Node
 
-    def not_started(*args: Any, **keywords: Any) -> None:
-        pass
-
-    with _variables(_CONFINED), contextlib.ExitStack() as undo:
+    with (
+        _variables(_CONFINED),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # With the dashboard and usage statistics both off, Ray's API server still asks three clouds' metadata servers
-        # where it is. No option leaves it out. Should Ray rename one of these, `getattr` fails before anything starts.
-        for owner, name, value in (
-            (ray_constants, "ENABLE_RAY_CLUSTER", False),
-            (Node, "start_api_server", not_started),
-            (Node, "start_monitor", not_started),  # the autoscaler, with its metrics port
-            (Node, "start_log_monitor", not_started),
-        ):
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
+        # where it is. No option leaves it out.
+        _replaced(Node, "start_api_server", _do_nothing),
+        _replaced(Node, "start_monitor", _do_nothing),  # the autoscaler, with its metrics port
+        _replaced(Node, "start_log_monitor", _do_nothing),
+    ):
         yield
+
+
+def _do_nothing(*arguments: Any, **keywords: Any) -> None:
+    pass
+
+
+@contextlib.contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Should a release of Ray rename it, this fails before anything has started."""
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 @contextlib.contextmanager

@@ -9,11 +9,10 @@ from typing import Any, BinaryIO
 import msgspec
 
 from collate_core.spec import limits, parsing
-from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import FORMAT, Listing
-from collate_core.spec.sequences import Sequence
-from collate_core.store.documents import decode, decode_versioned
+from collate_core.spec.sequences import Sequence, Source
+from collate_core.store.documents import decode, decode_versioned, is_sound
 
 _MARK, _END = "collate_listing", "end_of_listing"
 _HINT = "make it again with scan or normalize; whole sequence lines may be dropped, but not the first line or the last"
@@ -63,6 +62,8 @@ def read_listing(file: BinaryIO, subject: str, start: bytes = b"") -> Listing:
             if f'"{_MARK}"'.encode() not in line:
                 raise CollateError(f"the listing in {subject} has no header line", _HINT)
             header = decode_versioned(line, Listing, FORMAT, where, _HINT)
+            if not all(map(is_sound, header.streams.values())):
+                raise CollateError(f"{where} is not valid: a stream's axes, shape and dtype do not agree", _HINT)
         elif len(line) < 64 and b"".join(line.split()) == _encode({_END: True}):
             ended = True
         elif line.endswith(b"\n"):
@@ -79,14 +80,20 @@ def read_listing(file: BinaryIO, subject: str, start: bytes = b"") -> Listing:
     return msgspec.structs.replace(header, sequences=sequences)
 
 
+def _is_sound(source: Source) -> bool:
+    file = source.file
+    pictures = source.axes == "CHW" if source.look else file.format not in ("video", "images")
+    return pictures and is_sound(source) and not any("\0" in name for name in (file.path, *file.names))
+
+
 def _checked(sequence: Sequence, where: str) -> Sequence:
     sources = sequence.sources.values()
     if not sources or not sequence.begin < sequence.stop <= sequence.steps:
         fault = "its steps are out of range"
-    elif any(source.steps != sequence.steps or len(source.axes) != len(source.shape) for source in sources):
-        fault = "its steps or axes do not match its files"
-    elif any(source.dtype not in SAFETENSORS_CODES or (source.look and source.axes != "CHW") for source in sources):
-        fault = "a dtype or a picture's axes are unknown"
+    elif any(source.steps != sequence.steps for source in sources):
+        fault = "its steps are not those of its files"
+    elif not all(map(_is_sound, sources)):
+        fault = "a file's path, axes, shape or dtype cannot be right"
     elif not all(re.fullmatch(parsing.NAME, name) for name in (sequence.split or "_", *sequence.sources)):
         fault = "a split or a stream has a name that cannot be used"
     else:

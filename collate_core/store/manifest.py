@@ -9,7 +9,7 @@ from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import FORMAT, MANIFEST, Manifest
 from collate_core.spec.sequences import shown
 from collate_core.store.checksums import checksum_of
-from collate_core.store.documents import decode_versioned, encode_pretty
+from collate_core.store.documents import decode_versioned, encode_pretty, is_sound
 from collate_core.store.tensorfile import REPACK_HINT
 
 _UNSEALED = b'"checksum": ""\n}\n'
@@ -34,7 +34,8 @@ def pack_folder(path: str | os.PathLike[str]) -> str:
     return os.path.dirname(path) if os.path.basename(path) == MANIFEST and not os.path.isdir(path) else path
 
 
-def read_manifest(folder: str) -> Manifest:
+def read_manifest(folder: str, checked: bool = False) -> Manifest:
+    """`checked` refuses one whose values have changed since it was written. Its layout may have."""
     path = os.path.join(folder, MANIFEST)
     if not os.path.isfile(path):
         raise CollateError(
@@ -42,9 +43,11 @@ def read_manifest(folder: str) -> Manifest:
             "check the path; if a job was stopped, run its command again to finish it",
         )
     with open(path, "rb") as file:
-        manifest = decode_versioned(file.read(), Manifest, FORMAT, shown(path), REPACK_HINT)
+        manifest = decode_versioned(data := file.read(), Manifest, FORMAT, shown(path), REPACK_HINT)
     if fault := _contradiction(manifest):
         raise CollateError(f"{shown(path)} is not valid: {fault}", REPACK_HINT)
+    if checked and not is_intact(data) and not is_intact(encode_pretty(manifest)):
+        raise CollateError(f"{shown(path)} does not match its checksum", REPACK_HINT)
     return manifest
 
 
@@ -53,10 +56,10 @@ def _contradiction(manifest: Manifest) -> str | None:
         return "its tensors are not those of its windows"
     for name, take in manifest.windows.takes.items():
         tensor, stream = manifest.tensors[name], manifest.streams.get(take.stream)
-        if stream is None or not {tensor.dtype, stream.dtype} <= SAFETENSORS_CODES.keys():
+        if stream is None or not is_sound(stream) or tensor.dtype not in SAFETENSORS_CODES:
             return f"the stream or the dtype of {name} is unknown"
         sizes = sorted(zip("T" + stream.axes, (take.length, *stream.shape), strict=False))
-        if sizes != sorted(zip(tensor.axes, tensor.shape, strict=False)) or len(stream.axes) != len(stream.shape):
+        if sizes != sorted(zip(tensor.axes, tensor.shape, strict=False)) or len(tensor.axes) != len(tensor.shape):
             return f"the axes of {name} are not those of its stream"
     counted = dict.fromkeys(manifest.splits, 0)
     for shard in manifest.shards:
