@@ -157,7 +157,7 @@ def test_a_gap_in_frames_names_the_flag_that_allows_it():
     assert (
         gap.id == "clip"
         and "frame 3" in gap.reason
-        and "--allow-gaps" in discover(["clip"], InputOptions(), ()).hints["clip"]
+        and "--allow-gaps" in find("clip").hints["clip"]
     )
     assert find("clip", allow_gaps=True).candidates[0].files["x"].names == ("1.png", "2.png", "4.png")
 

@@ -1,14 +1,12 @@
 """Turns what a command was given into either found files or a listing, without opening any input."""
 
 import codecs
-import hashlib
 import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from collate_core.jobs.annotate import annotate, side_files
@@ -56,10 +54,6 @@ class Inputs:
 def stamp(path: str) -> tuple[int, int] | None:
     status = os.stat(path) if os.path.exists(path) else None
     return (status.st_size, status.st_mtime_ns) if status else None
-
-
-def digest(*values: Any) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:24]
 
 
 def gather(given: Given, options: Options, out: str | None = None) -> Inputs:

@@ -43,7 +43,7 @@ def _import_ray() -> Any:
         import ray
     except ImportError:
         raise CollateError(
-            "--ray needs Ray, which is not installed", "pip install 'ray>=2.40', the extra named ray"
+            "--ray needs Ray, which is not installed", "pip install 'ray>=2.61', the extra named ray"
         ) from None
     return ray
 

@@ -49,7 +49,7 @@ class PackDataset(Dataset[dict[str, Any]]):
     def __init__(
         self, folder: str, split: str | None, transform: Transform | None, normalize: bool, random: bool
     ) -> None:
-        self.folder, self.manifest = folder, read_manifest(folder)
+        self.folder, self.manifest = folder, read_manifest(folder, checked=True)
         splits = list(self.manifest.splits)
         if split not in splits and (split is not None or len(splits) != 1):
             fault = "has several splits" if split is None else f"has no split {split!r}"
