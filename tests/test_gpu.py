@@ -39,13 +39,6 @@ def pack_with_torch():
     return partial(pack, device="cuda")
 
 
-def test_av1_is_decoded_on_the_gpu_as_on_the_cpu(made):
-    if torch.cuda.get_device_capability() < (8, 6):
-        pytest.skip("this GPU has no AV1 decoder")
-    on_gpu = read_both_ways(moving_clip("av1.mp4", 20, size=SIZE, codec="libsvtav1", gop=8))
-    assert len(set(on_gpu)) == 1
-
-
 @pytest.mark.parametrize(
     "settings",
     [
@@ -56,6 +49,7 @@ def test_av1_is_decoded_on_the_gpu_as_on_the_cpu(made):
         {"codec": "libx265", "pix_fmt": "yuv444p"},
         {"codec": "libx265", "pix_fmt": "yuv420p12le"},
         {"pix_fmt": "yuvj420p"},
+        {"codec": "libsvtav1", "gop": 8},
     ],
     ids=str,
 )
