@@ -8,6 +8,7 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(BIN)/python -m compileall -q collate_core cli
 	touch $@
 
 demo: setup

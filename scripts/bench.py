@@ -108,6 +108,8 @@ class Bench:
         if codec := self.arguments.codec_env:
             python = codec / "bin/python" if name == "torchcodec" else python
             environment["FFMPEG"] = str(codec / "bin/ffmpeg")
+            if name == "spdl":
+                environment["LD_LIBRARY_PATH"] = str(codec / "lib")
         if name == "video_reader_rs":
             environment["LD_LIBRARY_PATH"] = self.libraries
         words = (python, PEERS / script, name, self.inputs(inputs), self.out)

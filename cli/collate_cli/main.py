@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import os
 import signal
 import sys
@@ -73,6 +74,8 @@ def _run() -> int:
 def main() -> NoReturn:
     # --jobs is the whole budget: no library starts threads of its own.
     os.environ.update(dict.fromkeys(_THREAD_POOLS, "1"))
+    # Imports and listings make many objects and little garbage: by default a tenth of start-up goes to looking for it.
+    gc.set_threshold(200_000)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     code = _run()

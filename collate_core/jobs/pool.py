@@ -168,7 +168,7 @@ class _Pool:
             try:
                 for channel in (*(lane.channel for lane in self.lanes), *(ours for ours, _ in pairs)):
                     channel.close()
-                _become_worker(parent)
+                become_worker(parent)
                 lanes = [(self.work, theirs, fields) for (_, theirs), fields in zip(pairs, pulses, strict=True)]
                 for lane in lanes[1:]:
                     threading.Thread(target=worker.serve, args=lane, daemon=True).start()
@@ -187,7 +187,7 @@ def _signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _become_worker(parent: int) -> None:
+def become_worker(parent: int) -> None:
     # Ctrl-C reaches the whole process group, and it is for the parent to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The host's handler, such as faulthandler or Ray's, would print a stack, or hang on a lock that the fork copied.

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from typing import NoReturn
 
 from collate_core.jobs import worker
-from collate_core.jobs.pool import Shape, _become_worker, run_tasks
+from collate_core.jobs.pool import Shape, become_worker, run_tasks
 from collate_core.jobs.worker import Failure, Reply, Work
 from collate_core.spec.errors import CollateError
 
@@ -42,7 +42,7 @@ def relay_tasks(work: Work, tasks: list[int], shape: Shape, timeout: float) -> I
 
 
 def serve(parent: int) -> NoReturn:
-    _become_worker(parent)
+    become_worker(parent)
     channel = socket.socket(fileno=sys.stdin.fileno())
     # Leaving by an exception lets the pool end its workers and wait for them.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
