@@ -6,7 +6,18 @@ import numpy as np
 
 from collate_core.engines.cpu import tables as t
 from collate_core.engines.cpu.loader import LANES
-from collate_core.engines.cpu.vectors import add_product, float32s, int64s, level, load, pointer_to, splat, store
+from collate_core.engines.cpu.vectors import (
+    add_product,
+    float32s,
+    int64s,
+    level,
+    load,
+    pointer_to,
+    prefetch,
+    splat,
+    store,
+)
+from collate_core.spec.memory import CACHE_LINE
 
 
 def render_kernel(source: str, target: str) -> Any:
@@ -55,8 +66,21 @@ def render_kernel(source: str, target: str) -> Any:
                         store(lines, line + x + 2 * LANES, c)
                         store(lines, line + x + 3 * LANES, d)
                 weights = float32s(record[t.COLUMN_WEIGHTS])
+                # The columns need no memory, so meanwhile the stored rows of the next eight are fetched.
+                firsts, blocks = int64s(record[t.FIRST_ROWS]), small_pitch // LANES
+                now, then = (
+                    firsts[top + rows - 1],
+                    firsts[top + 2 * t.ROWS - 1 if top + 2 * t.ROWS <= height else height - 1],
+                )
+                wanted, stop = (now + taps, then + taps) if then > now else (then, now)
+                share = -((wanted - stop) // (step * blocks))
                 for offset in range(step):
-                    for block in range(small_pitch // LANES):
+                    for block in range(blocks):
+                        for _ in range(share if wanted < stop else 0):
+                            address = places[2 * plane] + (wanted * down + record[t.LEFT]) * sample_bytes
+                            for byte in range(0, count * sample_bytes + CACHE_LINE, CACHE_LINE):
+                                prefetch(address + byte)
+                            wanted += 1
                         first = int64s(record[t.FIRST_COLUMNS])[block] * step + offset
                         a = b = c = d = e = f = g = h = zero
                         for tap in range(reach):

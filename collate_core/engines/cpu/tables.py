@@ -9,7 +9,7 @@ ROWS = 8  # rendered at a time: each has a vector register, and their scratch st
 PIXELS, TONE_TABLE, TONE_SIDE, TONE_CHANNELS = range(4)
 
 # Converting and accumulating. See `Pattern` for the first three.
-GROUPS, RUN, COLUMNS, STEP, SOURCE, SPECIALS, SHIFTS, SCALES, INDEX, FAULTS, PAST_CACHE = range(11)
+GROUPS, RUN, COLUMNS, STEP, SOURCE, SPECIALS, SHIFTS, SCALES, INDEX, FAULTS, PAST_CACHE, FAULTLESS = range(12)
 STATE, TILE = SHIFTS, SCALES
 MISSING_VALUE, PAD = range(2)  # in SPECIALS, which are float64
 TILE_ROWS = 64

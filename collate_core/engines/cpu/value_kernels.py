@@ -46,7 +46,7 @@ def convert_kernel(source: str, target: str) -> Any:
         plan, out = int64s(table), written(samples)
         values, index, step = stored(plan[t.SOURCE]), int64s(plan[t.INDEX]), plan[t.STEP]
         shifts, scales, columns = float64s(plan[t.SHIFTS]), float64s(plan[t.SCALES]), plan[t.COLUMNS]
-        specials = float64s(plan[t.SPECIALS])
+        specials, faultless = float64s(plan[t.SPECIALS]), plan[t.FAULTLESS] != 0
         missing_value, pad = splat(specials[t.MISSING_VALUE]), rounded(splat(specials[t.PAD]))
         zero, infinity, huge, tiny = splat(0.0), splat(np.inf), rounded(splat(highest)), rounded(splat(lowest))
         missing = overflowed = underflowed = position = 0
@@ -73,9 +73,10 @@ def convert_kernel(source: str, target: str) -> Any:
                         shifted = read(values, at + i, ALL_LANES) - load(shifts, pattern + i)
                         exact = shifted * load(scales, pattern + i)
                         result = rounded(exact)
-                        large_enough = less(tiny, magnitude(result)) | ~differs(exact, zero)
-                        if large_enough & less(magnitude(result), huge) != ALL_LANES:
-                            break
+                        if not faultless:
+                            large_enough = less(tiny, magnitude(result)) | ~differs(exact, zero)
+                            if large_enough & less(magnitude(result), huge) != ALL_LANES:
+                                break
                         if past_cache:
                             write_past_cache(out, into + i, result, ALL_LANES)
                         else:

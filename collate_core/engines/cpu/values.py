@@ -21,6 +21,14 @@ def _specials(missing_value: float | None, pad: float = 0.0) -> np.ndarray:
     return np.array([math.nan if missing_value is None else missing_value, pad], np.float64)
 
 
+def _is_faultless(source: str, shift: np.ndarray, scale: np.ndarray) -> bool:
+    """Whether no level of a picture can overflow or underflow, even in float16."""
+    if source not in ("uint8", "uint16"):
+        return False
+    farthest, nearest = np.maximum(abs(shift), abs(np.iinfo(source).max - shift)), abs(shift - np.round(shift))
+    return bool((farthest * scale < 6e4).all() and (np.where(nearest, nearest, 1) * scale > 1e-7).all())
+
+
 class Converter:
     def __init__(self, conversion: Conversion) -> None:
         self.conversion = conversion
@@ -32,8 +40,9 @@ class Converter:
         self._kept = _specials(conversion.missing_value, conversion.pad), pattern.spread(shift), pattern.spread(scale)
         addresses = [array.ctypes.data for array in self._kept]
         self._table = np.array(
-            [*pattern[:3], math.prod(conversion.shape), 0, *addresses, 0, self._faults.ctypes.data, 0]
+            [*pattern[:3], math.prod(conversion.shape), 0, *addresses, 0, self._faults.ctypes.data, 0, 0]
         )
+        self._table[t.FAULTLESS] = _is_faultless(conversion.source, shift, scale)
         self._kernel = kernel("convert", conversion.source, conversion.target) if is_float(conversion.target) else None
         self._scratch = np.empty(0, np.uint8)
 

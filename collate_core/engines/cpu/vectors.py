@@ -9,6 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 from collate_core.engines.cpu.loader import LANES
@@ -65,6 +66,18 @@ def level(_: Any, value: Any, peak: Any) -> Any:
         return builder.fptosi(builder.fadd(value, F32(0.5)), I32)
 
     return typed(types.int32(types.float32, types.float32), emit)
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    def emit(builder: Any, arguments: Any) -> Any:
+        pointer = builder.inttoptr(arguments[0], ir.IntType(8).as_pointer())
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [pointer, I32(0), I32(2), I32(1)])  # data, to be read, into the second-level cache
+        return arguments[0]
+
+    return typed(types.int64(types.int64), emit)
 
 
 def _vector_of(scalar: Any) -> Vector:
