@@ -12,9 +12,9 @@ import threading
 import time
 import warnings
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from collate_core.jobs import worker
 from collate_core.jobs.worker import Reply, Request, Work
@@ -26,7 +26,7 @@ HUNG = "made the decoder hang"
 
 _TICK = 0.25
 _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
-_SET_PARENT_DEATH_SIGNAL = 1
+_SET_PARENT_DEATH_SIGNAL, _TRIM_THRESHOLD, _MMAP_THRESHOLD = 1, -1, -3  # from prctl.h and malloc.h
 
 
 class Shape(NamedTuple):
@@ -194,9 +194,13 @@ def become_worker(parent: int) -> None:
     for number in (signal.SIGTERM, *_CRASHES):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    prctl: Callable[..., Any] | None = getattr(ctypes.CDLL(None), "prctl", None)
-    if prctl:
-        prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "prctl"):
+        libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    if hasattr(libc, "mallopt"):
+        # Keep freed blocks: faulting their pages in again, for each file or chunk, can cost more than filling them.
+        libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_TRIM_THRESHOLD, 128 << 20)
     if os.getppid() != parent:
         os._exit(1)
     # A collection would write to, and so copy, every page of the listing.

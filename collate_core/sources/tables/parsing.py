@@ -21,6 +21,7 @@ class Dialect(Struct, frozen=True):
 
 @lru_cache(maxsize=64)
 def _options(dialect: Dialect, columns: tuple[int, ...], numbers: bool) -> tuple[object, ...]:
+    pa.enable_signal_handlers(False)  # or each call starts a thread to watch for Ctrl-C
     names = list(map(str, range(dialect.width)))
     wanted = [names[column] for column in columns]
     return (
