@@ -322,3 +322,28 @@ for name in ("t.csv", "t.parquet"):
 print("pandas" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("note", ['he said "a,b"\nok', "one\ntwo\n\nthree"])
+def test_the_last_cell_of_a_file_may_be_quoted_and_hold_line_ends(note):
+    table(dates=None).assign(note=note).to_csv("a.csv", index=False)
+    np.testing.assert_array_equal(load("a.csv")[1], VALUES)
+
+
+def test_a_named_txt_file_is_a_table():
+    np.savetxt("a.txt", VALUES)
+    np.testing.assert_array_equal(load("a.txt")[1], VALUES)
+
+
+def test_a_time_of_day_may_be_written_with_dots():
+    frame = table("%d/%m/%Y").assign(time=[time.strftime("%H.%M.%S") for time in TIMES])
+    frame.to_csv("a.csv", sep=";", decimal=",", index=False)
+    np.testing.assert_array_equal(load("a.csv")[1], VALUES)
+    frame.iloc[[0, 2, 1]].to_csv("b.csv", sep=";", decimal=",", index=False)
+    with pytest.raises(DataError, match="line 4: the date column date must increase"):
+        load("b.csv")
+
+
+def test_no_unnamed_level_of_a_pandas_index_is_a_channel():
+    table(dates=None).set_index([[7] * len(VALUES), list(range(len(VALUES)))]).to_csv("a.csv")
+    np.testing.assert_array_equal(load("a.csv")[1], VALUES)

@@ -125,5 +125,6 @@ def _byte_table(members: bytes) -> np.ndarray:
 def _outside_quotes(data: bytes, ends: np.ndarray, separator: str) -> np.ndarray:
     """Without the line ends inside quoted cells. A quote opens one only at its start, unlike that in `5" disk`."""
     quoted = re.compile(rb'"(?<![^\r\n%s]")(?:[^"]++|"")*+("?)' % re.escape(separator).encode())
-    bounds = [at for cell in quoted.finditer(data) for at in (cell.start(), cell.end() if cell[1] else len(data) + 1)]
+    # The closing quote is outside, since it may be the last byte of a file's last row.
+    bounds = [at for cell in quoted.finditer(data) for at in (cell.start(), cell.start(1))]
     return ends[np.searchsorted(bounds, ends - 1, "right") % 2 == 0] if bounds else ends

@@ -10,7 +10,7 @@ from collate_core.spec.sequences import Location, Reading, Source
 
 Kind = Literal["number", "date", "text", "index", "empty"]
 _DATE_NAME = re.compile(r"(?i)date|date[ _]?time|time[ _]?stamp")
-_INDEX_NAME = re.compile(r"|Unnamed: 0(\.[0-9])?|__index_level_[0-9]+__")
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.[0-9])?|__index_level_[0-9]+__")
 
 
 class Column(NamedTuple):
@@ -19,11 +19,11 @@ class Column(NamedTuple):
     readable: bool  # --key may ask for it
 
 
-def numeric_kind(name: str, position: int | None) -> Kind:
+def numeric_kind(name: str) -> Kind:
     """Numbers are no channel if they are dates, such as Unix times, or the row numbers that pandas writes."""
     if _DATE_NAME.fullmatch(name):
         return "date"
-    return "index" if position is not None and _INDEX_NAME.fullmatch(name) and (name or position == 0) else "number"
+    return "index" if _INDEX_NAME.fullmatch(name) else "number"
 
 
 def _listed(names: list[str], most: int = 12) -> str:

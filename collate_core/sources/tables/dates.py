@@ -28,6 +28,7 @@ _CLOCK = re.compile(
     r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,12}))?)? ?([ap]m)? ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?",
     re.ASCII | re.IGNORECASE,
 )
+_DOTTED_CLOCK = re.compile(r"[0-2]?\d\.[0-5]\d\.[0-5]\d")
 _LONGEST = 64
 _PICOSECONDS = 10**12
 
@@ -60,7 +61,7 @@ def _day(text: str) -> tuple[int | None, int | None]:
 
 @lru_cache(maxsize=4096)
 def time_of_day(text: str) -> int | None:
-    if not (match := _CLOCK.fullmatch(text)):
+    if not (match := _CLOCK.fullmatch(text.replace(".", ":") if _DOTTED_CLOCK.fullmatch(text) else text)):
         return None
     hour, minute, second, fraction, half, sign, zone_hour, zone_minute = match.groups("")
     hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
@@ -72,6 +73,8 @@ def written_moment(text: str) -> Moment:
     if len(text) > _LONGEST:
         return None, None
     colon = text.find(":")
+    if colon < 0 and " " in text and _DOTTED_CLOCK.fullmatch(text.rpartition(" ")[2]):
+        colon = len(text) - len(".00.00")
     if colon < 0:
         return _day(text)
     clock_start = max(colon - 2, 0)

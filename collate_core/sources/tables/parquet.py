@@ -64,7 +64,7 @@ def _column(file: pq.ParquetFile, field: pa.Field, index: list[object]) -> Colum
         return Column(name, "date" if kind_of(sample) == "date" else "text", False)
     if not _dtype(type) or _is_vector(type) or pa.types.is_boolean(type):
         return Column(name, "text", bool(_dtype(type)))
-    return Column(name, "index" if name in index else numeric_kind(name, 0), True)
+    return Column(name, "index" if name in index or not name else numeric_kind(name), True)
 
 
 def probe(location: Location, reading: Reading) -> Source:

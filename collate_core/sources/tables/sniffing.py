@@ -113,7 +113,9 @@ def _cells_by_column(rows: list[Row], width: int) -> list[tuple[str, ...]]:
 def _column(names: list[str] | None, position: int, kind: Kind) -> Column:
     name = names[position] if names else str(position)
     if kind == "number":
-        return Column(name, numeric_kind(name, position if names else None), True)
+        # Each level of an index that pandas writes is an unnamed column on the left.
+        is_index = names is not None and not any(names[: position + 1])
+        return Column(name, "index" if is_index else numeric_kind(name), True)
     return Column(name, kind, kind == "empty")
 
 
@@ -128,6 +130,5 @@ def _date_columns(columns: list[Column], cells: list[str]) -> list[int]:
     first = sorted(dated, key=lambda position: columns[position].readable)[:1]
     if not first or first[0] >= len(cells) or ":" in cells[first[0]] or columns[first[0]].readable:
         return first
-    return (
-        first + [position for position, cell in enumerate(cells[: len(columns)]) if time_of_day(cell) is not None][:1]
-    )
+    texts = [position for position, column in enumerate(columns[: len(cells)]) if column.kind == "text"]
+    return first + [position for position in texts if time_of_day(cells[position]) is not None][:1]
