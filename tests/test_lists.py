@@ -66,6 +66,27 @@ def test_a_kinetics_table_finds_its_clips_by_video_id():
     ]
 
 
+def test_clips_of_one_kinetics_video_are_told_apart_by_their_times():
+    rows = write("label,youtube_id,time_start,time_end\n1,abc,30,40\n0,abc,10,20\n")
+    early, late = "abc_000010_000020.mp4", "abc_000030_000040.mp4"
+    assert column(annotated(listing_of(early, late), list=rows), "id", "label") == [(late, 1), (early, 0)]
+    with pytest.raises(CollateError, match="line 2 names abc, which is not among the inputs"):
+        annotated(listing_of(early), list=rows)
+
+
+def test_an_end_beside_a_start_does_not_cut_on_its_own():
+    with pytest.raises(CollateError, match="line 2 has start and end"):
+        annotated(listing_of("a.mp4"), list=write("path,Start,End\na.mp4,1,2\n"))
+
+
+def test_a_header_with_names_of_its_own_is_never_a_line_of_the_list():
+    rows = write("clip,target\na.mp4,7\nb.mp4,3\n")
+    with pytest.raises(CollateError, match="the header clip,target names no path"):
+        annotated(listing_of("a.mp4", "b.mp4"), list=rows)
+    listing = annotated(listing_of("a.mp4", "b.mp4"), list=rows, columns="path,label")
+    assert column(listing, "id", "label") == [("a.mp4", 7), ("b.mp4", 3)]
+
+
 def test_ucf_lists_keep_the_numbers_of_their_class_file():
     listing = listing_of("UCF/Apply/v_1.avi", "UCF/Archery/v_2.avi", "UCF/Archery/v_3.avi")
     train = write("Apply/v_1.avi 1\r\nArchery/v_2.avi 2\r\n", "lists/train.txt")

@@ -30,6 +30,7 @@ _COLUMNS_HINT = "name the columns in a header line or with --columns, as in --co
 _SUFFIX = rf"(?i:\.(?:{'|'.join(FORMATS)}))"
 _FILE_THEN_SPACE = re.compile(rf'[^\t"]*?{_SUFFIX}(?= ++[^,;|\s]|\s*$)')
 _FILE_THEN_SEPARATOR = re.compile(rf"{_SUFFIX} *+[,;|\t]")
+_BARE_WORDS = re.compile(r"(?!\d)[\w ]*")
 _NUMBER = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]+)?")
 
 Record = tuple[int, dict[str, Any]]  # a line's number, and its values by column
@@ -92,6 +93,11 @@ def _entry(path: str, line: int, values: dict[str, Any], split: str | None, name
             f"has split {own_split}, but --list gives the whole file to {split}", f"leave out {split}= before the file"
         )
     label, begin, end = _text(values, "label"), _step(values, "begin"), _step(values, "end")
+    if begin is None and end is not None and "start" in map(str.lower, map(str.strip, values)):
+        raise CollateError(
+            "has start and end, of which only end would cut the sequence",
+            "if they count steps, rename start to begin; to keep them as plain columns, rename end",
+        )
     label = None if label is None or label.lower() in ("nan", "n/a", "#n/a") else composed(label)
     return Entry(path, line, name, label, split or own_split, begin, end, values)
 
@@ -153,7 +159,10 @@ def _table_records(lines: Iterable[str], sample: list[str], columns: tuple[str, 
     header, skipped = _find_header([cells if separator else _words(cells[0]) for _, cells in head])
     names = [_column(name) for name in columns or header]
     if names and not set(names) & set(_NAME_COLUMNS):
-        raise CollateError(f"--columns {','.join(names)} names no path or id for {shown(path)}", _COLUMNS_HINT)
+        raise CollateError(
+            f"{'--columns' if columns else 'the header'} {','.join(names)} names no path or id for {shown(path)}",
+            "name the columns with --columns, using path for the files, as in --columns path,frames,label",
+        )
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise CollateError(f"{shown(path)} has two columns named {twice}", "rename one of them")
     for number, cells in chain(head[skipped:], rows):
@@ -188,6 +197,11 @@ def _find_header(rows: list[list[str]]) -> tuple[list[str], int]:
     """The header, if there is one, and how many rows to pass over: it, and any title above it."""
     for position, cells in enumerate(rows):
         if any(map(format_of, cells)):
+            # Bare words right above the files, as in `clip,target`, are a header with names of its own.
+            above = rows[position - 1] if position else []
+            is_header = len(above) == len(cells) and all(map(_BARE_WORDS.fullmatch, above))
+            if is_header and all(any(map(format_of, row)) for row in rows[position:]):
+                return above, position
             break
         names = set(map(_column, cells))
         if names.isdisjoint(_NAME_COLUMNS) or any(map(_NUMBER.fullmatch, cells)):

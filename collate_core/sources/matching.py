@@ -40,6 +40,12 @@ def listed_path(name: str, folder: str) -> str:
     return os.path.normpath(path)
 
 
+def _clip_times(entry: Entry) -> str:
+    """How the name of this line's Kinetics clip ends, if the line says."""
+    times = [str(entry.columns.get(name)).removesuffix(".0") for name in ("time_start", "time_end")]
+    return "".join(f"_{time:0>6}" for time in times) if all(map(str.isdecimal, times)) else ""
+
+
 def _tails(id: str) -> Iterator[str]:
     parts = id.split(os.sep)
     return (os.sep.join(parts[start:]) for start in range(len(parts)))
@@ -70,10 +76,12 @@ class _Names:
     def _untimed(self) -> dict[str, list[str]]:
         return self._index(lambda id: _CLIP_TIMES.sub("", without_suffix(id)))
 
-    def find(self, name: str) -> list[Match]:
+    def find(self, name: str, entry: Entry) -> list[Match]:
         name = composed(name)
         ids = self._full.get(name) or self._full.get(without_suffix(name)) or self._bare.get(name)
-        if ids := ids or self._untimed.get(name):
+        # One video may have given several clips, each with a label of its own.
+        ids = ids or [id for id in self._untimed.get(name, ()) if without_suffix(id).endswith(_clip_times(entry))]
+        if ids:
             return [Match(id) for id in ids]
         if indexed := _INDEXED.fullmatch(name):
             ids = self._full.get(indexed[1]) or self._bare.get(indexed[1], [])
@@ -99,7 +107,7 @@ class Matcher:
     def _readings(self, entries: list[Entry]) -> Iterator[list[list[Match]]]:
         root, beside = self._root, os.path.dirname(entries[0].file)
         for names, folder in dict.fromkeys([(self._whole, root), (self._whole, beside), (self._ends, root)]):
-            yield [names.find(relative_id(listed_path(entry.name, folder), root)) for entry in entries]
+            yield [names.find(relative_id(listed_path(entry.name, folder), root), entry) for entry in entries]
 
     def every_match(self, entries: list[Entry]) -> list[list[Match]]:
         """For each line, all that it could name."""
