@@ -7,10 +7,12 @@ from pathlib import Path
 import h5py
 import pytest
 
+from collate_core import sources
 from collate_core.sources.discovery import check_unchanged, discover, locate
 from collate_core.spec import limits
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.options import parse_options
+from collate_core.spec.sequences import Reading
 
 
 def touch(*names):
@@ -154,11 +156,7 @@ def test_numbered_images_are_one_sequence_in_numeric_order(names, how):
 def test_a_gap_in_frames_names_the_flag_that_allows_it():
     frames("clip", [1, 2, 4])
     [gap] = find("clip").skipped
-    assert (
-        gap.id == "clip"
-        and "frame 3" in gap.reason
-        and "--allow-gaps" in find("clip").hints["clip"]
-    )
+    assert gap.id == "clip" and "frame 3" in gap.reason and "--allow-gaps" in find("clip").hints["clip"]
     assert find("clip", allow_gaps=True).candidates[0].files["x"].names == ("1.png", "2.png", "4.png")
 
 
@@ -247,6 +245,18 @@ def test_streams_join_on_keys():
     ]
     with pytest.raises(CollateError, match="its arrays are data/demo_"):
         find(stream="a=lift.hdf5::{id}/action")
+
+
+def test_keys_with_an_id_join_as_channels_and_the_hint_for_a_file_of_episodes_works():
+    with h5py.File("my lift.hdf5", "w") as file:
+        for number in (0, 1):
+            file[f"data/demo_{number}/a"], file[f"data/demo_{number}/b"] = [1.0], [2.0]
+    with pytest.raises(UsageError) as error:
+        sources.probe(locate("my lift.hdf5"), Reading())
+    stream = shlex.split(error.value.hint)[-1]
+    assert ids(stream=stream) == ["demo_0", "demo_1"]
+    joined = find(stream=stream + ",data/{id}/b").candidates[1].files["x"]
+    assert sources.probe(joined, Reading())[0].channels == ("a", "b")
 
 
 def test_streams_without_an_id_are_one_sequence_or_an_error():

@@ -24,6 +24,11 @@ def format_of(name: str) -> Format | None:
     return FORMATS.get(suffix.lower()) if dot else None
 
 
+def format_when_named(name: str) -> Format:
+    """For a file that the user names. A search passes over `.txt`, which is mostly notes and captions."""
+    return format_of(name) or ("table" if name.lower().endswith(".txt") else "video")
+
+
 def without_suffix(name: str) -> str:
     """`a.mp4` is `a`, but `take.2` stays as it is."""
     return name.rpartition(".")[0] if format_of(name) else name

@@ -2,6 +2,10 @@
 
 import atexit
 import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from importlib import import_module
@@ -38,6 +42,7 @@ _NOT_NUMBERS = {
     **dict.fromkeys("mM", "dates or durations"),
 }
 _LISTED = 30
+_NUMBERED_GROUP = re.compile(r"(?<![^/])[^/]*[0-9](?=/)")
 
 
 def reading_from(location: Location) -> AbstractContextManager[None]:
@@ -111,6 +116,16 @@ def _listed(shapes: dict[str, tuple[int, ...]]) -> str:
     return ", ".join(f"{key} {shape}" for key, shape in islice(shapes.items(), _LISTED)) + more
 
 
+def _episodes_hint(location: Location, keys: Iterable[str]) -> str:
+    """For a file with a numbered group for each episode: `data/demo_0/actions` suggests `data/{id}/actions`."""
+    patterns = Counter(_NUMBERED_GROUP.sub("{id}", key, count=1) for key in keys)
+    pattern = next((pattern for pattern, count in patterns.items() if count > 1), None)
+    if pattern is None:
+        return ""
+    stream = shlex.quote(f"x={subject(location, pattern)}")
+    return f"; for one sequence a group, replace the path by --stream {stream}"
+
+
 def choose_keys(location: Location, wanted: str | None, how: str) -> list[str]:
     """`how` is the way to name a key, with {} in its place."""
     archive, name = open_archive(location), shown(location.path)
@@ -119,7 +134,7 @@ def choose_keys(location: Location, wanted: str | None, how: str) -> list[str]:
         if len(shapes) > 1:
             raise UsageError(
                 f"{name} holds {len(shapes):,} arrays: {_listed(shapes)}",
-                f"choose one, as in {how.format(next(iter(shapes)))}",
+                f"choose one, as in {how.format(next(iter(shapes)))}{_episodes_hint(location, shapes)}",
             )
         if not archive:
             raise DataError(f"{name} holds no array", SKIP_HINT)
@@ -132,6 +147,9 @@ def choose_keys(location: Location, wanted: str | None, how: str) -> list[str]:
     keys = [wanted] if wanted in archive else [key.strip() for key in wanted.split(",")]
     for key in keys:
         if key not in archive:
-            held = _listed(_candidates(archive)) or "no array of numbers"
-            raise UsageError(f"{name} has no array {key!r}; it holds {held}", f"name one with {how.format('KEY')}")
+            shapes = _candidates(archive)
+            raise UsageError(
+                f"{name} has no array {key!r}; it holds {_listed(shapes) or 'no array of numbers'}",
+                f"name one with {how.format('KEY')}{_episodes_hint(location, shapes)}",
+            )
     return keys

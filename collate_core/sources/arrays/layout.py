@@ -75,8 +75,12 @@ class Layout:
     def channels(self) -> tuple[str, ...]:
         if len(self.parts) == 1:
             return ()
-        counts = [(part.key, part.sizes.get("C", 1)) for part in self.parts]
-        return tuple(key if count == 1 else f"{key}[{i}]" for key, count in counts for i in range(count))
+        # Without the groups that all share, so that `demo_0/u,demo_0/v` and `demo_1/u,demo_1/v` are both u and v.
+        paths = [part.key.split("/") for part in self.parts]
+        shared = set.intersection(*map(set, paths))
+        names = ["/".join(name for name in path if name not in shared) or path[-1] for path in paths]
+        counts = [(name, part.sizes.get("C", 1)) for name, part in zip(names, self.parts, strict=True)]
+        return tuple(name if count == 1 else f"{name}[{i}]" for name, count in counts for i in range(count))
 
 
 def _part(location: Location, key: str, text: str | None, joined: bool) -> Part:

@@ -57,7 +57,7 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) 
         dropped[UNLISTED] = len(set(ids) - chosen)
         ids = [id for id in ids if id in chosen]
     limits.enforce("the job", len(ids), limits.SEQUENCES, "sequences", "divide it into several packs", CollateError)
-    candidates, hints = [], {}
+    candidates, hints = [], {absent.id: listed.ABSENT_HINT for absent in skipped}
     for id in _natural_order(ids):
         try:
             candidates.append(Candidate(id, _locations(id, streams, options)))

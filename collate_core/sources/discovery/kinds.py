@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from collate_core.sources.discovery import frames
-from collate_core.sources.suffixes import format_of, without_suffix
+from collate_core.sources.suffixes import format_of, format_when_named, without_suffix
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Format, shown
 
@@ -37,15 +37,13 @@ class Input(Struct, frozen=True, gc=False):
         return [os.path.join(self.path, name) for name in self.names] or [self.path]
 
 
-def inputs_in(
-    folder: str, folder_id: str, names: Iterable[str], stores: set[str], unknown: Format | None
-) -> Iterator[Input]:
-    """The inputs among these files. Those with an unknown suffix take the format `unknown`, or are left out."""
+def inputs_in(folder: str, folder_id: str, names: Iterable[str], stores: set[str], named: bool) -> Iterator[Input]:
+    """The inputs among these files. Those with an unknown suffix are left out, unless the user `named` them."""
     path_prefix, id_prefix = folder.rstrip(os.sep) + os.sep, "" if folder_id == os.curdir else folder_id + os.sep
     images = []
     for name in sorted(names):  # near their final order, which keeps later passes in the cache
         path = path_prefix + name
-        format = "zarr" if path in stores else format_of(name) or unknown
+        format = "zarr" if path in stores else format_when_named(name) if named else format_of(name)
         if format == "images":
             images.append(name)
         elif format:

@@ -9,6 +9,8 @@ from collate_core.sources.matching import NAMES_NOTHING_HINT, Matcher, listed_pa
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Skipped
 
+ABSENT_HINT = "add the file, remove that line, or use --on-error skip"
+
 
 def listed_paths(lists: list[list[Entry]], root: str) -> list[str]:
     """The paths in these lists that exist: from the root or, if none of a list's is there, from its own folder."""

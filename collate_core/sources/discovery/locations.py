@@ -6,7 +6,7 @@ import stat
 import time
 from collections.abc import Iterable
 
-from collate_core.sources.suffixes import format_of
+from collate_core.sources.suffixes import format_when_named
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
 from collate_core.spec.sequences import Format, Location, shown
 
@@ -32,7 +32,7 @@ def is_zarr(folder: str) -> bool:
 def locate(path: str) -> Location:
     """One named file, or `FILE::KEY`."""
     path, key = split_key(path)
-    format = "zarr" if is_zarr(path) else format_of(path) or "video"
+    format = "zarr" if is_zarr(path) else format_when_named(path)
     if format == "images":
         folder, name = os.path.split(path)
         return measure(format, folder, (name,))

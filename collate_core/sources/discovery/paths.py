@@ -44,11 +44,11 @@ def from_paths(
             names |= images
             named.files[folder] -= images
         unnamed = names - named.files.get(folder, set())
-        inputs = list(inputs_in(folder, relative_id(folder, root), unnamed, searched.stores, None))
+        inputs = list(inputs_in(folder, relative_id(folder, root), unnamed, searched.stores, named=False))
         dropped[OTHER_KINDS] += len(unnamed) - count_files(inputs)
         found += inputs
     for folder, names in named.files.items():
-        explicit += inputs_in(folder, relative_id(folder, root), names, named.stores, "video")
+        explicit += inputs_in(folder, relative_id(folder, root), names, named.stores, named=True)
     return explicit, found
 
 

@@ -63,16 +63,19 @@ def _inputs(pattern: str, root: str, exclude: Collection[str], dropped: Counter[
         return
     from collate_core.sources.arrays import array_keys
 
-    expression = _expression(key.lstrip("/"))
+    # Of keys that are joined as channels, the first finds the ids.
+    first, comma, others = key.partition(",")
+    expression = _expression(first.lstrip("/"))
     for found in files:
         keys = list(array_keys(measure(found.format, found.path, found.names)))
         matches = [match for stored in keys if (match := expression.fullmatch(stored))]
         if not matches:
             raise CollateError(
-                f"no array in {shown(found.path)} matches {key}",
+                f"no array in {shown(found.path)} matches {first}",
                 f"its arrays are {', '.join(keys[:12])}{', ...' if len(keys) > 12 else ''}",
             )
-        yield from (replace(found, id=match["id"], key=match[0]) for match in matches)
+        for match in matches:
+            yield replace(found, id=match["id"], key=match[0] + comma + others.replace(ID, match["id"]))
 
 
 def _files(pattern: str, exclude: Collection[str], dropped: Counter[str]) -> list[Input]:
@@ -93,7 +96,7 @@ def _files(pattern: str, exclude: Collection[str], dropped: Counter[str]) -> lis
             if match:
                 by_id.setdefault(match["id"], []).append(name)
         for id, members in by_id.items():
-            found = list(inputs_in(folder, os.curdir, members, walker.stores, None if takes_any_name else "video"))
+            found = list(inputs_in(folder, os.curdir, members, walker.stores, named=not takes_any_name))
             # Frames leave no room for a cover picture beside them.
             found = [each for each in found if len(each.names) > 1] or found
             inputs += [replace(each, id=id) for each in found]

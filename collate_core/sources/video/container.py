@@ -11,6 +11,7 @@ import numpy as np
 from av.container import InputContainer
 from av.stream import Discard, Disposition
 
+from collate_core.sources.suffixes import format_of
 from collate_core.sources.video.bitstream import MPEG2_CODECS, Bitstream, mpeg2_size
 from collate_core.sources.video.matrices import UnknownMatrix
 from collate_core.spec import limits, pulse
@@ -72,7 +73,10 @@ def _doubting_sizes(location: Location) -> Iterator[None]:
 def open_container(location: Location, format: str | None = None) -> InputContainer:
     """`format` spares the guessing, for a file that was opened before."""
     options = _GUARDS | _NO_ANALYSIS if format in (None, *INDEXED) else _GUARDS
-    with blaming(location, "is not a video in a supported format, or is damaged"), _doubting_sizes(location):
+    problem = "is not a video in a supported format, or is damaged"
+    if not format_of(location.path):
+        problem = "has an unknown suffix, so it was tried as video, but " + problem
+    with blaming(location, problem), _doubting_sizes(location):
         container = av.open(location.path, "r", format, container_options=options, **_TAGS)
     if format is None and (found := _format_of(container)) not in INDEXED:
         container.close()
