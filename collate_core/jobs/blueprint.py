@@ -1,6 +1,6 @@
 """Where every sample of a pack goes, known before any of it is read."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -51,14 +51,18 @@ class Blueprint:
         takes = self.data.samples.windows.takes
         return {name: conversion_of(self.listing, takes[name], tensor) for name, tensor in self.stored.items()}
 
-    def trials(self) -> dict[str, Conversion]:
-        """A frames store leaves casting to the reader, but an overflow has to show now."""
-        takes = self.samples.windows.takes
-        return {
-            takes[name].stream: conversion_of(self.listing, takes[name], msgspec.structs.replace(tensor, raw=False))
-            for name, tensor in self.tensors.items()
-            if tensor.raw and tensor.dtype == "float16" and self.listing.streams[takes[name].stream].dtype != "uint8"
-        }
+    def trials(self, unfitted: Collection[str]) -> dict[str, Conversion]:
+        """By stream. A frames store leaves casting to the reader, but a cast that loses values has to show now."""
+        trials: dict[str, Conversion] = {}
+        for name, take in self.samples.windows.takes.items():
+            if not self.tensors[name].raw or take.stream in unfitted:
+                continue
+            cast = conversion_of(self.listing, take, msgspec.structs.replace(self.tensors[name], raw=False))
+            if cast.target == "float16" and cast.source != "uint8":
+                trials[take.stream] = cast
+            elif cast.source == "float64" != cast.target and cast.shift is None:
+                trials.setdefault(take.stream, cast)
+        return trials
 
     @cached_property
     def labels(self) -> np.ndarray | None:
@@ -94,19 +98,22 @@ class Blueprint:
 
     @cached_property
     def spans(self) -> list[Span]:
-        for split, count in zip(self.samples.splits, self.index.counts, strict=True):
-            if not count:
-                full = self.options.drop_last and self.samples.count.any()
-                raise CollateError(
-                    f"split {split} would have no sample",
-                    "lower --batch-size, or drop --drop-last" if full else "shorten the window, or add --short pad",
-                )
+        for split in np.flatnonzero(self.index.counts == 0).tolist():
+            raise CollateError(f"split {self.samples.splits[split]} would have no sample", self._way_to_samples(split))
         data, index = self.row_shapes
         row_bytes, entry_bytes = (sum(byte_count(*row) for row in rows.values()) for rows in self.row_shapes)
         budget = self.options.shard_size - header_allowance(data | index, self.options.shard_size)
         if self.options.store == "windows":
             return batch_shards(self.index, row_bytes + entry_bytes, self.options.batch_size, budget)
         return step_shards(self.data, self.index, row_bytes, entry_bytes, budget)
+
+    def _way_to_samples(self, split: int) -> str:
+        mine = self.samples.split == split
+        if self.samples.without(self.bad).count[mine].any():
+            return "lower --batch-size, or drop --drop-last"
+        if np.isin(self.samples.line[mine], self.short).any():
+            return "shorten the window, or use --short pad"
+        return "all of its sequences have bad data: mend them, or give it others"
 
     def files(self, folder: str) -> ShardFiles:
         spans = self.spans

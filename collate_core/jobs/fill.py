@@ -13,7 +13,7 @@ from collate_core.jobs.missing import missing_in
 from collate_core.plan.needs import Needs
 from collate_core.plan.rows import Rows
 from collate_core.plan.units import Unit
-from collate_core.spec.conversion import PADDING, Conversion
+from collate_core.spec.conversion import PADDING, Conversion, Faults
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import OBSERVED
@@ -107,10 +107,10 @@ class Filler:
             for line, step, values in self._first_missing(ring, positions, lines):
                 source = self._listing.sequences[line].sources[ring.name]
                 self._feed.reject(line, self._missing[ring.name].error(source, step, values))
+        if trial := self._job.trials.get(take):
+            conversion, faults = trial, self._try(ring, trial, slots)
         if faults.overflowed:
             self._refuse_overflow(ring, conversion, slots, lines)
-        elif (trial := self._job.trials.get(take)) and self._overflows(ring, trial, slots):
-            self._refuse_overflow(ring, trial, slots, lines)
         return faults.underflowed
 
     def _absent(self, ring: _Ring, slots: np.ndarray) -> np.ndarray:
@@ -125,13 +125,13 @@ class Filler:
             slot = position % len(ring.steps)
             yield line, int(ring.needs.steps[position]), self._feed.engine.to_host(ring.steps[slot : slot + 1])[0]
 
-    def _overflows(self, ring: _Ring, conversion: Conversion, slots: np.ndarray) -> bool:
+    def _try(self, ring: _Ring, conversion: Conversion, slots: np.ndarray) -> Faults:
         sample = (slots.shape[1], *conversion.shape)
         out = np.empty((len(slots), *(sample[axis] for axis in conversion.order)), numpy_dtype(conversion.target))
-        return self._feed.engine.emit(ring.steps, slots, conversion, out).overflowed > 0
+        return self._feed.engine.emit(ring.steps, slots, conversion, out)
 
     def _refuse_overflow(self, ring: _Ring, conversion: Conversion, slots: np.ndarray, lines: np.ndarray) -> None:
-        line = next(line for line in np.unique(lines) if self._overflows(ring, conversion, slots[lines == line]))
+        line = next(line for line in np.unique(lines) if self._try(ring, conversion, slots[lines == line]).overflowed)
         raise CollateError(
             f"{self._listing.sequences[line].sources[ring.name].file} has values that overflow {conversion.target}"
             + ("" if conversion.shift is None else " once they are normalized"),

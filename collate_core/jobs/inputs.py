@@ -15,7 +15,7 @@ from collate_core.sources.discovery import Found, check_unchanged, discover
 from collate_core.spec import limits
 from collate_core.spec.errors import SKIP_HINT, CollateError, UsageError
 from collate_core.spec.listing import Listing
-from collate_core.spec.options import InputOptions, Options, flag, for_stream
+from collate_core.spec.options import QUALIFIERS, InputOptions, Options, flag, for_stream
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.sequences import shown
 from collate_core.store.listing_file import is_listing, read_listing
@@ -63,7 +63,7 @@ def gather(given: Given, options: Options, out: str | None = None) -> Inputs:
         skips = Skips(options.run, listing.on_error, len(listing) + len(listing.skipped), listing.skipped)
         return Inputs(listing, listing.options, skips)
     own = [out, options.normalize.stats, options.files.listing_out, options.files.stats_out]
-    own += [os.path.abspath(name.partition("::")[0]) for name in options.pack.static.values()]
+    own += [name.partition("::")[0] for name in options.pack.static.values()]
     inputs = replace(options.inputs, root=options.inputs.root or os.getcwd())
     found = discover(content, inputs, {path for path in own if path})
     skips = Skips(options.run, "fail", len(found.candidates) + len(found.skipped))
@@ -122,31 +122,44 @@ def _adopt(listing: Listing, given: InputOptions) -> Listing:
         )
     for file in {source.file for sequence in listing.sequences for source in sequence.sources.values()}:
         check_unchanged(file)
-    unset, earlier, new = asdict(InputOptions()), asdict(listing.options), {}
-    for name, value in asdict(given).items():
-        if value == unset[name] or value == earlier[name]:
-            continue
-        if isinstance(value, dict) and name not in ("stream", "text"):
-            streams = listing.sequences[0].sources
-            pairs = [(for_stream(value, s), for_stream(earlier[name], s)) for s in (*streams, *value.keys() - {EVERY})]
-            if all(now in (None, before) for now, before in pairs):
-                continue
-            clash = any(None not in (now, before) and now != before for now, before in pairs)
-            value = earlier[name] | value
-        else:
-            clash = earlier[name] != unset[name]
-        if clash or name in _PROBING:
-            how = "with another value" if clash else "without it"
-            raise UsageError(
-                f"{flag(name)} contradicts the incoming listing, which was made {how}",
-                f"give {flag(name)} to the first command of the pipe alone",
-            )
-        if listing.fitted and name in (*_FRAMING, "missing_value"):
-            raise UsageError(
-                f"{flag(name)} contradicts the incoming listing: its statistics were fitted without it",
-                f"give {flag(name)} to normalize",
-            )
-        new[name] = value
-    options = replace(listing.options, **new)
+    new = _new_options(listing, given)
+    for name in new:
+        # What a qualifier would have changed is already decided.
+        if name in _PROBING or (name in QUALIFIERS and QUALIFIERS[name] not in new):
+            raise _contradiction(name, "which was made without it")
+        if name in (*_FRAMING, "missing_value") and listing.normalized:
+            raise _contradiction(name, "whose files are already normalized")
+        if name in (*_FRAMING, "missing_value") and listing.fitted:
+            raise _contradiction(name, "whose statistics were fitted without it")
+    merged = {name: getattr(listing.options, name) | value for name, value in new.items() if isinstance(value, dict)}
+    options = replace(listing.options, **new | merged)
     listing = annotate(listing, InputOptions(**new, root=options.root or os.getcwd()))
     return replace(listing, options=options, streams={} if new.keys() & _FRAMING else listing.streams)
+
+
+def _new_options(listing: Listing, given: InputOptions) -> dict[str, Any]:
+    """What these flags say that those of the listing left open."""
+    unset, earlier, new = asdict(InputOptions()), asdict(listing.options), {}
+    for name, value in asdict(given).items():
+        if value in (unset[name], earlier[name]):
+            continue
+        if isinstance(value, dict) and name != "stream":
+            keys = {*(listing.sequences[0].sources if EVERY in value else ()), *value} - {EVERY}
+            before = {key: for_stream(earlier[name], key) for key in keys}
+            clash = any(old not in (None, for_stream(value, key)) for key, old in before.items())
+            # A value for every stream stays one, since it passes over the streams that it does not suit.
+            value = {key: item for key, item in value.items() if None in before.values() and before.get(key) is None}
+        else:
+            clash = earlier[name] != unset[name]
+        if clash:
+            raise _contradiction(name, "which was made with another value")
+        if value != unset[name]:
+            new[name] = value
+    return new
+
+
+def _contradiction(option: str, why: str) -> UsageError:
+    return UsageError(
+        f"{flag(option)} contradicts the incoming listing, {why}",
+        f"give {flag(option)} to the first command of the pipe alone",
+    )

@@ -33,12 +33,14 @@ class Choice(NamedTuple):
 
 def choose_methods(listing: Listing, options: NormalizeOptions, default: str | None) -> Choice:
     """`default` applies if no flag says anything; None leaves the listing as it is."""
-    check_stream_names(options, listing.streams)
+    check_stream_names(options, listing.streams, {} if default else {"method": "normalize"})
     if not (options.method or options.mean or options.stats or default):
         if options.per and not listing.statistics:
             raise UsageError("--per does nothing without a normalization", "add --normalize zscore, or drop it")
-        if not options.per:
-            return Choice(_checked(listing, "in the listing"), [])
+        attached = listing.statistics.streams if listing.statistics else {}
+        for name, stream in listing.streams.items():
+            _check_per(name, stream, options, attached.get(name, _NONE), "the incoming listing")
+        return Choice(_checked(listing, "in the listing"), [])
     saved = _saved(listing, options.stats) if options.stats else None
     chosen = {name: _for_stream(name, listing.streams, options, default, saved) for name in listing.streams}
     for name, statistics in chosen.items():
@@ -76,7 +78,8 @@ def _checked(listing: Listing, origin: str) -> Listing:
             raise UsageError(
                 f"for stream {name}, the {statistics.method if statistics.method in _PRESETS else ''} statistics "
                 f"{origin} {fault}".replace("  ", " "),
-                "give one number, or one for each channel" + (", or add --color rgb" if stream.framing else ""),
+                "give one number, or one for each channel in this stream's order"
+                + (", or add --color rgb" if stream.framing else ""),
             )
         if stream.framing and not all(0 <= mean <= 1 for mean in np.ravel(statistics.mean)):
             raise UsageError(
@@ -117,8 +120,7 @@ def _for_stream(
         adopted = saved.get(name, _NONE)
         if not passed_over and method not in (None, adopted.method):
             raise UsageError(f"--stats normalizes {name} by {adopted.method}, not by {method}", "drop one of the two")
-        if adopted.method != "none" and for_stream(options.per, name) not in (None, adopted.per):
-            raise UsageError(f"--per contradicts --stats, which is per {adopted.per or 'none'}", "drop --per")
+        _check_per(name, stream, options, adopted, "--stats")
         return adopted
     mean, std = for_stream(options.mean, name), for_stream(options.std, name)
     if name in options.method and name not in options.mean and method != "zscore":
@@ -152,6 +154,12 @@ def _per(name: str, stream: Stream, options: NormalizeOptions) -> str:
             "name some of those" + (f", or set one stream, as in --per {name}=C" if EVERY in options.per else ""),
         )
     return "C" if asked == "C" else "".join(axis for axis in stream.axes if axis in asked)
+
+
+def _check_per(name: str, stream: Stream, options: NormalizeOptions, known: StreamStatistics, origin: str) -> None:
+    asked = known.method != "none" and for_stream(options.per, name) is not None
+    if asked and set(_per(name, stream, options)) != set(known.per):
+        raise UsageError(f"--per contradicts {origin}, which is per {known.per or 'none'}", "drop --per")
 
 
 def _fixed(method: str, per: str, stream: Stream, mean: list[float], std: list[float]) -> StreamStatistics:

@@ -38,7 +38,7 @@ def pack(paths: Given = None, out: Path = "packed", *, progress: Progress = sile
     options, folder, job = parse_options("pack", flags), Folder(parsing.path(out)), None
     if options.write.finish and paths is None and options.pack == PackOptions():
         if (recalled := parts.recall(folder, options)) is None:
-            return _already_finished(folder)
+            return _already_finished(folder, options)
         job, paths, options = recalled
     options.pack.check()
     inputs = gather(paths, options, folder.path)
@@ -72,11 +72,12 @@ def pack(paths: Given = None, out: Path = "packed", *, progress: Progress = sile
     return report_on(manifest, "part" if options.write.part else "written", folder.path, **known)
 
 
-def _already_finished(folder: Folder) -> Report:
+def _already_finished(folder: Folder, options: Options) -> Report:
     with folder.locked():
         if (manifest := folder.finished()) is None:
             raise parts.none_finished(folder)
-        os.utime(os.path.join(folder.path, MANIFEST))
+        if not options.write.dry_run:
+            os.utime(os.path.join(folder.path, MANIFEST))
     return report_on(manifest, "unchanged", folder.path)
 
 

@@ -137,10 +137,8 @@ class Packing:
         journal, blueprint = self._runner.journal, self.blueprint
         forget_if_replanned(journal, self._plan_digest())
         forget_gaps_if_lost(journal, files)
-        pending = [name for name in self._to_fit if not blueprint.listing.fitted]
-        job = Fill(
-            self._supply(kept), blueprint.data, files, blueprint.conversions(), {} if pending else blueprint.trials()
-        )
+        trials = blueprint.trials(unfitted=[] if blueprint.listing.fitted else self._to_fit)
+        job = Fill(self._supply(kept), blueprint.data, files, blueprint.conversions(), trials)
         unit = "samples" if self._options.pack.store == "windows" else "steps"
         filled = fill_shards(job, shards, self._runner, self._skips, unit, blueprint.index_blocks)
         self.decoded = dict(filled.decoded)

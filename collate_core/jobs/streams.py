@@ -1,6 +1,6 @@
 """Settles what one step of each stream is, across all sequences."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from fractions import Fraction
 
 from msgspec import Struct
@@ -18,12 +18,14 @@ from collate_core.spec.sequences import Look, Source, Stream
 _NAMING = ("stream", "text", "take", "static")  # options whose NAME= makes a new name
 
 
-def check_stream_names(options: Struct, names: Collection[str]) -> None:
-    """Refuse STREAM=VALUE for a stream that is not there."""
+def check_stream_names(options: Struct, names: Collection[str], typed: Mapping[str, str] = {}) -> None:
+    """Refuse STREAM=VALUE for a stream that is not there. `typed` has the options that this command spells its way."""
     for option, values in asdict(options).items():
         for name in values if isinstance(values, dict) and option not in _NAMING else ():
             if name != EVERY and name not in names:
-                raise UsageError(f"{flag(option)} names a stream {name!r}", "the names are: " + ", ".join(names))
+                raise UsageError(
+                    f"{flag(typed.get(option, option))} names a stream {name!r}", "the names are: " + ", ".join(names)
+                )
 
 
 def is_discrete(stream: Stream) -> bool:

@@ -116,9 +116,13 @@ def cut_samples(listing: Listing, options: PackOptions) -> tuple[Samples, list[i
 
 def _recording_starts(listing: Listing) -> np.ndarray:
     """For each line, where the unbroken run of time splits that leads up to it begins."""
-    runs: dict[tuple[str, int], int] = {}
+    order = {name: place for place, (name, _) in enumerate(listing.options.split_time)}
+    runs: dict[tuple[str, int], tuple[int, int]] = {}  # by id and last stop: where a run begins, and its last split
     starts = []
     for sequence in listing.sequences:
-        starts.append(runs.get((sequence.id, sequence.begin), sequence.begin))
-        runs[sequence.id, sequence.stop] = starts[-1]
+        place = order.get(sequence.split or NO_SPLIT, 0)
+        start, reached = runs.get((sequence.id, sequence.begin), (0, place))
+        # A list may name adjacent ranges of one file, and the train split of one must not see the last of another.
+        starts.append(start if reached < place else sequence.begin)
+        runs[sequence.id, sequence.stop] = starts[-1], place
     return np.array(starts, np.int64)

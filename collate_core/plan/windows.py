@@ -4,9 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import overload
 
+from collate_core.spec import limits
 from collate_core.spec.errors import UsageError
 from collate_core.spec.options import PackOptions, for_stream, parse_options
 from collate_core.spec.windows import Take, Windows
+
+_LONGEST_SPAN = 1 << 60  # steps are planned in int64
 
 
 def take_offsets(options: PackOptions, streams: Collection[str], longest: int) -> dict[str, tuple[str, int, int]]:
@@ -33,7 +36,9 @@ def describe_windows(options: PackOptions, offsets: dict[str, tuple[str, int, in
         for name, (stream, first, last) in offsets.items()
     }
     masked = "pad" in (options.short, options.tail) or options.window == "all" or bool(options.overhang or options.pad)
-    return Windows(takes, options.dilation, options.sample == "segments", masked)
+    described = Windows(takes, options.dilation, options.sample == "segments", masked)
+    limits.enforce("a window's span", described.span, _LONGEST_SPAN, "steps", "lower --dilation", UsageError)
+    return described
 
 
 def stride_of(options: PackOptions) -> int:

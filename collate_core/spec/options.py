@@ -19,6 +19,7 @@ from collate_core.spec.sequences import Reading
 
 T = TypeVar("T")
 METHODS = ("zscore", "minmax", "unit", "signed", "imagenet", "kinetics", "clip", "none")
+QUALIFIERS = {"split_seed": "split", "group_by": "split", "columns": "list", "rest": "list"}  # each needs the other
 
 
 def flag(name: str) -> str:
@@ -75,7 +76,7 @@ class InputOptions(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         sizes = [size for _, size in self.split_time]
         if sum(sizes) > 1 + 1e-6 and not all(size == int(size) for size in sizes):
             _refuse("--split-time is neither shares of 1 nor whole step counts", "write train=0.7,val=0.3 or train=700")
-        for name, needs in (("split_seed", "split"), ("group_by", "split"), ("columns", "list"), ("rest", "list")):
+        for name, needs in QUALIFIERS.items():
             if getattr(self, name) not in (None, ()) and not getattr(self, needs):
                 _refuse(f"{flag(name)} does nothing without {flag(needs)}", f"add {flag(needs)}, or drop it")
 
@@ -160,6 +161,8 @@ class PackOptions(Struct, frozen=True, omit_defaults=True):
             )
         if self.seed and not self.shuffle:
             _refuse("--seed does nothing without --shuffle", "add --shuffle, or drop it")
+        if "__metadata__" in self.static:
+            _refuse("a --static array is named '__metadata__', which safetensors reserves", "choose another name")
 
 
 class WriteOptions(Struct, frozen=True):
@@ -190,7 +193,7 @@ _PARSERS: dict[str, p.Parser] = {
     **dict.fromkeys(("root", "classes", "stats", "listing_out", "stats_out"), p.path),
     **dict.fromkeys(("allow_gaps", "drop_last", "shuffle", "dry_run", "overwrite", "finish"), bool),
     **dict.fromkeys(("dilation", "stride", "batch_size", "timeout"), p.whole(1)),
-    **dict.fromkeys(("stream", "text", "static"), p.named(os.fspath)),
+    **dict.fromkeys(("stream", "text"), p.named(os.fspath)),
     **dict.fromkeys(("seed", "split_seed"), p.whole(0, 2**32 - 1)),
     **dict.fromkeys(("split", "split_time"), p.shares),
     **dict.fromkeys(("mean", "std"), p.per_stream(p.numbers)),
@@ -225,6 +228,7 @@ _PARSERS: dict[str, p.Parser] = {
     "overhang": p.pair(":", "1:7"),
     "pad": p.per_stream(p.pad),
     "context": p.choice("split", "past"),
+    "static": p.named(p.path),
     "layout": p.per_stream(p.letters),
     "dtype": p.per_stream(p.choice("float32", "float16", "bfloat16", "source")),
     "shard_size": p.byte_count,

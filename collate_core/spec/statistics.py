@@ -35,6 +35,11 @@ class StreamStatistics(Struct, frozen=True, omit_defaults=True):
         wanted = math.prod(statistic_shape(stream, self.per))
         if pair[0].size not in (1, wanted) or (self.count and pair[0].size != wanted):
             return f"have {pair[0].size} values, but it has {wanted} channel{'s' * (wanted > 1)}"
+        # As many values in another arrangement would each go to the wrong node and channel.
+        sizes = {axis: size for axis, size in zip(stream.axes, stream.shape, strict=True) if axis in self.per}
+        axes, shape = "".join(sizes), tuple(sizes.values())
+        if pair.ndim > 2 and len(axes) > 1 and (self.per, pair.shape[1:]) != (axes, shape):
+            return f"have the axes {self.per} of shape {pair.shape[1:]}, but it has {axes} of shape {shape}"
         if not np.isfinite(pair).all() or (self.method != "minmax" and (pair[1] <= 0).any()):
             return "hold a std of 0 or less, or a value that is not finite"
         if self.channels and stream.channels and self.channels != stream.channels:

@@ -113,8 +113,7 @@ class RandomWindows(FramesStore):
 
     def __init__(self, folder: str, manifest: Manifest, split: str, finishers: list[Finisher]) -> None:
         super().__init__(folder, manifest, split, finishers)
-        index, position = self._index, list(manifest.splits).index(split)
-        self._lines = np.flatnonzero((index["split"] == position) & (index["first"] <= index["last"]))
+        self._lines = np.flatnonzero(self._index["split"] == list(manifest.splits).index(split))
 
     def __len__(self) -> int:
         return len(self._lines)
