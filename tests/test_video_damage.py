@@ -55,6 +55,12 @@ def test_a_download_whose_end_is_still_zeros_is_refused(name):
         probed(name)
 
 
+def test_an_ogg_file_must_end_with_a_whole_page():
+    assert probed(moving_clip("a.ogv", 30, gop=10, codec="libvpx")).steps == 30
+    with pytest.raises(DataError, match="is cut short"):
+        probed(cut_short("a.ogv"))
+
+
 def test_video_may_end_long_before_its_sound():
     def add_sound(container, _):
         sound = container.add_stream("pcm_s16le", 8000, layout="mono")

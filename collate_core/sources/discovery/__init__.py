@@ -66,6 +66,8 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) 
             hints[id] = problem.hint
     if not candidates and not skipped:
         raise _no_inputs(paths, dropped)
+    if options.fps and candidates and all(file.format != "video" for c in candidates for file in c.files.values()):
+        raise UsageError("--fps is for video, and no input is one", "drop it; --dilation N takes every Nth step")
     return Found(candidates, skipped, dict(+dropped), hints)
 
 

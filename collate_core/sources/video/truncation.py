@@ -57,13 +57,22 @@ def _asf_size(file: BinaryIO) -> int:
     return 0 if is_live else int.from_bytes(properties[24:32], "little")
 
 
+def _ogg_size(file: BinaryIO) -> int:
+    end = 0
+    # A page has a header of 27 bytes, whose last counts the lengths that follow it.
+    while len(page := os.pread(file.fileno(), 27 + 255, end)) >= 27 and page.startswith(b"OggS"):
+        end += 27 + page[26] + sum(page[27 : 27 + page[26]])
+        pulse.beat()
+    return end
+
+
 def _tail(video: Video) -> bytes:
     with open(video.location.path, "rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
         return file.read()
 
 
-_DECLARED_SIZE = {"mov": _mov_size, "avi": _avi_size, "matroska": _matroska_size, "asf": _asf_size}
+_DECLARED_SIZE = {"mov": _mov_size, "avi": _avi_size, "matroska": _matroska_size, "asf": _asf_size, "ogg": _ogg_size}
 
 
 def check_size(video: Video) -> None:
