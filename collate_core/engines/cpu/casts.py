@@ -25,7 +25,7 @@ def loader_for(dtype: str) -> Any:
 
     def emit(builder: Any, arguments: Any) -> Any:
         stored = ir.VectorType(arguments[0].type.pointee, LANES)
-        place, flags = vector_at(builder, *arguments[:2], LANES), as_flags(builder, arguments[2])
+        place, flags = vector_at(builder, arguments[0], arguments[1], LANES), as_flags(builder, arguments[2])
         values = _masked(builder, "load", stored, stored, place, I32(1), flags, stored(None))
         if dtype == "bfloat16":
             values = builder.bitcast(builder.shl(builder.zext(values, _WORDS), _WORDS([16] * LANES)), FLOATS.llvm)
@@ -52,7 +52,7 @@ def storer_for(dtype: str, past_cache: bool) -> Any:
     """
 
     def emit(builder: Any, arguments: Any) -> Any:
-        values, place = arguments[2], vector_at(builder, *arguments[:2], LANES)
+        values, place = arguments[2], vector_at(builder, arguments[0], arguments[1], LANES)
         if dtype == "float16":
             values = builder.bitcast(builder.fptrunc(values, _HALVES), _SHORTS)
         elif dtype == "bfloat16":
