@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-from collate_core import CollateError, UsageError, normalize, open_pack, pack, scan
+from collate_core import CollateError, UsageError, fit_stats, normalize, open_pack, pack, scan
 from command import load
 from packs import counting, pictures
 
@@ -105,3 +106,15 @@ def test_a_dry_finish_leaves_the_manifests_time_alone():
     os.utime("packed/manifest.json", (1, 1))
     assert pack(finish=True, dry_run=True).status == "unchanged"
     assert os.path.getmtime("packed/manifest.json") == 1
+
+
+def test_python_passes_statistics_as_it_has_them():
+    values = np.random.default_rng(0).normal(size=(4, 3, 2))
+    np.save("a.npy", values)
+    fitted = fit_stats("a.npy", axes="TNC", per="NC")
+    numbers = {"mean": values.mean(0), "std": torch.tensor(values.std(0)), "per": "NC"}
+    for out, flags in (("fitted", {"stats": fitted}), ("numbers", numbers)):
+        pack("a.npy", out, axes="TNC", window=4, dtype=np.float32, **flags)
+        np.testing.assert_allclose(load(out)["x"][0], (values - values.mean(0)) / values.std(0), rtol=1e-6)
+    with pytest.raises(CollateError, match="another job"):
+        pack("a.npy", "fitted", axes="TNC", window=4, dtype=np.float32, stats=fit_stats("a.npy", axes="TNC"))

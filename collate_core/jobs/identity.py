@@ -43,10 +43,10 @@ def device_kind(options: Options) -> str:
 def job_id(inputs: Inputs, options: Options) -> str:
     """It leaves out how the job is run and --on-error, so that a failed job can go on with other settings."""
     stamps: list[object] = [locate(path) for path in options.pack.static.values()]
-    if (stats := options.normalize.stats) and os.path.isfile(stats):
+    if isinstance(stats := options.normalize.stats, str) and os.path.isfile(stats):
         with open(stats, "rb") as file:
             stamps.append(file.read())
-    elif stats:
+    elif isinstance(stats, str):
         stamps.append(stamp(stats))
     device = device_kind(options)
     return digest(inputs.identity(), options.normalize, options.pack, stamps, device, library_versions(device))

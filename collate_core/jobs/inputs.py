@@ -65,7 +65,7 @@ def gather(given: Given, options: Options, out: str | None = None) -> Inputs:
     own = [out, options.normalize.stats, options.files.listing_out, options.files.stats_out]
     own += [name.partition("::")[0] for name in options.pack.static.values()]
     inputs = replace(options.inputs, root=options.inputs.root or os.getcwd())
-    found = discover(content, inputs, {path for path in own if path})
+    found = discover(content, inputs, {path for path in own if isinstance(path, str)})
     skips = Skips(options.run, "fail", len(found.candidates) + len(found.skipped))
     for item in found.skipped:
         skips.add(item, found.hints.get(item.id) or SKIP_HINT)

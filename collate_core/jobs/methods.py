@@ -61,7 +61,7 @@ def choose_methods(listing: Listing, options: NormalizeOptions, default: str | N
         return Choice(listing, [])
     to_fit = [name for name, item in chosen.items() if item.method in FITTED and not item.mean]
     known = replace(listing, statistics=Statistics(FORMAT, {n: s for n, s in chosen.items() if n not in to_fit}))
-    _checked(known, f"in {shown(options.stats)}" if options.stats else "given")
+    _checked(known, f"in {shown(options.stats)}" if isinstance(options.stats, str) else "given")
     return Choice(replace(listing, statistics=Statistics(FORMAT, chosen)), to_fit)
 
 
@@ -89,8 +89,8 @@ def _checked(listing: Listing, origin: str) -> Listing:
     return listing
 
 
-def _saved(listing: Listing, path: str) -> dict[str, StreamStatistics]:
-    saved = read_statistics(path)
+def _saved(listing: Listing, given: str | Statistics) -> dict[str, StreamStatistics]:
+    saved, subject = (read_statistics(given), shown(given)) if isinstance(given, str) else (given, "--stats")
     if isinstance(saved, StreamStatistics):
         found, offered = {name: saved for name, stream in listing.streams.items() if stream.framing}, "pictures"
     else:
@@ -101,7 +101,7 @@ def _saved(listing: Listing, path: str) -> dict[str, StreamStatistics]:
             found = {}  # each side has a stream that the other lacks: most likely one was renamed
     if not found:
         raise UsageError(
-            f"{shown(path)} has statistics for {offered}, but the streams here are {', '.join(listing.streams)}",
+            f"{subject} has statistics for {offered}, but the streams here are {', '.join(listing.streams)}",
             "name the streams as they were named then, or fit new statistics",
         )
     return found

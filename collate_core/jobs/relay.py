@@ -51,7 +51,7 @@ def serve(parent: int) -> NoReturn:
         job = pickle.load(sys.stdin.buffer)
         import collate_core.engines.torch.engine  # noqa: F401  once, for all the workers
 
-        with closing(run_tasks(*job)) as results:  # type: ignore[type-var]
+        with closing(run_tasks(*job)) as results:
             for task, result in results:
                 worker.send(channel, Reply(task, result))
     except Exception as error:

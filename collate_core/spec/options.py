@@ -16,6 +16,7 @@ from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.pictures import Resize
 from collate_core.spec.sequences import Reading
+from collate_core.spec.statistics import Statistics
 
 T = TypeVar("T")
 METHODS = ("zscore", "minmax", "unit", "signed", "imagenet", "kinetics", "clip", "none")
@@ -104,7 +105,7 @@ class NormalizeOptions(Struct, frozen=True, omit_defaults=True):
     method: dict[str, str] = {}
     mean: dict[str, tuple[float, ...]] = {}
     std: dict[str, tuple[float, ...]] = {}
-    stats: str | None = None
+    stats: str | Statistics | None = None  # a file, or what `fit_stats` returned
     per: dict[str, str] = {}
 
     def check(self) -> None:
@@ -190,7 +191,7 @@ class SideFiles(Struct, frozen=True):
 
 
 _PARSERS: dict[str, p.Parser] = {
-    **dict.fromkeys(("root", "classes", "stats", "listing_out", "stats_out"), p.path),
+    **dict.fromkeys(("root", "classes", "listing_out", "stats_out"), p.path),
     **dict.fromkeys(("allow_gaps", "drop_last", "shuffle", "dry_run", "overwrite", "finish"), bool),
     **dict.fromkeys(("dilation", "stride", "batch_size", "timeout"), p.whole(1)),
     **dict.fromkeys(("stream", "text"), p.named(os.fspath)),
@@ -218,6 +219,7 @@ _PARSERS: dict[str, p.Parser] = {
     "device": p.device,
     "jobs": p.whole(1, 1024),
     "method": p.per_stream(p.choice(*METHODS)),
+    "stats": lambda value: value if isinstance(value, Statistics) else p.path(value),
     "per": p.per_stream(p.per),
     "window": p.window,
     "horizon": p.whole(0),

@@ -54,12 +54,15 @@ def number(value: Any) -> float:
 def numbers(value: Any) -> tuple[float, ...]:
     if isinstance(value, str):
         value = re.split(r"\s*,\s*|\s+", value.strip("[]() "))
-    return tuple(map(number, [value] if isinstance(value, Real) else value))
+    if hasattr(value, "tolist"):  # an array or a tensor
+        value = value.tolist()
+    items = [value] if isinstance(value, Real) else value
+    return tuple(each for item in items for each in (numbers(item) if isinstance(item, list) else [number(item)]))
 
 
 def choice(*choices: str) -> Parser:
     def parse(value: Any) -> str:
-        text = str(value).removeprefix("torch.").lower()
+        text = (value.__name__ if isinstance(value, type) else str(value)).removeprefix("torch.").lower()
         if text not in choices:
             raise ValueError("one of " + ", ".join(choices))
         return text
