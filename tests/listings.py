@@ -2,7 +2,7 @@
 
 import os
 
-from collate_core.jobs.annotate import annotate
+from collate_core.jobs.inputs.annotate import annotate
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import parse_options
 from collate_core.spec.sequences import Location, Sequence, Source

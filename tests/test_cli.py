@@ -77,6 +77,8 @@ def test_paths_come_from_arguments_globs_and_stdin_alike(clips):
         ("collate-tool normalize -q clips | collate-tool pack --window 4 --split-time train=0.5,val=0.5", 2, "fit"),
         ("collate-tool normalize -q clips | collate-tool normalize", 2, "already normalized"),
         ("collate-tool scan -q clips > l; touch clips/cats/a.mp4; collate-tool pack l --window 4", 1, "changed"),
+        ("collate-tool scan -q clips | tail -n +2 | collate-tool pack --window 4", 1, "select(.id == null or"),
+        ("printf '{\\n\"id\": 1\\n}' | collate-tool pack --window 4", 1, "jq -c"),
         ("collate-tool inspect clips", 1, "manifest.json"),
     ],
 )

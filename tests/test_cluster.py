@@ -12,8 +12,8 @@ import pytest
 
 from clips import cut_short, moving_clip
 from collate_core import CollateError, DataError, UsageError, normalize, pack, scan
-from collate_core.jobs import cluster as cluster_module
-from collate_core.jobs.ray_session import loopback_only
+from collate_core.jobs.running import cluster as cluster_module
+from collate_core.jobs.running.ray_session import loopback_only
 from command import contents
 from mishaps import SHARDS, at, in_session, killed_at, living, start, wait_until, write_arrays
 

@@ -7,7 +7,8 @@ import torch
 from clips import moving_clip
 from collate_core import CollateError, pack
 from collate_core.engines.torch.engine import TorchEngine
-from collate_core.jobs import devices, feed
+from collate_core.jobs.reading import feed
+from collate_core.jobs.running import devices
 from collate_core.spec.options import RunOptions
 from command import contents, load
 from packs import counting, save

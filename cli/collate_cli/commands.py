@@ -70,7 +70,7 @@ def _root(
 
 
 def _given(paths: list[str] | None, null: bool, keywords: dict[str, Any]) -> Any:
-    from collate_core.jobs.inputs import Piped
+    from collate_core.jobs.inputs.gathering import Piped
 
     if paths and paths != ["-"]:
         return paths

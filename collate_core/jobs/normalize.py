@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from collate_core.jobs.export import export
-from collate_core.jobs.feed import Supply
-from collate_core.jobs.fit import fit
-from collate_core.jobs.identity import check_inputs, job_id
-from collate_core.jobs.inputs import Given, Inputs, Path, gather
-from collate_core.jobs.methods import choose_methods
-from collate_core.jobs.runner import Runner, open_runner
+from collate_core.jobs.fitting.fit import fit
+from collate_core.jobs.fitting.methods import choose_methods
+from collate_core.jobs.inputs.gathering import Given, Inputs, Path, gather
+from collate_core.jobs.inputs.identity import check_inputs, job_id
+from collate_core.jobs.inputs.streams import settle_streams
+from collate_core.jobs.reading.feed import Supply
+from collate_core.jobs.running.runner import Runner, open_runner
 from collate_core.jobs.scan import list_sequences, write_side_files
-from collate_core.jobs.streams import settle_streams
+from collate_core.jobs.writing.export import export
 from collate_core.spec import parsing
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import Options, parse_options

@@ -5,18 +5,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from collate_core.jobs import parts
-from collate_core.jobs.blueprint import Blueprint, draw_blueprint
-from collate_core.jobs.identity import device_kind, job_id, library_versions
-from collate_core.jobs.inputs import Given, Inputs, Path, gather
-from collate_core.jobs.methods import choose_methods
-from collate_core.jobs.packing import Packing
-from collate_core.jobs.records import describe_pack, load_static
+from collate_core.jobs.fitting.methods import choose_methods
+from collate_core.jobs.inputs.gathering import Given, Inputs, Path, gather
+from collate_core.jobs.inputs.identity import device_kind, job_id, library_versions
+from collate_core.jobs.inputs.skipping import BAD_DATA
+from collate_core.jobs.inputs.streams import settle_streams
 from collate_core.jobs.report import Report, notes_on, report_on
-from collate_core.jobs.runner import Runner, open_runner
+from collate_core.jobs.running.runner import Runner, open_runner
 from collate_core.jobs.scan import list_sequences, write_side_files
-from collate_core.jobs.skipping import BAD_DATA
-from collate_core.jobs.streams import settle_streams
+from collate_core.jobs.writing import parts
+from collate_core.jobs.writing.blueprint import Blueprint, draw_blueprint
+from collate_core.jobs.writing.packing import Packing
+from collate_core.jobs.writing.records import describe_pack, load_static
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing

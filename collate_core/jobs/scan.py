@@ -9,11 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from collate_core import sources
-from collate_core.jobs.annotate import annotate
-from collate_core.jobs.feed import DECODED, raise_blaming
-from collate_core.jobs.inputs import Given, Inputs, gather
-from collate_core.jobs.runner import Runner, Stage, open_runner
-from collate_core.jobs.streams import check_stream_names
+from collate_core.jobs.inputs.annotate import annotate
+from collate_core.jobs.inputs.gathering import Given, Inputs, gather
+from collate_core.jobs.inputs.streams import check_stream_names
+from collate_core.jobs.reading.feed import DECODED, raise_blaming
+from collate_core.jobs.running.runner import Runner, Stage, open_runner
 from collate_core.spec import limits, pulse
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError, UsageError
 from collate_core.spec.listing import Listing

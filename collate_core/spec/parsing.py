@@ -133,12 +133,17 @@ def byte_count(value: Any) -> int:
     return count
 
 
+def _number_or_percent(value: Any) -> float:
+    text = str(value).strip()
+    return number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
 def count_or_share(value: Any) -> float:
     """5 is five sequences; 10% and 0.1 are a tenth of them."""
     text = str(value).strip()
     if text.isdigit():
         return int(text)
-    share = number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    share = _number_or_percent(text)
     if not 0 <= share <= 1:
         raise ValueError("a count such as 20, or a share such as 10%")
     return share
@@ -156,7 +161,7 @@ def pair(separator: str, example: str) -> Parser:
 def shares(value: Any) -> tuple[tuple[str, float], ...]:
     """`train=0.8,val=0.2`, in the order given."""
     items = value.split(",") if isinstance(value, str) else value
-    result = tuple(named(number)(items).items())
+    result = tuple(named(_number_or_percent)(items).items())
     if any(share <= 0 for _, share in result):
         raise ValueError("sizes above 0, as in train=0.8,val=0.2")
     return result

@@ -16,6 +16,7 @@ from collate_core.store.documents import decode, decode_versioned, is_sound
 
 _MARK, _END = "collate_listing", "end_of_listing"
 _HINT = "make it again with scan or normalize; whole sequence lines may be dropped, but not the first line or the last"
+FILTER_HINT = "a filter must keep the first and last lines, and one line a record: jq -c 'select(.id == null or ...)'"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -60,7 +61,7 @@ def read_listing(file: BinaryIO, subject: str, start: bytes = b"") -> Listing:
             raise CollateError(f"{where} comes after the listing's end line", "give one listing at a time")
         if header is None:
             if f'"{_MARK}"'.encode() not in line:
-                raise CollateError(f"the listing in {subject} has no header line", _HINT)
+                raise CollateError(f"the listing in {subject} has no header line", FILTER_HINT)
             header = decode_versioned(line, Listing, FORMAT, where, _HINT)
             if not all(map(is_sound, header.streams.values())):
                 raise CollateError(f"{where} is not valid: a stream's axes, shape and dtype do not agree", _HINT)

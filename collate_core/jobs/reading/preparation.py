@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from collate_core import sources
-from collate_core.jobs.runner import Runner
+from collate_core.jobs.running.runner import Runner
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import is_float
 from collate_core.spec.listing import Listing

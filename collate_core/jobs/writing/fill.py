@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 from msgspec import field
 
-from collate_core.jobs.feed import Cursor, Feed, Outcome, Supply
-from collate_core.jobs.missing import missing_in
+from collate_core.jobs.reading.feed import Cursor, Feed, Outcome, Supply
+from collate_core.jobs.reading.missing import missing_in
 from collate_core.plan.needs import Needs
 from collate_core.plan.rows import Rows
 from collate_core.plan.units import Unit

@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from collate_core.jobs.tensors import conversion_of, describe_tensors
+from collate_core.jobs.writing.tensors import conversion_of, describe_tensors
 from collate_core.plan.rows import Rows, SurvivingRows
 from collate_core.plan.samples import Samples, cut_samples
 from collate_core.plan.shards import Span, batch_shards, step_shards

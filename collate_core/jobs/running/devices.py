@@ -3,8 +3,8 @@
 import ctypes
 from collections.abc import Iterator
 
-from collate_core.jobs.pool import Shape, run_tasks
-from collate_core.jobs.worker import Work
+from collate_core.jobs.running.pool import Shape, run_tasks
+from collate_core.jobs.running.worker import Work
 from collate_core.spec.errors import CollateError
 from collate_core.spec.options import RunOptions
 
@@ -37,7 +37,7 @@ def worker_shape(run: RunOptions) -> Shape:
 def run_on_device(work: Work, tasks: list[int], run: RunOptions) -> Iterator[tuple[int, bytes]]:
     """As `run_tasks`, with workers that suit the job's device."""
     if _forks_are_spoiled(run.device):
-        from collate_core.jobs.relay import relay_tasks
+        from collate_core.jobs.running.relay import relay_tasks
 
         return relay_tasks(work, tasks, worker_shape(run), run.timeout)
     return run_tasks(work, tasks, worker_shape(run), run.timeout)

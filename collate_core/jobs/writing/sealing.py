@@ -9,9 +9,9 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from collate_core.jobs.blueprint import Blueprint
-from collate_core.jobs.filling import GAPS, Written
-from collate_core.jobs.runner import Runner, Stage
+from collate_core.jobs.running.runner import Runner, Stage
+from collate_core.jobs.writing.blueprint import Blueprint
+from collate_core.jobs.writing.filling import GAPS, Written
 from collate_core.plan.rows import SurvivingRows
 from collate_core.spec.manifest import Shard
 from collate_core.store.files import remove, sync

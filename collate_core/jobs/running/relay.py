@@ -10,13 +10,15 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import NoReturn
 
-from collate_core.jobs import worker
-from collate_core.jobs.pool import Shape, become_worker, run_tasks
-from collate_core.jobs.worker import Failure, Reply, Work
+from collate_core.jobs.running import worker
+from collate_core.jobs.running.pool import Shape, become_worker, run_tasks
+from collate_core.jobs.running.worker import Failure, Reply, Work
 from collate_core.spec.errors import CollateError
 
 # Not multiprocessing's spawn, which would run the user's script again.
-_START = "import sys; sys.path[:] = sys.argv[2:]; from collate_core.jobs.relay import serve; serve(int(sys.argv[1]))"
+_START = (
+    "import sys; sys.path[:] = sys.argv[2:]; from collate_core.jobs.running.relay import serve; serve(int(sys.argv[1]))"
+)
 
 
 def relay_tasks(work: Work, tasks: list[int], shape: Shape, timeout: float) -> Iterator[tuple[int, bytes]]:

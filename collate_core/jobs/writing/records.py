@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from collate_core import sources
-from collate_core.jobs.blueprint import Blueprint
-from collate_core.jobs.skipping import BAD_DATA
+from collate_core.jobs.inputs.skipping import BAD_DATA
+from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.sources.discovery import locate
 from collate_core.spec.manifest import FORMAT, INDEX, NO_SPLIT, SEQUENCES, STATIC, File, Manifest, Shard
 from collate_core.spec.options import PackOptions

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from collate_core.jobs.filling import Written
+from collate_core.jobs.writing.filling import Written
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Shard

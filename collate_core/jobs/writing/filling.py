@@ -9,11 +9,11 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from collate_core.jobs.devices import run_on_device
-from collate_core.jobs.fill import Fill, Filled, Filler
-from collate_core.jobs.preparation import prepare
-from collate_core.jobs.runner import Runner, Stage
-from collate_core.jobs.skipping import Skips, earliest
+from collate_core.jobs.inputs.skipping import Skips, earliest
+from collate_core.jobs.reading.preparation import prepare
+from collate_core.jobs.running.devices import run_on_device
+from collate_core.jobs.running.runner import Runner, Stage
+from collate_core.jobs.writing.fill import Fill, Filled, Filler
 from collate_core.plan.units import cut_units
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import RunOptions

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from collate_core.jobs.feed import DECODED
+from collate_core.jobs.reading.feed import DECODED
 from collate_core.plan.samples import Samples
 from collate_core.spec.listing import Listing
 from collate_core.store.shards import ShardFiles, read_exactly, write_exactly

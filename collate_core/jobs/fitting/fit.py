@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 
 from collate_core.engines import Accumulator
-from collate_core.jobs.feed import Cursor, Feed, Outcome, Supply
-from collate_core.jobs.kept import Spill
-from collate_core.jobs.methods import nested
-from collate_core.jobs.missing import missing_in
-from collate_core.jobs.preparation import prepare
-from collate_core.jobs.runner import Runner, Stage
-from collate_core.jobs.skipping import Skips, with_siblings
+from collate_core.jobs.fitting.methods import nested
+from collate_core.jobs.inputs.skipping import Skips, with_siblings
+from collate_core.jobs.reading.feed import Cursor, Feed, Outcome, Supply
+from collate_core.jobs.reading.kept import Spill
+from collate_core.jobs.reading.missing import missing_in
+from collate_core.jobs.reading.preparation import prepare
+from collate_core.jobs.running.runner import Runner, Stage
 from collate_core.plan.samples import Samples, every_step
 from collate_core.plan.units import Unit, cut_units
 from collate_core.spec.errors import CollateError, UsageError

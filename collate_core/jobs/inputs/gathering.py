@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import asdict, replace
 
-from collate_core.jobs.annotate import annotate, side_files
-from collate_core.jobs.skipping import Skips
+from collate_core.jobs.inputs.annotate import annotate, side_files
+from collate_core.jobs.inputs.skipping import Skips
 from collate_core.sources.discovery import Found, check_unchanged, discover
 from collate_core.spec import limits
 from collate_core.spec.errors import SKIP_HINT, CollateError, UsageError
@@ -18,7 +18,7 @@ from collate_core.spec.listing import Listing
 from collate_core.spec.options import QUALIFIERS, InputOptions, Options, flag, for_stream
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.sequences import shown
-from collate_core.store.listing_file import is_listing, read_listing
+from collate_core.store.listing_file import FILTER_HINT, is_listing, read_listing
 
 Path = str | os.PathLike[str]
 _PROBING = ("root", "key", "axes", "kind", "stream", "allow_gaps", "fps")
@@ -98,6 +98,8 @@ def _read_stream(piped: Piped) -> list[str] | Listing:
     data = piped.file.readline(_PEEK).removeprefix(codecs.BOM_UTF8)
     if is_listing(data):
         return read_listing(piped.file, "stdin", data)
+    if data.strip() == b"{":
+        raise CollateError("stdin holds JSON that is spread over lines, not a listing", FILTER_HINT)
     names: list[bytes] = []
     while True:
         *whole, data = data.split(piped.separator)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
-from collate_core.jobs.devices import check_device, run_on_device
-from collate_core.jobs.pool import HUNG, Shape, hang_reason, run_tasks
-from collate_core.jobs.worker import Work
+from collate_core.jobs.running.devices import check_device, run_on_device
+from collate_core.jobs.running.pool import HUNG, Shape, hang_reason, run_tasks
+from collate_core.jobs.running.worker import Work
 from collate_core.spec.options import RunOptions
 from collate_core.spec.progress import Progress
 from collate_core.store.journal import Journal
 
 if TYPE_CHECKING:
-    from collate_core.jobs.cluster import Cluster
+    from collate_core.jobs.running.cluster import Cluster
 
 T = TypeVar("T")
 Start = Callable[[list[int]], Iterator[tuple[int, bytes]]]  # a generator, whose closing ends its workers
@@ -89,7 +89,7 @@ def open_runner(options: RunOptions, journal: Journal, progress: Progress) -> It
         if options.ray is None:
             check_device(options.device)
         else:
-            from collate_core.jobs.cluster import connect
+            from collate_core.jobs.running.cluster import connect
 
             cluster = stack.enter_context(connect(options))
         stack.enter_context(journal)

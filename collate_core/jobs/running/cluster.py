@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from collate_core.jobs.identity import library_versions
-from collate_core.jobs.pool import Results
-from collate_core.jobs.ray_session import ray_session
-from collate_core.jobs.worker import Failure
+from collate_core.jobs.inputs.identity import library_versions
+from collate_core.jobs.running.pool import Results
+from collate_core.jobs.running.ray_session import ray_session
+from collate_core.jobs.running.worker import Failure
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.options import RunOptions
 

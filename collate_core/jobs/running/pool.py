@@ -16,8 +16,8 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from collate_core.jobs import worker
-from collate_core.jobs.worker import Reply, Request, Work
+from collate_core.jobs.running import worker
+from collate_core.jobs.running.worker import Reply, Request, Work
 from collate_core.spec import pulse
 from collate_core.spec.errors import CollateError
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from collate_core.jobs.streams import is_discrete
+from collate_core.jobs.inputs.streams import is_discrete
 from collate_core.spec.dtypes import is_float, numpy_dtype
 from collate_core.spec.errors import DataError
 from collate_core.spec.listing import Listing

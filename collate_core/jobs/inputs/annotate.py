@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from collate_core.jobs.labels import classes_of, parent_name, with_labels
-from collate_core.jobs.listed import RESERVED, described, file_id, match_lines
+from collate_core.jobs.inputs.labels import classes_of, parent_name, with_labels
+from collate_core.jobs.inputs.listed import RESERVED, described, file_id, match_lines
 from collate_core.plan.splits import check_splits, split_by_hash, split_by_time
 from collate_core.sources.lists import Entry, read_lists
 from collate_core.sources.matching import UNLISTED

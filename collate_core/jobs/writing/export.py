@@ -6,17 +6,17 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from collate_core.jobs.feed import Supply
-from collate_core.jobs.fill import Fill
-from collate_core.jobs.filling import fill_shards, forget_if_replanned
-from collate_core.jobs.fit import refuse_if_counted
-from collate_core.jobs.identity import check_inputs, digest
-from collate_core.jobs.missing import missing_in
-from collate_core.jobs.runner import Runner
+from collate_core.jobs.fitting.fit import refuse_if_counted
+from collate_core.jobs.inputs.identity import check_inputs, digest
+from collate_core.jobs.inputs.skipping import Skips
+from collate_core.jobs.inputs.streams import settle_streams
+from collate_core.jobs.reading.feed import Supply
+from collate_core.jobs.reading.missing import missing_in
+from collate_core.jobs.running.runner import Runner
 from collate_core.jobs.scan import probe_all
-from collate_core.jobs.skipping import Skips
-from collate_core.jobs.streams import settle_streams
-from collate_core.jobs.tensors import conversion_of, describe_tensors
+from collate_core.jobs.writing.fill import Fill
+from collate_core.jobs.writing.filling import fill_shards, forget_if_replanned
+from collate_core.jobs.writing.tensors import conversion_of, describe_tensors
 from collate_core.plan.rows import Rows
 from collate_core.plan.samples import every_step
 from collate_core.sources.discovery import locate

@@ -7,19 +7,19 @@ from dataclasses import replace
 
 import msgspec
 
-from collate_core.jobs import parts
-from collate_core.jobs.blueprint import Blueprint
-from collate_core.jobs.feed import DECODED, Kept, Supply
-from collate_core.jobs.fill import Fill
-from collate_core.jobs.filling import GAPS, Written, fill_shards, forget_if_replanned, summed
-from collate_core.jobs.fit import fit, refuse_if_counted, training_lines
-from collate_core.jobs.identity import check_inputs, device_kind, digest, library_versions
-from collate_core.jobs.kept import Spill, StoredFrames
-from collate_core.jobs.missing import missing_in
-from collate_core.jobs.records import describe_pack, load_static, record_names, write_records
-from collate_core.jobs.runner import Runner
-from collate_core.jobs.sealing import CLOSED, close_gaps, forget_gaps_if_lost, seal
-from collate_core.jobs.skipping import Skips, with_siblings
+from collate_core.jobs.fitting.fit import fit, refuse_if_counted, training_lines
+from collate_core.jobs.inputs.identity import check_inputs, device_kind, digest, library_versions
+from collate_core.jobs.inputs.skipping import Skips, with_siblings
+from collate_core.jobs.reading.feed import DECODED, Kept, Supply
+from collate_core.jobs.reading.kept import Spill, StoredFrames
+from collate_core.jobs.reading.missing import missing_in
+from collate_core.jobs.running.runner import Runner
+from collate_core.jobs.writing import parts
+from collate_core.jobs.writing.blueprint import Blueprint
+from collate_core.jobs.writing.fill import Fill
+from collate_core.jobs.writing.filling import GAPS, Written, fill_shards, forget_if_replanned, summed
+from collate_core.jobs.writing.records import describe_pack, load_static, record_names, write_records
+from collate_core.jobs.writing.sealing import CLOSED, close_gaps, forget_gaps_if_lost, seal
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import MANIFEST, Manifest, Shard
 from collate_core.spec.options import Options

@@ -8,7 +8,7 @@ import sys
 import msgspec
 
 from collate_core import __version__
-from collate_core.jobs.inputs import Inputs, stamp
+from collate_core.jobs.inputs.gathering import Inputs, stamp
 from collate_core.sources.discovery import check_unchanged, locate
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import Options

@@ -1,0 +1,1 @@
+"""From normalization flags to statistics."""

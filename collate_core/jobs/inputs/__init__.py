@@ -1,0 +1,1 @@
+"""What a job is given: files or a listing, with labels, splits and streams."""

@@ -1,0 +1,1 @@
+"""Steps into an engine's memory, for fitting and for writing alike."""

@@ -1,0 +1,1 @@
+"""Where tasks run: forked workers, a GPU, or Ray. Nothing here knows what a task does."""

@@ -1,0 +1,1 @@
+"""From a listing to staged shards and their records."""
