@@ -12,8 +12,8 @@ INTRODUCTION = """\
 In Python, a flag is a keyword with underscores: `--batch-size 8` is `batch_size=8`. A flag whose value is marked `*`
 may be repeated as `STREAM=VALUE`, to set one stream; in Python that is a dict.
 
-Stdout carries data alone: a listing, the report of `inspect`, or JSON. Progress and summaries go to stderr. The exit code
-is 0 when done, 1 for bad data or a failed job, 2 for wrong usage and 130 when interrupted.
+Stdout carries data alone: a listing, the report of `inspect`, or JSON. Progress and summaries go to stderr. The exit
+code is 0 when done, 1 for bad data or a failed job, 2 for wrong usage and 130 when interrupted.
 
 `collate-tool --version` shows the version, and `collate-tool --install-completion` sets up your shell. `NO_COLOR` turns
 colour off, `COLLATE_CACHE` moves the cache folder, and `COLLATE_DEBUG=1` shows the traceback of a bug.

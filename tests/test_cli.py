@@ -104,9 +104,8 @@ def test_two_runs_give_the_same_readable_bytes(clips):
 
 def test_checksums_are_those_of_zlib_and_verify_names_each_bad_file():
     np.save("a.npy", np.random.default_rng(0).random((900, 1001), np.float32))
-    sh(
-        "collate-tool pack a.npy --axes TC --window 50 --batch-size 6 --shard-size 1.3MB --shuffle && collate-tool verify packed"
-    )
+    sh("collate-tool pack a.npy --axes TC --window 50 --batch-size 6 --shard-size 1.3MB --shuffle")
+    sh("collate-tool verify packed")
     for file in manifest()["shards"] + manifest()["files"]:
         assert file["checksum"] == f"crc32:{zlib.crc32(Path('packed', file['file']).read_bytes()):08x}"
     shard, text = Path("packed/all-00001.safetensors"), Path("packed/manifest.json")

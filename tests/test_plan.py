@@ -1,4 +1,4 @@
-"""The plan and the fill, held to a naive loop. Step t of sequence s holds 1000 * s + t, so a wrong step is a wrong number."""
+"""The plan and the fill, held to a naive loop. Step t of sequence s holds 1000 * s + t, so a wrong step shows."""
 
 import json
 import random

@@ -16,9 +16,7 @@ from collate_core.jobs.running.worker import Failure, Reply, Work
 from collate_core.spec.errors import CollateError
 
 # Not multiprocessing's spawn, which would run the user's script again.
-_START = (
-    "import sys; sys.path[:] = sys.argv[2:]; from collate_core.jobs.running.relay import serve; serve(int(sys.argv[1]))"
-)
+_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 def relay_tasks(work: Work, tasks: list[int], shape: Shape, timeout: float) -> Iterator[tuple[int, bytes]]:
