@@ -92,8 +92,8 @@ WORKLOADS = {
 class Bench:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments, self.out = arguments, arguments.work / "out"
-        where = "import glob, site; print(':'.join(glob.glob(site.getsitepackages()[0] + '/video_reader_rs.libs')))"
-        self.libraries = subprocess.check_output([arguments.peer_python, "-c", where], text=True).strip()
+        where = "import site; print(site.getsitepackages()[0])"
+        self.packages = subprocess.check_output([arguments.peer_python, "-c", where], text=True).strip()
 
     def inputs(self, name: str) -> Path:
         return made(name, self.arguments.corpus / "video", self.arguments.work)
@@ -109,9 +109,9 @@ class Bench:
             python = codec / "bin/python" if name == "torchcodec" else python
             environment["FFMPEG"] = str(codec / "bin/ffmpeg")
             if name == "spdl":
-                environment["LD_LIBRARY_PATH"] = str(codec / "lib")
+                environment["LD_LIBRARY_PATH"] = f"{self.packages}/torch/lib:{codec}/lib"
         if name == "video_reader_rs":
-            environment["LD_LIBRARY_PATH"] = self.libraries
+            environment["LD_LIBRARY_PATH"] = f"{self.packages}/video_reader_rs.libs"
         words = (python, PEERS / script, name, self.inputs(inputs), self.out)
         return Entrant(name, " ".join(quote(str(word)) for word in words) + f" {flags}", environment)
 
@@ -121,14 +121,15 @@ class Bench:
         chosen = [name for name in names if name in self.arguments.peers] or names
         peers = [self.peer(script, name, workload.inputs, workload.peer_flags) for name in chosen]
         ours = self.ours(workload.ours, workload.inputs)
-        run_once(ours, self.out)  # warms the page cache, and compiles
+        inputs = self.inputs(workload.inputs)
+        run_once(Entrant("compiling", ours.command), self.out)
         if len(peers) > 1:
-            race(peers, self.out, 1)
+            race(peers, self.out, 1, inputs)
             heat = (f"{p.name} " + (f"failed ({p.failure[:60]})" if p.failure else f"{p.median:.1f} s") for p in peers)
             print("  heat:", ", ".join(heat), file=sys.stderr)
             peers = sorted((peer for peer in peers if not peer.failure), key=lambda peer: peer.median)[:2]
             peers = [Entrant(p.name, p.command, p.environment) for p in peers if p.median < 1.15 * peers[0].median]
-        race([ours, *peers], self.out, self.arguments.runs)
+        race([ours, *peers], self.out, self.arguments.runs, inputs)
         if ours.failure or all(peer.failure for peer in peers):
             sys.exit(f"{workload.title}: {ours.failure or 'every peer failed'}")
         best = min((peer for peer in peers if not peer.failure), key=lambda peer: peer.median)

@@ -55,10 +55,17 @@ def run_once(entrant: Entrant, out: Path) -> float:
     return seconds
 
 
-def race(entrants: list[Entrant], out: Path, runs: int) -> None:
+def warm(inputs: Path) -> None:
+    """An idle machine may drop its page cache, and the next to run would pay for that."""
+    subprocess.run(["find", inputs, "-type", "f", "-exec", "cat", "{}", "+"], stdout=subprocess.DEVNULL, check=True)
+
+
+def race(entrants: list[Entrant], out: Path, runs: int, inputs: Path | None = None) -> None:
     """Fill in each entrant's times. One that fails is reported, not timed."""
     for _ in range(runs):
         for entrant in entrants:
             if entrant.failure is None:
+                if inputs:
+                    warm(inputs)
                 entrant.seconds.append(run_once(entrant, out))
     shutil.rmtree(out, ignore_errors=True)

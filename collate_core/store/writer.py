@@ -19,7 +19,7 @@ from collate_core.store.tensorfile import byte_count
 T = TypeVar("T")
 _OPEN_SHARDS = 32
 _SMALLEST_DIRECT = 1 << 17  # below this, waiting for the disk costs more than a copy into the page cache
-_BYTES_IN_FLIGHT = 16 << 20
+_BYTES_IN_FLIGHT = 24 << 20
 
 
 def open_direct(path: str, flags: int) -> int | None:

@@ -146,8 +146,8 @@ class _Fitter:
         self._unread = {
             name: self._accumulator(name, (1,) * len(self._listing.streams[name].shape)) for name in checked
         }
-        streams, half = self._listing.streams, self._feed.engine.block_bytes // 4
-        self._block = {name: max(1, half // byte_count(streams[name].dtype, streams[name].shape)) for name in streams}
+        streams, size = self._listing.streams, self._feed.engine.block_bytes // 8
+        self._block = {name: max(1, size // byte_count(streams[name].dtype, streams[name].shape)) for name in streams}
 
     def _accumulator(self, name: str, shape: tuple[int, ...]) -> Accumulator:
         return self._feed.engine.accumulator(self._listing.streams[name], shape, self._missing[name].value)
