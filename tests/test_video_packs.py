@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import av
 import pytest
 
 from clips import cut_short, id_clip, ids, moving_clip
@@ -42,3 +43,9 @@ def test_a_change_of_size_needs_a_resize_and_a_crop():
         pack("a.ts", "failed", window=16, jobs=1)
     pack("a.ts", window=16, resize=32, crop=32, jobs=1)
     assert packed_ids() == [list(range(16))]
+
+
+def test_a_program_that_has_converted_frames_on_threads_can_still_pack():
+    id_clip("a.mp4", 4)
+    av.VideoFrame(640, 480, "yuv420p").reformat(format="rgb24", threads=2)
+    assert pack("a.mp4", window=4, timeout=5).samples == 1

@@ -8,6 +8,7 @@ import os
 import select
 import signal
 import socket
+import sys
 import threading
 import time
 import warnings
@@ -203,5 +204,7 @@ def become_worker(parent: int) -> None:
         libc.mallopt(_TRIM_THRESHOLD, 128 << 20)
     if os.getppid() != parent:
         os._exit(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # as a DataLoader does: the host's thread pool did not come along
     # A collection would write to, and so copy, every page of the listing.
     gc.freeze()

@@ -1,5 +1,6 @@
 """A decoded frame as a picture: views of its planes, and what they mean."""
 
+import threading
 from fractions import Fraction
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -7,7 +8,7 @@ from typing import Literal, NamedTuple
 import av
 import numpy as np
 from av.sidedata.sidedata import Type
-from av.video.reformatter import ColorRange, ColorTrc, Interpolation
+from av.video.reformatter import ColorRange, ColorTrc, Interpolation, VideoReformatter
 
 from collate_core.sources.video import matrices
 from collate_core.spec.pictures import Form, Picture
@@ -16,6 +17,14 @@ _ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.
 _TRANSFERS: dict[int, Literal["pq", "hlg"]] = {ColorTrc.SMPTE2084: "pq", ColorTrc.ARIB_STD_B67: "hlg"}
 _SUBSAMPLINGS = {(1, 1): "444", (1, 2): "422", (2, 2): "420", (2, 1): "440", (1, 4): "411", (4, 4): "410"}
 _INTERLEAVED = {"rgb24": (3,), "rgb48le": (3,), "nv12": (1, 2), "p010le": (1, 2), "p016le": (1, 2)}
+
+
+class _Converters(threading.local):
+    def __init__(self) -> None:
+        self.own = VideoReformatter()
+
+
+_converters = _Converters()
 
 
 class Display(NamedTuple):
@@ -63,7 +72,8 @@ def _view(plane: av.video.plane.VideoPlane, shape: tuple[int, int], dtype: np.dt
 
 def _converted(frame: av.VideoFrame, format: str, size: int | None = None, how: int = _ACCURATE) -> av.VideoFrame:
     # Only the arrangement changes, so the matrix is beside the point; but swscale refuses one that it does not know.
-    return frame.reformat(size, size, format, "default", "default", how, threads=1)
+    # Never `frame.reformat`: it shares a converter with the host program, whose threads a forked worker lacks.
+    return _converters.own.reformat(frame, size, size, format, "default", "default", how, threads=1)
 
 
 def _subsampling(format: av.VideoFormat) -> tuple[int, int]:
