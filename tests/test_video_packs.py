@@ -1,5 +1,7 @@
 """Video through a whole job."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import av
@@ -49,3 +51,23 @@ def test_a_program_that_has_converted_frames_on_threads_can_still_pack():
     id_clip("a.mp4", 4)
     av.VideoFrame(640, 480, "yuv420p").reformat(format="rgb24", threads=2)
     assert pack("a.mp4", window=4, timeout=5).samples == 1
+
+
+def test_a_worker_never_collects_the_garbage_of_its_host():
+    id_clip("a.mp4", 4)
+    program = """
+import gc, os
+from collate_core import pack
+
+class Garbage:
+    def __init__(self):
+        self.cycle, self.host = self, os.getpid()
+    def __del__(self):
+        if os.getpid() != self.host:
+            open("collected", "w").close()
+
+os.register_at_fork(before=Garbage, after_in_child=lambda: [[] for _ in range(100_000)])
+pack("a.mp4", window=4)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert not Path("collected").exists()

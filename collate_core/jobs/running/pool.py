@@ -158,7 +158,7 @@ class _Pool:
         pairs = [socket.socketpair() for _ in range(threads)]
         pulses = [memoryview(mmap.mmap(-1, 8 * pulse.FIELDS)).cast("q") for _ in pairs]
         parent = os.getpid()
-        with _signals_held(), warnings.catch_warnings():
+        with _signals_held(), _collection_paused(), warnings.catch_warnings():
             # Python warns of threads in the parent. Workers take none of the locks that ours hold.
             warnings.simplefilter("ignore")
             if pid := os.fork():
@@ -188,6 +188,18 @@ def _signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+@contextlib.contextmanager
+def _collection_paused() -> Iterator[None]:
+    """A worker that collected the host's garbage, such as a decoder, would wait for threads that it does not have."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def become_worker(parent: int) -> None:
     # Ctrl-C reaches the whole process group, and it is for the parent to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -206,5 +218,6 @@ def become_worker(parent: int) -> None:
         os._exit(1)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # as a DataLoader does: the host's thread pool did not come along
-    # A collection would write to, and so copy, every page of the listing.
+    # What was inherited is never collected. That also spares copying every page of the listing.
     gc.freeze()
+    gc.enable()
