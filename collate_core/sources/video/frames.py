@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import av
 import numpy as np
 from av.sidedata.sidedata import Type
-from av.video.reformatter import ColorRange, ColorTrc, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, ColorTrc, Interpolation, VideoReformatter
 
 from collate_core.sources.video import matrices
 from collate_core.spec.pictures import Form, Picture
@@ -73,7 +73,7 @@ def _view(plane: av.video.plane.VideoPlane, shape: tuple[int, int], dtype: np.dt
 def _converted(frame: av.VideoFrame, format: str, size: int | None = None, how: int = _ACCURATE) -> av.VideoFrame:
     # Only the arrangement changes, so the matrix is beside the point; but swscale refuses one that it does not know.
     # Never `frame.reformat`: it shares a converter with the host program, whose threads a forked worker lacks.
-    return _converters.own.reformat(frame, size, size, format, "default", "default", how, threads=1)
+    return _converters.own.reformat(frame, size, size, format, Colorspace.DEFAULT, Colorspace.DEFAULT, how, threads=1)
 
 
 def _subsampling(format: av.VideoFormat) -> tuple[int, int]:
