@@ -20,6 +20,7 @@ SAFETENSORS_CODES = {
     "float32": "F32",
     "float64": "F64",
 }
+SAFETENSORS_DTYPES = {code: name for name, code in SAFETENSORS_CODES.items()}
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from collate_core.spec.dtypes import SAFETENSORS_CODES, numpy_dtype
+from collate_core.spec.dtypes import SAFETENSORS_CODES, SAFETENSORS_DTYPES, numpy_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import Shard
 from collate_core.spec.memory import PAGE
@@ -16,7 +16,6 @@ from collate_core.spec.sequences import shown
 from collate_core.store.checksums import checksum_of, crc32, spelled
 
 _WORTH_ALIGNING = 1 << 20
-_DTYPES = {code: name for name, code in SAFETENSORS_CODES.items()}
 REPACK_HINT = "copy the file again, or delete it and rerun the command that made the pack"
 
 Shapes = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's dtype and shape
@@ -105,6 +104,6 @@ def open_shard(folder: str, shard: Shard) -> tuple[int, dict[str, Placed]]:
     entries = msgspec.json.decode(header[8:])
     del entries["__metadata__"]
     return descriptor, {
-        name: Placed(_DTYPES[entry["dtype"]], tuple(entry["shape"]), start + entry["data_offsets"][0])
+        name: Placed(SAFETENSORS_DTYPES[entry["dtype"]], tuple(entry["shape"]), start + entry["data_offsets"][0])
         for name, entry in entries.items()
     }

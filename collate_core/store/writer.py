@@ -5,13 +5,13 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.memory import PAGE, aligned
+from collate_core.spec.runs import consecutive_runs
 from collate_core.store.checksums import share_of
 from collate_core.store.shards import ShardFiles, write_exactly
 from collate_core.store.tensorfile import byte_count
@@ -46,8 +46,7 @@ class RowWriter:
     def write(self, tensor: str, rows: np.ndarray, make: Callable[[np.ndarray], T]) -> T:
         """Have `make` fill an array of (rows, *shape), and queue it to be written. Returns what `make` does."""
         dtype, shape = self._files.data[tensor]
-        edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)] if len(rows) > 1 else [0, 1]
-        places = [place for a, b in pairwise(edges) for place in self._files.pieces(tensor, int(rows[a]), b - a)]
+        places = [place for a, b in consecutive_runs(rows) for place in self._files.pieces(tensor, int(rows[a]), b - a)]
         size = byte_count(dtype, (len(rows), *shape))
         buffer = self._buffer(size + PAGE)
         # A direct write needs memory and file to be aligned alike.

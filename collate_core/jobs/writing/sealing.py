@@ -4,7 +4,6 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -14,6 +13,7 @@ from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.jobs.writing.filling import GAPS, Written
 from collate_core.plan.rows import SurvivingRows
 from collate_core.spec.manifest import Shard
+from collate_core.spec.runs import consecutive_runs
 from collate_core.store.files import remove, sync
 from collate_core.store.journal import Journal
 from collate_core.store.shards import ShardFiles
@@ -90,7 +90,7 @@ def forget_gaps_if_lost(journal: Journal, written: ShardFiles) -> None:
 
 def _copy_rows(rows: SurvivingRows, written: ShardFiles, files: ShardFiles, shard: int) -> int:
     def read(tensor: str, old: np.ndarray, out: np.ndarray) -> None:
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(old) != 1) + 1).tolist(), len(old)]):
+        for start, stop in consecutive_runs(old):
             written.read(tensor, int(old[start]), out[start:stop])
 
     writer, mine = RowWriter(files, partial(np.empty, dtype=np.uint8)), range(*files.row_bounds[shard : shard + 2])

@@ -10,6 +10,7 @@ from collate_core.sources.arrays.readers import open_array
 from collate_core.sources.pixels import picture_from
 from collate_core.spec import pulse
 from collate_core.spec.pictures import Picture
+from collate_core.spec.runs import consecutive_runs
 from collate_core.spec.sequences import Source
 
 _BLOCK_BYTES = 1 << 20
@@ -20,7 +21,7 @@ def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | No
     shape = [source.shape["CHW".index(letter)] for letter in letters]
     most = max(1, _BLOCK_BYTES // (math.prod(shape) * dtype.itemsize))
     with closing(open_array(source)) as reader:
-        for run in np.split(steps, np.flatnonzero(np.diff(steps) != 1) + 1):
+        for run in (steps[start:stop] for start, stop in consecutive_runs(steps)):
             for first in range(0, len(run), most):
                 # A new block each time: the caller may still hold pictures of the last one.
                 block = np.empty((min(most, len(run) - first), *shape), dtype)

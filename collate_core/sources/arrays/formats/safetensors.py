@@ -9,11 +9,10 @@ import numpy as np
 
 from collate_core.sources.arrays.stored import Archive, Box, Chunked, Entry, Raw, Stored, Unreadable
 from collate_core.sources.damage import cut_short
-from collate_core.spec.dtypes import SAFETENSORS_CODES, numpy_dtype
+from collate_core.spec.dtypes import SAFETENSORS_DTYPES, numpy_dtype
 from collate_core.spec.manifest import OBSERVED
 from collate_core.spec.sequences import Count
 
-_DTYPES = {code: name for name, code in SAFETENSORS_CODES.items()}
 _HEADER_LIMIT = 100_000_000  # the format's own
 
 
@@ -57,10 +56,10 @@ def open_archive(path: str) -> Archive:
         begin, end = (8 + length + offset for offset in tensor.data_offsets)
         if size < end:
             raise cut_short(path, size, end)
-        if tensor.dtype not in _DTYPES:
+        if tensor.dtype not in SAFETENSORS_DTYPES:
             entries[key] = Unreadable(f"holds {tensor.dtype} values", "save it as float16, bfloat16 or float32")
             continue
-        dtype = numpy_dtype(_DTYPES[tensor.dtype])
+        dtype = numpy_dtype(SAFETENSORS_DTYPES[tensor.dtype])
         entries[key] = array = Stored(tensor.shape, dtype, Raw(begin), axes=axes, normalized=normalized)
         if array.nbytes != end - begin:
             raise ValueError(f"{key} has {end - begin:,} bytes for a shape of {tensor.shape}")
