@@ -435,14 +435,14 @@ def test_what_was_missing_before_normalizing_is_missing_again():
 @pytest.mark.parametrize("axes", ["TNC", "STC", "NCT", "CTS"])
 def test_each_chunk_is_inflated_once(axes, monkeypatch):
     write_hdf5("a.h5", {"v": counting(12, 30, 8)}, chunks=(4, 7, 3), compression="gzip")
-    reads, read_direct = np.zeros((12, 30, 8), int), h5py.Dataset.read_direct
+    reads, read_by_library = np.zeros((12, 30, 8), int), hdf5_values._read_by_library
 
-    def counted(dataset, out, box):
+    def counted(dataset, box, out):
         reads[box] += 1
         assert all(side.start % chunk == 0 for side, chunk in zip(box, dataset.chunks, strict=True))
-        read_direct(dataset, out, box)
+        read_by_library(dataset, box, out)
 
-    monkeypatch.setattr(h5py.Dataset, "read_direct", counted)
+    monkeypatch.setattr(hdf5_values, "_read_by_library", counted)
     for source in probe("a.h5", axes=axes):
         steps_of(source, 5)
     assert (reads == 1).all()
@@ -466,6 +466,17 @@ def test_large_hdf5_chunks_hold_what_h5py_reads(options, chunks, monkeypatch):
         Path("b.h5").write_bytes(data)
         with pytest.raises(DataError, match=r"b\.h5 is damaged"):
             read("b.h5", axes="TNC")
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("chunks", [(4, 6, 5), (4, 8, 5), (3, 4, 2)])
+@pytest.mark.parametrize(("axes", "shape"), [("TNC", (1, 24, 6, 5)), ("STC", (24, 6, 5)), ("(S:2,T)NC", (2, 12, 6, 5))])
+def test_a_read_may_start_and_stop_on_or_between_chunks(axes, shape, chunks, compression):
+    values = counting(24, 6, 5)
+    write_hdf5("a.h5", {"v": values}, chunks=chunks, maxshape=(None, None, 5), compression=compression)
+    for source, expected in zip(probe("a.h5", axes=axes), values.reshape(shape), strict=True):
+        for count in (1, 3, 4, 5, 12):
+            np.testing.assert_array_equal(steps_of(source, count), expected)
 
 
 def test_only_cheap_places_to_start_are_offered(monkeypatch):

@@ -67,6 +67,12 @@ class Layout:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.sizes[letter] for letter in self.axes)
 
+    @cached_property
+    def as_stored(self) -> bool:
+        """Whether the steps of a sequence are a box of one array, with no axis to move and no value to change."""
+        in_order = "".join(self.sizes).removeprefix("S") == "T" + self.axes
+        return len(self.parts) == 1 and in_order and self.parts[0].packing.plain
+
     @property
     def dtype(self) -> str:
         return common_dtype(part.packing.dtype for part in self.parts)

@@ -62,9 +62,7 @@ def _direct_details(layout: Layout) -> dict[str, Any] | None:
     """Where the steps are, if they lie in the file just as they are wanted. Reading those needs no library."""
     part = layout.parts[0]
     data, stored = part.array.data, part.packing.stored
-    if len(layout.parts) > 1 or not isinstance(data, Raw) or data.order != "C" or not part.packing.plain:
-        return None
-    if "".join(layout.sizes).removeprefix("S") != "T" + layout.axes:
+    if not (layout.as_stored and isinstance(data, Raw) and data.order == "C"):
         return None
     return {"offset": data.offset} | ({} if stored.isnative else {"swapped": True})
 

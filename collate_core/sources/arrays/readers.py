@@ -62,6 +62,9 @@ class BoxReader:
         for part, values in zip(self._layout.parts, self._values, strict=True):
             box, shape, inner = part.locate(wanted)
             with archives.reading_from(self._location):
+                if self._layout.as_stored and isinstance(values, Slabs) and out.dtype == part.array.dtype:
+                    values.read_into(box, out.reshape([side.stop - side.start for side in box]))
+                    return
                 piece = values[box].reshape(shape)[inner]
             # S, and C where an array is one channel, become axes of size 1.
             have = [*part.sizes, *(letter for letter in "SC" if letter not in part.sizes)]

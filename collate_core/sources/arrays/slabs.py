@@ -85,17 +85,31 @@ class Slabs:
             self._held = box, (_recent.get if self.shared else _decode)(self._data, self._array.dtype, box)
         return self._held[1]
 
-    def __getitem__(self, box: Box) -> np.ndarray:
-        whole = [
+    def _whole_chunks(self, box: Box) -> list[slice]:
+        return [
             slice(side.start - side.start % chunk, min(side.stop + -side.stop % chunk, size))
             for side, chunk, size in zip(box, self._data.chunks, self._array.shape, strict=True)
         ]
-        wanted, pieces = box[self.axis], []
+
+    def _pieces(self, box: Box) -> list[np.ndarray]:
+        whole, wanted, pieces = self._whole_chunks(box), box[self.axis], []
         for start in range(wanted.start - wanted.start % self.length, wanted.stop, self.length):
             whole[self.axis] = slice(start, min(start + self.length, self._array.shape[self.axis]))
             inner = (slice(max(a.start - b.start, 0), a.stop - b.start) for a, b in zip(box, whole, strict=True))
             pieces.append(self._slab(tuple(whole))[tuple(inner)])
+        return pieces
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        pieces = self._pieces(box)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, self.axis, dtype=self._array.dtype)
+
+    def read_into(self, box: Box, out: np.ndarray) -> None:
+        """`out` is C-contiguous. Enough whole chunks need no slab, and so no copy."""
+        if 2 * out.nbytes >= _SMALL and self._data.order == "C" and self._whole_chunks(box) == list(box):
+            self._data.read_into(box, out)
+            pulse.beat()
+        else:
+            np.concatenate(self._pieces(box), self.axis, out=out)
 
 
 def cheap_starts(layout: Layout) -> tuple[int, ...] | None:

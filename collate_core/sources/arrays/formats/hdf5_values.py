@@ -17,7 +17,11 @@ _SMALL_CHUNK = 16 << 10  # below this, a loop in Python costs more than it saves
 
 
 def _read_by_library(dataset: h5py.Dataset, box: Box, out: np.ndarray) -> None:
-    dataset.read_direct(out, box or None)
+    """As `read_direct`, whose slicing in Python takes as long as reading a megabyte."""
+    stored = dataset.id.get_space()
+    if box:
+        stored.select_hyperslab(tuple(side.start for side in box), out.shape)
+    dataset.id.read(h5py.h5s.create_simple(out.shape), stored, out)
 
 
 def _chunk(dataset: h5py.Dataset, filters: tuple[int, ...], corner: tuple[int, ...], out: np.ndarray) -> bool:
@@ -58,6 +62,8 @@ def _read_by_chunk(dataset: h5py.Dataset, filters: tuple[int, ...], box: Box, ou
 
 def data_of(dataset: h5py.Dataset, filters: tuple[int, ...]) -> Raw | Chunked:
     dtype, chunks = dataset.dtype, dataset.chunks
+    if chunks and not filters and all(a >= b for a, b in zip(chunks[1:], dataset.shape[1:], strict=True)):
+        chunks = None  # they hold plain rows, any of which HDF5 reads straight into place
     # Not, for example, 12 bits within 16.
     if dtype.kind in "iuf" and dataset.id.get_type() == h5py.h5t.py_create(dtype):
         offset = dataset.id.get_offset()
