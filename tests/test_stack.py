@@ -73,6 +73,8 @@ def test_arrays_stack_whatever_their_memory(pad):
         ([{"x": torch.ones(1)}, {"x": torch.ones(1).byte()}], "field 'x' of sample 1 is torch.uint8"),
         ([{"x": np.ones(1, np.int8)}, {"x": np.ones(1)}], "field 'x' of sample 1 is float64"),
         ([{"x": torch.ones(2)}, {"x": torch.ones(3)}], r"field 'x' of sample 1 has shape \(3,\).*\(2,\)"),
+        ([torch.ones(200_000), torch.ones(200_001)], r"sample 1 has shape \(200001,\)"),
+        ([torch.ones(200_000), torch.ones(200_000).half()], "sample 1 is torch.float16"),
         ([{"x": np.ones(2)}, {"x": np.ones(1)}], r"field 'x' of sample 1 has shape \(1,\)"),
         ([{"x": torch.ones(2)}, {"x": torch.ones(2, device="meta")}], "field 'x' of sample 1 is on meta"),
         ([{"id": 1}, {"id": 2**64}], "field 'id' of sample 1 does not fit"),
@@ -90,6 +92,16 @@ def test_padding_lengths_matches_pad_sequence(width, dtype):
     batch = stack([{"x": clip} for clip in clips], pad=-100)
     same(batch.x, pad_sequence(clips, batch_first=True, padding_value=-100))
     same(batch.x_mask, batch.x != -100)
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.numpy, torch.Tensor.detach, torch.Tensor.requires_grad_])
+@pytest.mark.parametrize("step", [(), (0,), (7,), (2, 50)])
+def test_padding_many_samples_matches_pad_sequence_whatever_their_strides(convert, step):
+    clips = [torch.rand(*step, n * 7 % 60).movedim(-1, 0) for n in range(200)]
+    batch = stack([{"x": convert(clip)} for clip in clips], pad=-1)
+    same(batch.x, pad_sequence(clips, batch_first=True, padding_value=-1))
+    same(batch.x_mask, batch.x != -1)
+    assert batch.x.is_contiguous() and batch.x_mask.is_contiguous()
 
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])

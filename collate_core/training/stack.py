@@ -1,9 +1,10 @@
 """Collates samples into a batch, and says which sample and field is at fault when they do not fit together."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from operator import attrgetter
-from typing import Any, NamedTuple
+from operator import attrgetter, countOf
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,7 +51,8 @@ def stack(
     return batch if device is None else map_tensors(lambda tensor: tensor.to(device=device), batch)
 
 
-class _Field(NamedTuple):
+@dataclass(slots=True)
+class _Field:
     """A place in the samples, with the options that apply there."""
 
     path: tuple[Any, ...]
@@ -62,9 +64,9 @@ class _Field(NamedTuple):
 
     def children(self, keys: Iterable[Any]) -> dict[Any, "_Field"]:
         limits.enforce("sample 0", len(self.path) + 1, limits.NESTING, "levels of nesting", "flatten it", DataError)
-        pads = dict(enumerate(self.pad)) if isinstance(self.pad, list | tuple) else self.pad
-        if not isinstance(pads, Mapping):
-            return {key: _Field((*self.path, key), pads, self.static) for key in keys}
+        if self.pad is None or not isinstance(self.pad, Mapping | list | tuple):
+            return {key: _Field((*self.path, key), self.pad, self.static) for key in keys}
+        pads = self.pad if isinstance(self.pad, Mapping) else dict(enumerate(self.pad))
         children = {key: _Field((*self.path, key), pads.get(key), self.static) for key in keys}
         if unknown := [key for key in pads if key not in children]:
             raise UsageError(f"pad names {unknown[0]!r}, which {self.of(0)} lacks", f"choose from {list(children)}")
@@ -95,7 +97,7 @@ def _stack(values: list[Any], field: _Field) -> tuple[Any, Origin]:
     kind = _kind(values[0])
     if kind == _TENSOR and field.pad is None and (joined := _join_if_alike(values)) is not None:
         return joined, PLAIN
-    if len(kinds := set(map(_kind_of_class, set(map(type, values))))) > 1:
+    if countOf(map(type, values), type(values[0])) < len(values) and len(kinds := set(map(_kind, values))) > 1:
         hint = _EVERY_SAMPLE if kinds & {_NONE, _TUPLE} else "convert them to one type"
         names = {_kind(value): type(value).__name__ for value in values}
         field.require_same(values, lambda value: names[_kind(value)], "is of type {}", hint)
@@ -137,8 +139,8 @@ def _stack_tuples(values: list[tuple], field: _Field) -> tuple[tuple, Origin]:
 
 def _columns(values: list[Mapping], field: _Field) -> dict[Any, list[Any]]:
     first = values[0]
-    # Equal lengths and no KeyError prove equal keys, but only in plain dicts: a defaultdict makes up values.
-    if set(map(type, values)) == {dict} and len(set(map(len, values))) == 1:
+    # No KeyError and no keys to spare prove equal keys, but only in plain dicts: a defaultdict makes up values.
+    if countOf(map(type, values), dict) == len(values) and sum(map(len, values)) == len(first) * len(values):
         try:
             return {key: [value[key] for value in values] for key in first}
         except KeyError:
@@ -159,7 +161,7 @@ def _stack_dicts(values: list[Mapping], field: _Field) -> Batch:
         if key in field.static:
             fields[key], origins[key] = _keep_once(columns[key], child), Origin(static=True)
             continue
-        fields[key], origins[key] = _stack(columns[key], child._replace(pad=False) if key in own_masks else child)
+        fields[key], origins[key] = _stack(columns[key], replace(child, pad=False) if key in own_masks else child)
         if (padding := origins[key].padding) and not own_masks & {key, f"{key}_mask"}:
             fields[f"{key}_mask"], origins[f"{key}_mask"] = padding.mask().to(fields[key].device), Origin(added=True)
     return Batch.of(fields, origins)
