@@ -130,7 +130,7 @@ def race_collating(arguments):
         for environment in ({}, TUNED_MALLOC)
     )
     rows = [
-        (name, f"`{peer}`", f"{ours * 1e6:,.0f}", f"{theirs * 1e6:,.0f}", f"{theirs / ours:.1f}x", f"{b / a:.1f}x")
+        (name, f"`{peer}`", f"{ours * 1e6:,.1f}", f"{theirs * 1e6:,.1f}", f"{theirs / ours:.1f}x", f"{b / a:.1f}x")
         for (name, peer, ours, theirs), (_, _, a, b) in zip(plain, tuned, strict=True)
     ]
     heads = ("Call", "Peer", "Ours, us", "Peer, us", "Ratio", "Ratio with malloc tuned")

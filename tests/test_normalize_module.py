@@ -76,3 +76,67 @@ def test_it_follows_its_input_and_survives_pickling_and_half():
 def test_misuse_says_the_way_out(call, words):
     with pytest.raises(UsageError, match=words):
         call()
+
+
+def reference(clip, mean, std, dim):
+    return ((clip.double().movedim(dim, -1) - torch.tensor(mean, dtype=torch.float64)) / std).movedim(-1, dim)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize(("dtype", "offset"), [(torch.float16, 0), (torch.float32, 0), (torch.float32, 1e6 + 0.03)])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((3, 1_500_001), 0), ((2, 3, 15, 223, 223), 1), ((29, 223, 223, 3), -1), ((150, 101, 3), -1)]
+)
+def test_large_clips_get_the_same_arithmetic_in_every_part(shape, dim, dtype, offset, inplace):
+    clip, mean = (torch.rand(shape, generator=torch.manual_seed(0)) + offset).to(dtype), [m + offset for m in MEAN]
+    normalize, before = Normalize(mean, 0.25, dim, inplace), clip.clone()
+    result = normalize(clip)
+    assert result is clip if inplace else torch.equal(clip, before)
+    assert torch.allclose(result.double(), reference(before, mean, 0.25, dim), rtol=0, atol=4 * torch.finfo(dtype).eps)
+    assert torch.allclose(normalize.inverse(result), before, atol=4 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("count", [1, 1_500_000])
+def test_the_mean_gives_zero_and_its_neighbours_stay_apart(count):
+    clip = torch.tensor([1, 1 + 2**-23, 1 - 2**-24]).repeat(count)
+    assert torch.allclose(Normalize(1, 3)(clip), (clip - 1) / 3, rtol=1e-6, atol=0)
+
+
+def test_one_module_serves_clips_of_any_rank_and_type_and_checks_each():
+    normalize = Normalize(MEAN, 2, channel_dim=1)
+    for clip in torch.rand(2, 3), torch.rand(2, 3, 3), torch.rand(4, 3, 5), torch.rand(4, 3, 5).double():
+        assert_close(normalize(clip), reference(clip, MEAN, 2, 1).to(clip.dtype))
+    with pytest.raises(UsageError, match="3 channels"):
+        normalize(torch.rand(2, 1))
+
+
+def test_a_changed_setting_takes_effect_on_the_next_call():
+    normalize, clip = Normalize(MEAN, 2), torch.rand(3, 3)
+    normalize(clip)
+    normalize.channel_dim = 1
+    assert_close(normalize(clip), reference(clip, MEAN, 2, 1).float())
+
+
+def test_a_pickle_holds_nothing_of_the_devices_it_has_served():
+    normalize = Normalize(MEAN, STD)
+    fresh = pickle.dumps(normalize)
+    normalize(torch.ones(3, device="meta"))
+    assert pickle.dumps(normalize) == fresh
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (200, 200, 3), (32, 224, 224, 3)])
+def test_gradients_pass_after_a_call_in_inference_mode(shape):
+    normalize, clip = Normalize(MEAN, STD, -1), torch.ones(shape, requires_grad=True)
+    with torch.inference_mode():
+        normalize(torch.ones(shape))
+    normalize(clip).sum().backward()
+    assert torch.allclose(clip.grad, 1 / torch.tensor(STD))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # torch's own, as it loads its forward-mode rules
+@pytest.mark.parametrize("inplace", [False, True])
+def test_large_clips_pass_through_vmap_and_forward_mode(inplace):
+    normalize, clip = Normalize(1, 4, inplace=inplace), torch.full((1, 4_500_000), 9.0)
+    assert (torch.vmap(normalize)(clip.clone()) == 2).all()
+    result, slope = torch.func.jvp(lambda x: normalize(x * 1), (clip,), (torch.ones_like(clip),))
+    assert (result == 2).all() and (slope == 0.25).all()

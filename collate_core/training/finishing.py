@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from collate_core.engines import Engine, open_engine
-from collate_core.engines.torch.convert import convert, inverse_affine
+from collate_core.engines.torch.convert import convert
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.manifest import MASK, OBSERVED, Manifest
+from collate_core.training.affine import Terms, apply, inverse_affine
 from collate_core.training.memory import as_array, new_tensor
 
 _BY_YOURSELF = "open the pack with normalize=False, and normalize in the transform"
@@ -41,6 +42,7 @@ class Finisher:
         self.normalizes = self.terms is not None and self.tensor.raw and not manifest.prenormalized
         self._overflowed = False
         self._conversion = lru_cache(64)(self._whole_sample_conversion)
+        self._own_units = lru_cache(64)(self._terms_in_own_units)
 
     def emit(self, conversion: Conversion, rows: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
         faults = _engines.cpu.emit(rows, index, conversion, out)
@@ -99,8 +101,7 @@ class Finisher:
         if self.terms is None:
             return values
         axes = axes or self.tensor.axes
-        shift, scale = self._laid_out(axes)
-        if not _fits(shift, values.shape):
+        if not _fits(self._laid_out(axes)[0], values.shape):
             raise UsageError(
                 f"a tensor of shape {tuple(values.shape)} does not end in the axes {axes} with the channels of "
                 f"{self.name}, which is {self.tensor.axes} of shape {self.tensor.shape}",
@@ -108,8 +109,12 @@ class Finisher:
             )
         # Values in their own units may be too large, or too close together, for a 16-bit type.
         wide = values.to(torch.promote_types(values.dtype, torch.float32))
-        shape, peak = shift.shape[max(0, shift.ndim - values.ndim) :], self.stream.peak
-        return inverse_affine(wide, shift.reshape(shape) / peak, scale.reshape(shape) * peak)
+        return apply(inverse_affine, wide, self._own_units(axes, wide.ndim, wide.dtype, wide.device))
+
+    def _terms_in_own_units(self, axes: str, rank: int, dtype: torch.dtype, device: torch.device) -> Terms:
+        shift, scale = self._laid_out(axes)
+        shape, peak = shift.shape[max(0, shift.ndim - rank) :], self.stream.peak
+        return Terms.of(shift.reshape(shape) / peak, scale.reshape(shape) * peak, dtype, device)
 
     def _laid_out(self, axes: str) -> list[np.ndarray]:
         """Shift and scale for values with these axes: (3, 1, 1) for CHW becomes (1, 1, 1, 3) for THWC."""

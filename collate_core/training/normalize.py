@@ -1,16 +1,13 @@
 """Per-channel normalization as a torch module."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from collate_core.engines.torch.convert import affine, inverse_affine
 from collate_core.spec.errors import UsageError
-from collate_core.training.memory import new_tensor
-
-_LARGE = 1 << 20  # elements from which a result is worth memory that is used again
+from collate_core.training.affine import Terms, affine, apply, inverse_affine
 
 
 class Normalize(torch.nn.Module):
@@ -21,6 +18,8 @@ class Normalize(torch.nn.Module):
     >>> Normalize(mean=[1, 10], std=[2, 5])(torch.tensor([[1.0, 5.0], [0.0, 20.0]])).tolist()
     [[0.0, 2.0], [-2.0, 2.0]]
     """
+
+    _prepared: dict[tuple[int, torch.dtype, torch.device], tuple[int, Terms]]  # by a clip's rank, dtype and device
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, channel_dim: int = 0, inplace: bool = False) -> None:
         super().__init__()
@@ -34,14 +33,22 @@ class Normalize(torch.nn.Module):
                 f"mean has {self.mean.size} values, but std has {self.std.size}", "give one number, or one a channel"
             )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        vars(self)["_prepared"] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the prepared terms, which may be on a device that the loading process lacks."""
+        return super().__getstate__() | {"_prepared": {}}
+
     def forward(self, clip: torch.Tensor) -> torch.Tensor:
-        return self._run(affine, clip)
+        return apply(affine, clip, self._terms(clip), self.inplace)
 
     def inverse(self, clip: torch.Tensor | None = None) -> "torch.Tensor | Normalize":
         """Undo the normalization of `clip`. Without one, return the module that does so."""
         if clip is None:
             return Normalize(-self.mean / self.std, 1 / self.std, self.channel_dim, self.inplace)
-        return self._run(inverse_affine, clip)
+        return apply(inverse_affine, clip, self._terms(clip), self.inplace)
 
     def extra_repr(self) -> str:
         return (
@@ -49,13 +56,19 @@ class Normalize(torch.nn.Module):
             f"inplace={self.inplace}"
         )
 
-    def _run(self, operation: Callable[..., torch.Tensor], clip: torch.Tensor) -> torch.Tensor:
+    def _terms(self, clip: torch.Tensor) -> Terms:
+        if isinstance(clip, torch.Tensor):
+            shape = clip.shape
+            channels, terms = self._prepared.get((len(shape), clip.dtype, clip.device), (0, None))
+            if terms and (channels == 1 or shape[self.channel_dim] == channels):
+                return terms
         _require_floating(clip)
-        shape = self._statistic_shape(clip)
-        shift, scale = self.mean.reshape(shape), 1 / self.std.reshape(shape)
-        if self.inplace or clip.numel() < _LARGE or clip.requires_grad or not (clip.is_cpu and clip.is_contiguous()):
-            return operation(clip, shift, scale, self.inplace)
-        return operation(clip, shift, scale, out=new_tensor(clip.shape, clip.dtype, clip.device))
+        along = self._statistic_shape(clip)
+        terms = Terms.of(self.mean.reshape(along), 1 / self.std.reshape(along), clip.dtype, clip.device)
+        # While a model is exported, new tensors hold no values.
+        if not torch.compiler.is_compiling():
+            self._prepared[clip.ndim, clip.dtype, clip.device] = terms.near.numel(), terms
+        return terms
 
     def _statistic_shape(self, clip: torch.Tensor) -> tuple[int, ...]:
         channels = max(self.mean.size, self.std.size)
@@ -78,7 +91,9 @@ def _numbers(name: str, given: ArrayLike) -> np.ndarray:
     # (3, 1, 1) is three numbers, and (3, 2) is not.
     if not values.size or values.size != max(values.shape, default=1) or not np.isfinite(values).all():
         raise UsageError(f"{name} {given!r} is not valid", "give one finite number, or one a channel")
-    return values.ravel()
+    values = values.flatten()
+    values.flags.writeable = False  # a change in place would not reach the prepared terms
+    return values
 
 
 def _require_floating(clip: object) -> None:

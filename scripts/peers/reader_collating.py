@@ -41,7 +41,7 @@ def races():
         "(x - mean) / std": lambda x: (x - mean) / std,
         "clone().sub_().div_(), as torchvision": lambda x: x.clone().sub_(mean).div_(std),
     }
-    for shape in (16, 3, 224, 224), (8, 16, 3, 224, 224):
+    for shape in (3, 32, 32), (16, 3, 224, 224), (8, 16, 3, 224, 224):
         clip, name = torch.rand(shape), "Normalize, " + "x".join(map(str, shape))
         for peer, idiom in idioms.items():
             yield name, peer, partial(Normalize(MEAN, STD, -3), clip), partial(idiom, clip)
