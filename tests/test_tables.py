@@ -13,7 +13,7 @@ import pytest
 
 from collate_core import sources
 from collate_core.sources.discovery import locate
-from collate_core.sources.tables import blocks
+from collate_core.sources.tables import blocks, rising
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.sequences import Reading
 
@@ -187,6 +187,61 @@ def test_a_repeated_date_is_found_on_any_line():
     for number in range(2, 40):
         with pytest.raises(DataError, match=f"line {number + 1}: the date column date must increase"):
             read(with_line(csv(), number, lines[number - 1]))
+
+
+CLOCKS = [
+    "%d.%m.%Y %H:%M:%S",
+    "%-m/%-d/%Y %-H:%M",
+    "%m/%d/%y %I:%M %p",
+    "%-d/%-m/%Y,%H:%M:%S",
+    "%Y-%m-%dT%H:%M:%S.%f+01:00",
+    "%s",
+]
+
+
+def close_dates(spelling):
+    times = [datetime(2024, 1, 31, 20) + timedelta(minutes=13 * step) for step in range(100)]
+    header = "a,date,time" if "," in spelling else "a,date"
+    return [header, *(f"1.5,{time.strftime(spelling)}" for time in times)]
+
+
+@pytest.mark.parametrize("spelling", CLOCKS)
+def test_a_date_out_of_order_is_found_among_close_dates(spelling):
+    lines = close_dates(spelling)
+    assert read("\n".join(lines))[0].steps == 100
+    for number in range(3, 40):
+        with pytest.raises(DataError, match=f"line {number + 1}: the date column date must increase"):
+            read(with_line("\n".join(lines), number + 1, lines[number - 1 - number % 2]))
+
+
+@pytest.mark.parametrize("spelling", CLOCKS)
+def test_passing_over_dates_that_plainly_rise_changes_no_verdict(spelling, monkeypatch):
+    def verdict(text):
+        try:
+            return read(text)[0].steps
+        except DataError as error:
+            return error.message
+
+    rng, clean = random.Random(0), "\n".join(close_dates(spelling))
+    places = rng.sample(range(300, len(clean)), 60)
+    texts = [clean[:at] + rng.choice("0011223456789: .-P") + clean[at + 1 :] for at in places]
+    quick = list(map(verdict, texts))
+    for name in ("_rising_numbers", "_rising_clocks"):
+        monkeypatch.setattr(rising, name, lambda *_: None)
+    assert quick == list(map(verdict, texts))
+
+
+@pytest.mark.parametrize(
+    "clocks",
+    [
+        ["01:10 AM", "11:10 AM", "12:10 AM", "12:20 AM"],
+        ["10:00", "10:75", "11:00", "11:30"],
+        ["09:00+01:00", "10:00+01:00", "10:00+02:00", "12:00+02:00"],
+    ],
+)
+def test_times_are_ordered_by_their_meaning_and_not_by_their_digits(clocks):
+    with pytest.raises(DataError, match="line 4: the date column date must increase"):
+        read("a,date\n" + "".join(f"1.5,1/2/2024 {clock}\n" for clock in clocks))
 
 
 def test_columns_left_out_are_named_and_a_key_chooses_others():

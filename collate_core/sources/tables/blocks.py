@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate
 from typing import BinaryIO
@@ -17,7 +17,7 @@ from collate_core.spec.sequences import shown
 
 BLOCK_BYTES = 1 << 19
 _COLUMN_BYTES = 1 << 12
-_TAIL_BYTES = 1 << 16
+_PAGE_BYTES, _TAIL_BYTES = 1 << 12, 1 << 16
 _LF, _CR, _QUOTE = b'\n\r"'
 _SPACES = b" \t\r\n"
 
@@ -27,14 +27,18 @@ class Block:
     path: str
     offset: int
     data: bytes
+    size: int  # of its whole rows: the start of another may follow
     starts: np.ndarray  # of each row that is not empty
     ends: np.ndarray
-    tidy: bool  # no row is empty
+    tidy: bool  # no row is left out
 
     def rows_alone(self) -> bytes:
         if self.tidy:
-            return self.data
+            return self.data[: self.size]
         return b"".join([self.data[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist(), strict=True)])
+
+    def only(self, rows: np.ndarray) -> "Block":
+        return replace(self, starts=self.starts[rows], ends=self.ends[rows], tidy=False)
 
     def place(self, row: int) -> str:
         return place(self.path, self.offset + int(self.starts[row]))
@@ -59,7 +63,7 @@ def data_end(file: BinaryIO, start: int, size: int, separator: str) -> int:
     """Where the last row with anything in it ends. Spreadsheets leave rows of bare separators below their data."""
     end = size
     while end > start:
-        first = file.seek(max(start, end - _TAIL_BYTES))
+        first = file.seek(max(start, end - _PAGE_BYTES))
         if kept := file.read(end - first).rstrip(_SPACES + b"`\x1a" + separator.encode()):
             last = file.seek(first + len(kept))
             return last + len(re.split(rb"[\r\n]", file.read(_TAIL_BYTES), maxsplit=1)[0])
@@ -76,9 +80,9 @@ def read_blocks(file: BinaryIO, start: int, end: int, width: int, separator: str
         file.seek(start)
         data = file.read(min(wanted, end - start))
         block = cut_rows(file.name, start, data, separator, blank, final=len(data) < wanted or start + wanted == end)
-        if block.data:
+        if block.size:
             yield block
-            start, wanted = start + len(block.data), usual
+            start, wanted = start + block.size, usual
         elif len(data) < wanted:  # the file has shrunk, which the caller's check of it reports
             return
         elif wanted > limits.LINE_BYTES:
@@ -109,12 +113,13 @@ def cut_rows(path: str, offset: int, data: bytes, separator: str, blank: str, fi
     nothing = (_SPACES.replace(b"\t", b"") if separator == "\t" else _SPACES) + blank.encode()
     # An empty row starts, and goes on, with bytes of an empty row. Few others do.
     is_nothing = _byte_table(nothing)
-    doubtful = np.flatnonzero(is_nothing[codes[starts]] & is_nothing[codes[np.minimum(starts + 1, ends - 1)]])
+    doubtful = np.flatnonzero(is_nothing.take(codes.take(starts)))
+    doubtful = doubtful[is_nothing[codes[np.minimum(starts[doubtful] + 1, ends[doubtful] - 1)]]]
     empty = [row for row in doubtful.tolist() if not data[starts[row] : ends[row]].strip(nothing)]
-    whole = data[: ends[-1]] if len(ends) else b""
+    size = int(ends[-1]) if len(ends) else 0
     if empty:
         starts, ends = np.delete(starts, empty), np.delete(ends, empty)
-    return Block(path, offset, whole, starts, ends, not empty)
+    return Block(path, offset, data, size, starts, ends, not empty)
 
 
 @cache

@@ -29,7 +29,7 @@ _CLOCK = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _DOTTED_CLOCK = re.compile(r"[0-2]?\d\.[0-5]\d\.[0-5]\d")
-_LONGEST = 64
+LONGEST = 64
 _PICOSECONDS = 10**12
 
 Moment = tuple[int | Decimal | None, int | Decimal | None]  # read day first, and month first
@@ -70,7 +70,7 @@ def time_of_day(text: str) -> int | None:
 
 
 def written_moment(text: str) -> Moment:
-    if len(text) > _LONGEST:
+    if len(text) > LONGEST:
         return None, None
     colon = text.find(":")
     if colon < 0 and " " in text and _DOTTED_CLOCK.fullmatch(text.rpartition(" ")[2]):
@@ -113,7 +113,7 @@ class DateOrder:
             rising_a = rising_a and a is not None and (last_a is None or a > last_a)
             rising_b = rising_b and b is not None and (last_b is None or b > last_b)
             if a is None and b is None:
-                found = repr(text[:_LONGEST]) if text else "nothing"
+                found = repr(text[:LONGEST]) if text else "nothing"
                 raise DataError(
                     f"{place(position)} has {found} in the date column {self._column}",
                     "give that row a date, or remove it",

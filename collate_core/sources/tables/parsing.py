@@ -70,6 +70,28 @@ def texts(block: Block, dialect: Dialect, columns: tuple[int, ...]) -> list[list
     return [list(column) for column in zip(*rows, strict=True)]
 
 
+def padded_texts(block: Block, dialect: Dialect, columns: tuple[int, ...], longest: int) -> np.ndarray | None:
+    """The bytes of these columns side by side, each filled up with spaces. None if a cell is over `longest`."""
+    batch = _by_arrow(block.rows_alone(), len(block.starts), dialect, columns, numbers=False)
+    if batch is None:
+        return None
+    parts = []
+    for column in batch.columns:
+        _, offsets, data = column.buffers()
+        bounds = np.frombuffer(offsets, np.int32, len(column) + 1)
+        lengths = np.diff(bounds)
+        if (width := int(lengths.max()) + 1) > longest:
+            return None
+        codes = bytes_at(data.to_pybytes() + bytes(width), bounds[:-1], width).view(np.uint8).reshape(-1, width)
+        parts.append(np.where(np.arange(width) < lengths[:, None], codes, ord(" ")))
+    return np.hstack(parts)
+
+
+def bytes_at(data: bytes, starts: np.ndarray, width: int) -> np.ndarray:
+    at_every_byte = np.ndarray(len(data) - width + 1, f"S{width}", data, strides=(1,))
+    return at_every_byte[starts]
+
+
 def _rows(block: Block, dialect: Dialect, last_needed: int) -> Iterator[list[str]]:
     for row in range(len(block.starts)):
         cells = block.cells(row, dialect.separator)

@@ -12,15 +12,12 @@ from collate_core.sources.tables.columns import Column, choose, table_source
 from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
 from collate_core.sources.tables.parsing import Dialect
 from collate_core.sources.tables.reader import TableReader
+from collate_core.sources.tables.rising import check_dates
 from collate_core.sources.tables.sniffing import Layout, sniff
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location, Reading, Source
 
-_ISO_DATE = re.compile(
-    rb'("?\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,12})?)?)?)(?:Z|[-+]\d\d:\d\d)?"?[\t;,|]'
-)
 _FRACTION_AFTER_COMMA = re.compile(rb"(?:^|;)-?\d++,\d++(?:[;\r]|$)", re.MULTILINE)
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?")
 
 
@@ -38,12 +35,12 @@ def probe(location: Location, reading: Reading) -> Source:
             tidy &= block.tidy
             if not len(block.starts):
                 continue
-            offsets.append((block.offset, len(block.data)))
+            offsets.append((block.offset, block.size))
             firsts.append(firsts[-1] + len(block.starts))
             _settle(layout, block, dialect)
             if order:
-                _check_dates(order, block, dialect, layout.dates)
-            if block.offset + len(block.data) == end:
+                check_dates(order, block, dialect, tuple(layout.dates), numeric=columns[layout.dates[0]].readable)
+            if block.offset + block.size == end:
                 _refuse_total(block, separator)
     # A column with a name and no values is a channel, so that files with and without them agree.
     inner = max((position for position, column in enumerate(columns) if column.kind != "empty"), default=0)
@@ -100,7 +97,7 @@ def open_array(source: Source) -> TableReader:
 def _settle(layout: Layout, block: Block, dialect: Dialect) -> None:
     """Learn what the first rows left open: the kind of a column that was empty, and the decimal mark."""
     if layout.decimal is None and layout.separator == ";" and b"," in block.data:
-        layout.decimal = "," if _FRACTION_AFTER_COMMA.search(block.data) else None
+        layout.decimal = "," if _FRACTION_AFTER_COMMA.search(block.data, 0, block.size) else None
     # The last column, if it has no name, only comes from a separator at the end of each row.
     empty = tuple(at for at, column in enumerate(layout.columns) if column.kind == "empty" and column.name)
     if not empty:
@@ -116,30 +113,6 @@ def _date_order(layout: Layout) -> DateOrder | None:
         return None
     column = layout.columns[layout.dates[0]]
     return DateOrder(column.name or "(unnamed)", numeric_moment if column.readable else written_moment)
-
-
-def _check_dates(order: DateOrder, block: Block, dialect: Dialect, columns: list[int]) -> None:
-    if columns == [0] and _starts_with_rising_iso_dates(block):
-        rows = sorted({0, len(block.starts) - 1})
-        order.check((block.cells(row, dialect.separator)[0] for row in rows), lambda at: block.place(rows[at]))
-    else:
-        order.check(map(" ".join, zip(*parsing.texts(block, dialect, tuple(columns)), strict=True)), block.place)
-
-
-def _starts_with_rising_iso_dates(block: Block) -> bool:
-    """Dates of one width and one zone, year first, sort as their bytes do. That needs no parsing."""
-    first = _ISO_DATE.match(block.data, int(block.starts[0]))
-    if not first or block.starts[-1] + len(first[0]) > len(block.data):
-        return False
-    width = len(first[0])
-    at_every_byte = np.ndarray(len(block.data) - width + 1, f"S{width}", block.data, strides=(1,))
-    dates = at_every_byte[block.starts]
-    outline, zone = first[0].translate(_DIGITS_TO_ZERO), first[0][len(first[1]) :]
-    return (
-        dates.tobytes().translate(_DIGITS_TO_ZERO) == outline * len(dates)
-        and (len(zone) < 4 or bool(np.char.endswith(dates, zone).all()))
-        and bool((dates[1:] > dates[:-1]).all())
-    )
 
 
 def _refuse_total(block: Block, separator: str) -> None:
