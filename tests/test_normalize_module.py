@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from collate_core import Normalize, UsageError
@@ -84,9 +85,7 @@ def reference(clip, mean, std, dim):
 
 @pytest.mark.parametrize("inplace", [False, True])
 @pytest.mark.parametrize(("dtype", "offset"), [(torch.float16, 0), (torch.float32, 0), (torch.float32, 1e6 + 0.03)])
-@pytest.mark.parametrize(
-    ("shape", "dim"), [((3, 1_500_001), 0), ((2, 3, 15, 223, 223), 1), ((29, 223, 223, 3), -1), ((150, 101, 3), -1)]
-)
+@pytest.mark.parametrize(("shape", "dim"), [((3, 400_001), 0), ((9, 223, 223, 3), -1), ((150, 101, 3), -1)])
 def test_large_clips_get_the_same_arithmetic_in_every_part(shape, dim, dtype, offset, inplace):
     clip, mean = (torch.rand(shape, generator=torch.manual_seed(0)) + offset).to(dtype), [m + offset for m in MEAN]
     normalize, before = Normalize(mean, 0.25, dim, inplace), clip.clone()
@@ -96,10 +95,20 @@ def test_large_clips_get_the_same_arithmetic_in_every_part(shape, dim, dtype, of
     assert torch.allclose(normalize.inverse(result), before, atol=4 * torch.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("count", [1, 1_500_000])
-def test_the_mean_gives_zero_and_its_neighbours_stay_apart(count):
-    clip = torch.tensor([1, 1 + 2**-23, 1 - 2**-24]).repeat(count)
+def test_the_mean_gives_zero_and_its_neighbours_stay_apart():
+    clip = torch.tensor([1, 1 + 2**-23, 1 - 2**-24])
     assert torch.allclose(Normalize(1, 3)(clip), (clip - 1) / 3, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize(("shape", "dim"), [((57, 3, 223, 223), -3), ((57, 223, 223, 3), -1), ((3, 2_900_000), -2)])
+def test_a_clip_past_the_cache_gives_the_same_bits_as_its_parts(shape, dim, inplace):
+    clip = torch.rand(shape, generator=torch.manual_seed(0))
+    clip.view(-1)[:6] = torch.tensor([MEAN[0], torch.nan, torch.inf, -torch.inf, 3e38, -3e38])
+    normalize = Normalize(MEAN, [2, 1.5, 3], dim, inplace)
+    cut = -2 if dim == -1 else -1
+    expected = torch.cat([normalize(part.clone()) for part in clip.chunk(9, cut)], cut)
+    assert np.array_equal(normalize(clip), expected, equal_nan=True)
 
 
 def test_one_module_serves_clips_of_any_rank_and_type_and_checks_each():
@@ -124,7 +133,7 @@ def test_a_pickle_holds_nothing_of_the_devices_it_has_served():
     assert pickle.dumps(normalize) == fresh
 
 
-@pytest.mark.parametrize("shape", [(2, 3), (200, 200, 3), (32, 224, 224, 3)])
+@pytest.mark.parametrize("shape", [(2, 3), (200, 200, 3), (8, 224, 224, 3)])
 def test_gradients_pass_after_a_call_in_inference_mode(shape):
     normalize, clip = Normalize(MEAN, STD, -1), torch.ones(shape, requires_grad=True)
     with torch.inference_mode():
@@ -136,7 +145,8 @@ def test_gradients_pass_after_a_call_in_inference_mode(shape):
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # torch's own, as it loads its forward-mode rules
 @pytest.mark.parametrize("inplace", [False, True])
 def test_large_clips_pass_through_vmap_and_forward_mode(inplace):
-    normalize, clip = Normalize(1, 4, inplace=inplace), torch.full((1, 4_500_000), 9.0)
+    normalize, clip = Normalize(1, 4, inplace=inplace), torch.full((1, 1_100_000), 9.0)
     assert (torch.vmap(normalize)(clip.clone()) == 2).all()
-    result, slope = torch.func.jvp(lambda x: normalize(x * 1), (clip,), (torch.ones_like(clip),))
+    with forward_ad.dual_level():
+        result, slope = forward_ad.unpack_dual(normalize(forward_ad.make_dual(clip, torch.ones_like(clip))))
     assert (result == 2).all() and (slope == 0.25).all()

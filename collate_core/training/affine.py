@@ -3,20 +3,20 @@
 The shift is never folded into one multiply-add: that is faster, but blurs the values near the mean.
 """
 
+import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from collate_core.training.memory import new_tensor
 
 _SMALL = 1 << 15  # elements below which any planning costs more than it saves
 _LARGE = 1 << 20  # elements from which a result is worth memory that is used again
-_PAST_CACHE = 1 << 22  # elements from which a second pass would read main memory again
-_BLOCK = 1 << 19  # elements a thread that stay in the cache from one pass to the next
+_PAST_CACHE = 1 << 23  # elements from which a second pass would read main memory again
 _SHORT_ROW = 64  # elements below which starting torch's inner loop costs more than running it
 
 
@@ -40,11 +40,13 @@ class Terms(NamedTuple):
         return cls(near, far if matters else None, factor)
 
     def widened(self, shape: torch.Size) -> "Terms":
-        """For channels last: with terms of (224, 3) in place of (3,), torch's inner loop covers a row of pixels."""
-        if self.near.ndim != 1 or shape[-1] >= _SHORT_ROW or shape[-2:].numel() > _SMALL:
+        """Repeated along a row, for one long inner loop: (3,) becomes (224, 3), and (3, 1, 1) becomes (3, 1, 224)."""
+        row = shape[-1:] if shape[-1] >= _SHORT_ROW else shape[-2:]
+        wanted = np.broadcast_shapes(self.near.shape, row)
+        if row.numel() < _SHORT_ROW or math.prod(wanted) > _SMALL:
             return self
-        near, scale = (term.expand(shape[-2:]).contiguous() for term in (self.near, self.scale))
-        return Terms(near, None if self.rest is None else self.rest.expand_as(near).contiguous(), scale)
+        near, scale = (term.expand(wanted).contiguous() for term in (self.near, self.scale))
+        return Terms(near, None if self.rest is None else self.rest.expand(wanted).contiguous(), scale)
 
 
 # Takes a tensor of the terms' type, and where to write: nowhere given, over the tensor itself, or to another.
@@ -68,38 +70,33 @@ def inverse_affine(tensor: Tensor, terms: Terms, out: Tensor | None) -> Tensor:
 
 def apply(formula: Formula, tensor: Tensor, terms: Terms, inplace: bool = False) -> Tensor:
     # A trace would record the plan for this one shape.
-    planned = tensor.numel() >= _SMALL and tensor.is_cpu and not torch.jit.is_tracing()
-    if planned:
-        terms = terms.widened(tensor.shape)
-    if planned and tensor.numel() >= _LARGE and tensor.is_contiguous() and not tensor.requires_grad:
-        if inplace:
-            for block in _blocks(tensor, terms):
-                _in_working_type(formula, block, terms, block)
-            return tensor
-        out = new_tensor(tensor.shape, tensor.dtype)
-        # vmap and forward-mode gradients refuse `out`.
-        with suppress(RuntimeError):
-            for block, target in zip(_blocks(tensor, terms), _blocks(out, terms), strict=True):
-                _in_working_type(formula, block, terms, target)
-            return out
-    return _in_working_type(formula, tensor, terms, tensor if inplace else None)
-
-
-def _in_working_type(formula: Formula, tensor: Tensor, terms: Terms, out: Tensor | None) -> Tensor:
+    if tensor.numel() >= _SMALL and tensor.is_cpu and not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+        if terms.near.ndim == 1:
+            terms = terms.widened(tensor.shape)
+        if tensor.numel() >= _LARGE and tensor.is_contiguous() and _takes_out(tensor):
+            return _apply_large(formula, tensor, terms, tensor if inplace else new_tensor(tensor.shape, tensor.dtype))
     if tensor.dtype is terms.near.dtype:
-        return formula(tensor, terms, out)
-    wide = tensor.float()
-    formula(wide, terms, wide)
-    return wide.to(tensor.dtype) if out is None else out.copy_(wide)
+        return formula(tensor, terms, tensor if inplace else None)
+    result = apply(formula, tensor.float(), terms, inplace=True)
+    return tensor.copy_(result) if inplace else result.to(tensor.dtype)
 
 
-def _blocks(tensor: Tensor, terms: Terms) -> list[Tensor]:
-    """Parts that fit the cache, cut along the axes in which the terms do not vary."""
-    blocks, size, most = [tensor], tensor.numel(), _BLOCK * torch.get_num_threads()
-    if size < _PAST_CACHE:
-        return blocks
-    for axis, varying in enumerate((1,) * (tensor.ndim - terms.near.ndim) + terms.near.shape):
-        if size > most and varying == 1:
-            size //= tensor.shape[axis]
-            blocks = [part for block in blocks for part in block.split(max(1, most // size), axis)]
-    return blocks
+def _apply_large(formula: Formula, tensor: Tensor, terms: Terms, out: Tensor) -> Tensor:
+    if tensor.dtype != terms.near.dtype:
+        wide = new_tensor(tensor.shape, terms.near.dtype).copy_(tensor)
+        return out.copy_(_apply_large(formula, wide, terms, wide))
+    if formula is affine and terms.rest is None and tensor.numel() >= _PAST_CACHE:
+        near, _, scale = terms.widened(tensor.shape)
+        if near.shape[-1:] == tensor.shape[-1:]:
+            # The same bits in one pass: unreduced (0) and never clipped, the Huber loss has the gradient (a - b) * c.
+            return torch.ops.aten.huber_loss_backward.out(scale, tensor, near, 0, math.inf, grad_input=out)
+    return formula(tensor, terms, out)
+
+
+def _takes_out(tensor: Tensor) -> bool:
+    """Torch refuses `out` for gradients of either mode, and under vmap, whose tensors have no memory of their own."""
+    try:
+        tensor.data_ptr()
+    except RuntimeError:
+        return False
+    return not tensor.requires_grad and unpack_dual(tensor).tangent is None
