@@ -56,7 +56,9 @@ def _read_by_chunk(dataset: h5py.Dataset, filters: tuple[int, ...], box: Box, ou
         if not _chunk(dataset, filters, corner, place if whole else chunk):
             place[...] = dataset[tuple(slice(at, at + size) for at, size in zip(corner, place.shape, strict=True))]
         elif not whole:
-            place[...] = chunk[tuple(map(slice, place.shape))]
+            # h5py's own choice of chunks cuts the last axis to a few values, which copy far faster as one.
+            run = f"V{place.shape[-1] * out.itemsize}"
+            place.view(run)[...] = chunk[tuple(map(slice, place.shape))].view(run)
         pulse.beat()
 
 
