@@ -14,6 +14,13 @@ _NOTE_BYTES = 128
 _PLAIN_CODECS = ("av1", "ffv1", "vp8", "vp9", "h264", "hevc", "mpeg4")
 
 
+def packet_of(data: bytes) -> av.Packet:
+    """A copy with the padding that decoders read into."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet
+
+
 def mpeg2_size(packet: av.Packet) -> bytes:
     """The width and height in the sequence header that the packet begins with, or nothing."""
     return bytes(memoryview(packet)[:16]).partition(_MPEG2_SEQUENCE)[2][:3]
@@ -101,6 +108,16 @@ class Bitstream:
             kind == _H264_SLICE and (unit[1] >> 4 == 0b1010 or unit[1] >> 2 == 0b100111)
             for kind, unit in self._units(packet)
         )
+
+    def stub(self, packet: av.Packet) -> av.Packet | None:
+        """An H.264 keyframe cut off just after its headers: it gives the frame's tags, and takes no time to decode."""
+        parts = []
+        for kind, unit in self._units(packet) if self._codec == "h264" else ():
+            kept = unit[:_NOTE_BYTES] if kind == _H264_IDR else unit
+            parts += [len(kept).to_bytes(self._length_bytes) if self._length_bytes else _START, bytes(kept)]
+            if kind == _H264_IDR:
+                return packet_of(b"".join(parts))
+        return None
 
     def _units(self, packet: av.Packet) -> Iterator[tuple[int, memoryview]]:
         """The NAL units of H.264 or HEVC, each with its type."""

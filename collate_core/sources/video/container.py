@@ -32,6 +32,7 @@ _NO_ANALYSIS = {"codec_whitelist": "none", "probesize": "32", "analyzeduration":
 _TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 _AMPLE_BYTES = 256 << 20  # more than a real index or packet takes
+_BURST_BYTES = 1 << 18
 _MACHINE_ERRORS = (errno.ENOENT, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT)
 
 
@@ -105,6 +106,20 @@ def _largest_stream(container: InputContainer, location: Location) -> av.VideoSt
     return stream
 
 
+def _burst(demuxed: Iterator[av.Packet]) -> list[av.Packet]:
+    """The next few packets. Between two frames the demuxer falls out of the cache, and is then three times as slow."""
+    packets, size = [], 0
+    for packet in demuxed:
+        if length := packet.size:
+            packets.append(packet)
+            size += length + _BURST_BYTES // 32
+            if size > _BURST_BYTES:
+                break
+        else:
+            pulse.beat()
+    return packets
+
+
 class Video:
     """One video stream of an open file. The file's other streams are passed over unread."""
 
@@ -129,17 +144,20 @@ class Video:
         """From the current position on, without empty ones, which would tell a decoder that the stream has ended."""
         guessed = self.format == "avi"  # it stores only the order of its packets
         with _doubting_sizes(self.location):
-            for packet in self.container.demux(self.stream):
-                pulse.beat()
-                if packet.size:
+            demuxed = self.container.demux(self.stream)
+            while burst := _burst(demuxed):
+                for packet in burst:
+                    pulse.beat()
                     if guessed:
                         packet.pts = packet.dts
                     yield packet
 
-    def open_decoder(self, threads: int = 1, cautious: bool = True) -> av.VideoCodecContext:
+    def open_decoder(
+        self, threads: int = 1, cautious: bool = True, extra: dict[str, str] | None = None
+    ) -> av.VideoCodecContext:
         decoder = self.stream.codec_context
         decoder.thread_count, decoder.thread_type = threads, "AUTO"
-        decoder.options = self.decoder_options(cautious)
+        decoder.options = self.decoder_options(cautious) | (extra or {})
         decoder.open()
         return decoder
 

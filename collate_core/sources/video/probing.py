@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from collate_core.sources.video import truncation
-from collate_core.sources.video.bitstream import Bitstream
+from collate_core.sources.video.bitstream import Bitstream, packet_of
 from collate_core.sources.video.container import INDEXED, RAW, Video, all_frames, blaming, damaged
 from collate_core.sources.video.details import Details
 from collate_core.sources.video.frames import display_of, picture_of
@@ -21,6 +21,7 @@ from collate_core.spec.sequences import Location, Look, Reading, Source
 _DEFAULT_RATE = 25  # as FFmpeg, for a stream that gives no hint of time
 _CLOCK_JUMP = 10  # seconds; as FFmpeg, a longer gap in a broadcast stream is a new clock and not a still picture
 _B_FRAME_SEARCH = 16  # packets
+_WITHOUT_PIXELS = {"skip_loop_filter": "all", "skip_idct": "all"}  # every bit is still parsed, so damage shows
 
 
 class _Packets(NamedTuple):
@@ -42,7 +43,7 @@ def probe(location: Location, reading: Reading) -> list[Source]:
         truncation.check_size(video)
         bitstream = Bitstream(video.codec, video.stream.codec_context)
         packets = _scan(video, bitstream)
-        lead, frame = _first_frame(video, packets)
+        lead, frame = _first_frame(video, bitstream, packets)
         times = np.sort(packets.times[packets.shown])
         if frame and _count_is_exact(video, bitstream, packets, frame):
             stamped, aspect = True, video.aspect()
@@ -120,17 +121,19 @@ def _scan(video: Video, bitstream: Bitstream) -> _Packets:
     return _Packets(np.array(times), shown, entries, first, first_key, last_duration, b_frames)
 
 
-def _first_frame(video: Video, packets: _Packets) -> tuple[int, av.VideoFrame | None]:
+def _first_frame(video: Video, bitstream: Bitstream, packets: _Packets) -> tuple[int, av.VideoFrame | None]:
     """How many packets to pass over, in a recording that starts between keyframes; and the first packet's frame."""
-    decoder, packet = video.open_decoder(cautious=False), packets.first
-    if packet.is_discard:
-        packet = av.Packet(packet.size)  # a copy, without the flag that hides its frame
-        packet.update(bytes(packets.first))
+    first = packets.first
+    stub = None if any(True for _ in first.iter_sidedata()) else bitstream.stub(first)
+    # With `ec`, the decoder would make up all that the stub lacks.
+    decoder = video.open_decoder(cautious=False, extra={"ec": "0"} if stub else _WITHOUT_PIXELS)
+    # A copy lacks the flag that hides its frame.
+    packet = stub or (packet_of(bytes(first)) if first.is_discard else first)
     try:
         frames = decoder.decode(packet) + decoder.decode(None)
     except av.InvalidDataError:
         frames = []
-    if frames and frames[0].key_frame and not frames[0].is_corrupt:
+    if frames and frames[0].key_frame and (stub or not frames[0].is_corrupt):
         return 0, frames[0]
     return packets.first_key[0] if packets.first_key else 0, None
 
@@ -153,7 +156,7 @@ def _decode_all(scanned: Video, lead: int) -> tuple[av.VideoFrame, tuple[int, in
     """The first frame, its pixel aspect, the timestamp of each frame, and whether all have one size."""
     shown, stored, sizes, first = array("q"), array("q"), set(), None
     with closing(Video(scanned.location, scanned.format, scanned.stream.index)) as video:
-        for frame in all_frames(video, video.open_decoder(), lead):
+        for frame in all_frames(video, video.open_decoder(extra=_WITHOUT_PIXELS), lead):
             if frame.is_corrupt:
                 raise damaged(video.location, f"frame {len(shown):,} does not decode cleanly")
             first = first or (frame, video.aspect())
