@@ -40,6 +40,7 @@ def packet_places(path):
         ("a.h264", {}),
         ("a.wmv", {"codec": "wmv2"}),
         ("a.gif", {"codec": "gif", "pix_fmt": "rgb8"}),
+        ("a.y4m", {"codec": "rawvideo"}),
     ],
 )
 def test_a_cut_file_is_refused_when_it_is_probed(name, settings):
@@ -53,6 +54,20 @@ def test_a_download_whose_end_is_still_zeros_is_refused(name):
     os.truncate(cut_short(name), size)
     with pytest.raises(DataError, match=f"{name} is damaged"):
         probed(name)
+
+
+def test_a_stretch_lost_from_inside_a_webm_is_refused_each_time():
+    places = packet_places(moving_clip("a.webm", 50, gop=10, codec="libvpx-vp9"))
+    overwrite("a.webm", places[13][0], bytes(places[16][0] - places[13][0]))
+    for _ in range(2):
+        with pytest.raises(DataError, match=r"a\.webm is damaged: it is unreadable from byte"):
+            probed("a.webm")
+
+
+def test_nonsense_that_costs_no_frame_is_passed_over():
+    whole = moving_clip("a.webm", 20, gop=10, codec="libvpx-vp9", container_options={"live": "1"}).read_bytes()
+    Path("a.webm").write_bytes(whole * 2 + bytes(100))
+    assert probed("a.webm").steps == 40
 
 
 def test_an_ogg_file_must_end_with_a_whole_page():

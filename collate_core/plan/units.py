@@ -15,6 +15,7 @@ _WANTED_UNITS = 64
 _CHEAPEST, _DEAREST = 5_000, 1_000_000
 _MOST_INDEXED_STEPS = 1 << 19
 _SPANS_A_VIDEO_UNIT = 4  # at least: the steps that windows share across a cut are decoded on both sides
+_SLABS_A_UNIT = 4
 
 
 class Unit(NamedTuple):
@@ -64,6 +65,11 @@ def _edges(samples: Samples, owner: int, sources: list[Source], pieces: int, mos
     if any(source.file.format in ("video", "images") for source in sources):
         steps = int(samples.end[owner] - samples.begin[owner])
         pieces = min(pieces, steps // (_SPANS_A_VIDEO_UNIT * samples.windows.span))
+    elif samples.windows.span > 1:
+        # A window that lies across a cut has the next slab of chunks read on both sides.
+        pieces = min(
+            [pieces, *(len(source.cuts) // _SLABS_A_UNIT + 1 for source in sources if source.cuts is not None)]
+        )
     pieces = max(1, min(pieces, high - low))
     edges = np.array([low + (high - low) * piece // pieces for piece in range(1, pieces)], np.int64)
     cuts = min((source.cuts for source in sources if source.cuts is not None), key=len, default=None)

@@ -31,6 +31,7 @@ class _Packets(NamedTuple):
     shown: np.ndarray  # false where an edit list hides the frame
     entries: list[int]  # the packets at which decoding can begin
     first: av.Packet
+    last: av.Packet
     first_key: tuple[int, av.Packet] | None
     last_duration: int  # of the frame that is shown last; 0 if unknown
     b_frames: bool
@@ -42,7 +43,9 @@ def probe(location: Location, reading: Reading) -> list[Source]:
     with blaming(location), closing(Video(location)) as video:
         truncation.check_size(video)
         bitstream = Bitstream(video.codec, video.stream.codec_context)
-        packets = _scan(video, bitstream)
+        with truncation.complaints(video) as logs:
+            packets = _scan(video, bitstream)
+        truncation.check_stretches(video, logs, packets.times, packets.last)
         lead, frame = _first_frame(video, bitstream, packets)
         times = np.sort(packets.times[packets.shown])
         if frame and _count_is_exact(video, bitstream, packets, frame):
@@ -118,7 +121,7 @@ def _scan(video: Video, bitstream: Bitstream) -> _Packets:
         raise DataError(f"{video.location} has no frames", SKIP_HINT)
     shown = np.ones(len(times), bool)
     shown[hidden] = False
-    return _Packets(np.array(times), shown, entries, first, first_key, last_duration, b_frames)
+    return _Packets(np.array(times), shown, entries, first, packet, first_key, last_duration, b_frames)
 
 
 def _first_frame(video: Video, bitstream: Bitstream, packets: _Packets) -> tuple[int, av.VideoFrame | None]:
