@@ -1,13 +1,6 @@
 """Every array format against plain NumPy."""
 
-import json
 import os
-import sys
-import tracemalloc
-import zipfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
 
 import h5py
 import ml_dtypes
@@ -16,113 +9,27 @@ import pytest
 import torch
 import zarr
 from safetensors.torch import save_file
-from scipy.io import netcdf_file
 
+from array_files import (
+    KEYED,
+    WITH_ATTRIBUTES,
+    WRITERS,
+    counting,
+    probe,
+    read,
+    steps_of,
+    tensors,
+    write_hdf5,
+    write_netcdf3,
+    write_zarr,
+)
+from array_files import small_slabs as small_slabs
 from collate_core import sources
 from collate_core.engines import open_engine
-from collate_core.sources.arrays import array_keys, load_whole, slabs
-from collate_core.sources.arrays.formats import hdf5_values, npz
+from collate_core.sources.arrays import array_keys, load_whole
 from collate_core.sources.discovery.locations import locate
-from collate_core.spec.dtypes import numpy_dtype
-from collate_core.spec.errors import CollateError, DataError, UsageError
+from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.pictures import Framing
-from collate_core.spec.sequences import Reading
-
-
-@pytest.fixture(autouse=True)
-def small_slabs(monkeypatch):
-    """So that small arrays take the paths of large ones."""
-    monkeypatch.setattr(slabs, "_SMALL", 64)
-    monkeypatch.setattr(slabs, "IN_MEMORY", 1000)
-    monkeypatch.setattr(npz, "_CHUNK_BYTES", 200)
-
-
-def write_hdf5(path, arrays, attributes=None, dimensions=(), **options):
-    with h5py.File(path, "w") as file:
-        for key, values in arrays.items():
-            dataset = file.create_dataset(key, data=values, **options)
-            dataset.attrs.update(attributes or {})
-            for axis, name in zip(dataset.dims, dimensions, strict=False):
-                if name not in file:
-                    file.create_dataset(name, data=np.arange(3)).make_scale(name)
-                axis.attach_scale(file[name])
-
-
-def write_netcdf3(path, arrays, attributes=None, dimensions=(), records=False):
-    with netcdf_file(path, "w") as file:
-        for key, values in arrays.items():
-            names = dimensions or [f"dim_{axis}" for axis in range(values.ndim)]
-            for axis, name in enumerate(names):
-                if name not in file.dimensions:
-                    file.createDimension(name, None if records and axis == 0 else values.shape[axis])
-            variable = file.createVariable(key, values.dtype.newbyteorder("=").char, names)
-            variable[:] = values
-            for name, value in (attributes or {}).items():
-                setattr(variable, name, value)
-
-
-def write_zarr(path, arrays, attributes=None, dimensions=(), version=3):
-    group = zarr.open_group(path, mode="w", zarr_format=version)
-    for key, values in arrays.items():
-        given = {name: np.asarray(value).tolist() for name, value in (attributes or {}).items()}
-        options = {"dimension_names": dimensions or None}
-        if version == 2:
-            options = {"fill_value": given.pop("_FillValue", None)}
-            given["_ARRAY_DIMENSIONS"] = dimensions or [f"dim_{axis}" for axis in range(values.ndim)]
-        group.create_array(key, data=values, chunks=halves(values), attributes=given, **options)
-
-
-def halves(values):
-    return tuple(size // 2 + 1 for size in values.shape)
-
-
-def tensors(arrays):
-    return {key: torch.from_numpy(values.astype(values.dtype.name, order="C")) for key, values in arrays.items()}
-
-
-def first(arrays):
-    return next(iter(arrays.values()))
-
-
-WRITERS = {
-    "a.npy": lambda path, arrays: np.save(path, first(arrays)),
-    "stored.npz": lambda path, arrays: np.savez(path, **arrays),
-    "compressed.npz": lambda path, arrays: np.savez_compressed(path, **arrays),
-    "a.safetensors": lambda path, arrays: save_file(tensors(arrays), path),
-    "a.pt": lambda path, arrays: torch.save(tensors(arrays), path),
-    "legacy.pt": lambda path, arrays: torch.save(tensors(arrays), path, _use_new_zipfile_serialization=False),
-    "contiguous.h5": write_hdf5,
-    "chunked.nc": lambda path, arrays, **more: write_hdf5(
-        path, arrays, chunks=halves(first(arrays)), compression="gzip", **more
-    ),
-    "classic.nc": write_netcdf3,
-    "records.h5": lambda path, arrays, **more: write_netcdf3(path, arrays, records=True, **more),
-    "v2.zarr": lambda path, arrays, **more: write_zarr(path, arrays, version=2, **more),
-    "v3.zarr": write_zarr,
-}
-KEYED = [name for name in WRITERS if name != "a.npy"]
-WITH_ATTRIBUTES = ["contiguous.h5", "chunked.nc", "classic.nc", "v2.zarr", "v3.zarr"]
-
-
-def counting(*shape, dtype="float32"):
-    return np.arange(np.prod(shape)).reshape(shape).astype(dtype)
-
-
-def probe(path, **reading):
-    return sources.probe(locate(str(path)), Reading(**reading))
-
-
-def steps_of(source, block=3, start=0, dtype=None):
-    out = np.empty((source.steps - start, *source.shape), dtype or numpy_dtype(source.dtype))
-    with closing(sources.open_array(source)) as reader:
-        for at in range(0, len(out), block):
-            reader.read(start + at, out[at : at + block])
-    return out
-
-
-def read(path, **reading):
-    (source,) = probe(path, **reading)
-    return steps_of(source)
 
 
 @pytest.mark.filterwarnings("error")
@@ -323,103 +230,6 @@ def test_coordinates_are_not_the_default_array():
     assert read("a.nc", key="time").tolist() == [0, 1, 2]
 
 
-def test_hdf5_never_reads_another_file():
-    write_hdf5("other.h5", {"group/v": counting(4)})
-    counting(4).tofile("raw.bin")
-    virtual = h5py.VirtualLayout((4,), "f4")
-    virtual[:] = h5py.VirtualSource("other.h5", "group/v", (4,))
-    with h5py.File("a.h5", "w", userblock_size=512) as file:
-        file["link"], file["folder"] = (h5py.ExternalLink("other.h5", key) for key in ("group/v", "group"))
-        file["soft"], file["alias"], file["loop"] = map(h5py.SoftLink, ("/folder/v", "own", "loop"))
-        file["own"] = counting(4)
-        file.create_dataset("storage", (4,), "f4", external=[("raw.bin", 0, 16)])
-        file.create_virtual_dataset("virtual", virtual)
-    for key in ("link", "folder/v", "soft", "storage", "virtual"):
-        with pytest.raises(DataError, match=f"a.h5::{key} keeps its values in another file"):
-            probe("a.h5", key=key)
-    assert "loop" not in array_keys(locate("a.h5"))
-    assert read("a.h5", key="alias").tolist() == [0, 1, 2, 3]
-
-
-def test_a_file_that_was_read_can_be_rewritten_and_read_again():
-    for length in (4, 4000):
-        write_hdf5("a.h5", {"v": counting(length)}, compression="gzip")
-        assert np.array_equal(steps_of(probe("a.h5")[0], length), counting(length))
-
-
-@pytest.mark.parametrize(
-    ("values", "cause"),
-    [
-        (np.array([{}, 1]), "never unpickled"),
-        (np.array(["a"]), "text"),
-        (np.ones(3, complex), "complex"),
-        (np.ones(3, "f4,i4"), "structured"),
-        (np.ones(3, "datetime64[s]"), "dates"),
-        (np.ones((0, 3)), "no steps"),
-        (np.float32(1), "no steps"),
-    ],
-)
-@pytest.mark.parametrize("name", ["a.npy", "compressed.npz"])
-def test_arrays_without_numbers_are_refused(name, values, cause):
-    WRITERS[name](name, {"v": values})
-    with pytest.raises(DataError, match=f"{name}.*{cause}"):
-        probe(name)
-
-
-def test_pickles_are_refused():
-    torch.save({"v": np.ones(3)}, "a.pt")
-    zarr.create_array("a.zarr", data=counting(3), zarr_format=2)
-    metadata = Path("a.zarr/.zarray")
-    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"compressor": {"id": "pickle"}}))
-    for name in ("a.pt", "a.zarr"):
-        with pytest.raises(DataError, match=f"{name}.*pickle"):
-            probe(name)
-
-
-def test_arrays_saved_one_after_another_are_not_dropped():
-    with open("a.npy", "wb") as file:
-        np.save(file, counting(3))
-        np.save(file, counting(3))
-    with pytest.raises(DataError, match="several arrays"):
-        probe("a.npy")
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", [name for name in WRITERS if not name.endswith("zarr")])
-def test_a_cut_file_is_refused_when_probed(name):
-    WRITERS[name](name, {"u": counting(500, 4), "v": counting(500, 4)})
-    size = os.path.getsize(name)
-    for kept in (size - 9, size * 6 // 10, 100, 20, 3):
-        os.truncate(name, kept)
-        with pytest.raises(DataError, match=name):
-            probe(name, key=None if name == "a.npy" else "u")
-
-
-def test_damage_under_a_checksum_or_compression_is_named():
-    for name in ("stored.npz", "compressed.npz"):
-        WRITERS[name](name, {"v": counting(20 if name == "stored.npz" else 5000)})
-        data = bytearray(Path(name).read_bytes())
-        data[zipfile.ZipFile(name).start_dir - 30] ^= 1
-        Path(name).write_bytes(data)
-    write_zarr("a.zarr", {"v": counting(50)})
-    os.truncate("a.zarr/v/c/1", 20)
-    for name in ("stored.npz", "compressed.npz", "a.zarr"):
-        with pytest.raises(DataError, match=f"{name} is damaged"):
-            steps_of(probe(name)[0], 1000)
-
-
-@pytest.mark.parametrize(
-    ("name", "module", "library"), [("v3.zarr", "zarr", "zarr"), ("classic.nc", "netcdf3", "scipy.io")]
-)
-def test_a_missing_extra_gives_the_install_command(name, module, library, monkeypatch):
-    WRITERS[name](name, {"v": counting(3)})
-    monkeypatch.delitem(sys.modules, f"collate_core.sources.arrays.formats.{module}", raising=False)
-    monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(CollateError, match=f"pip install {library.removesuffix('.io')}$") as refusal:
-        probe(name)
-    assert not isinstance(refusal.value, DataError)
-
-
 def test_what_this_tool_normalized_says_so_and_keeps_its_axes():
     save_file(tensors({"x": counting(2, 3, 4, 5)}), "a.safetensors", {"collate_tool": "normalized", "axes": "TCHW"})
     (source,) = probe("a.safetensors")
@@ -430,85 +240,6 @@ def test_what_was_missing_before_normalizing_is_missing_again():
     arrays = {"x": np.array([[1, 0], [0, 2]], "f2"), "x_observed": np.array([[True, False], [True, True]])}
     save_file(tensors(arrays), "a.safetensors", {"collate_tool": "normalized", "axes": "TC"})
     np.testing.assert_array_equal(read("a.safetensors"), [[1, np.nan], [0, 2]])
-
-
-@pytest.mark.parametrize("axes", ["TNC", "STC", "NCT", "CTS"])
-def test_each_chunk_is_inflated_once(axes, monkeypatch):
-    write_hdf5("a.h5", {"v": counting(12, 30, 8)}, chunks=(4, 7, 3), compression="gzip")
-    reads, read_by_library = np.zeros((12, 30, 8), int), hdf5_values._read_by_library
-
-    def counted(dataset, box, out):
-        reads[box] += 1
-        assert all(side.start % chunk == 0 for side, chunk in zip(box, dataset.chunks, strict=True))
-        read_by_library(dataset, box, out)
-
-    monkeypatch.setattr(hdf5_values, "_read_by_library", counted)
-    for source in probe("a.h5", axes=axes):
-        steps_of(source, 5)
-    assert (reads == 1).all()
-
-
-@pytest.mark.parametrize("chunks", [(4, 9, 5), (7, 4, 3)])
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"compression": "gzip"}, {"compression": "gzip", "shuffle": True}, {"compression": "lzf", "fletcher32": True}],
-)
-def test_large_hdf5_chunks_hold_what_h5py_reads(options, chunks, monkeypatch):
-    monkeypatch.setattr(hdf5_values, "_SMALL_CHUNK", 0)
-    with h5py.File("a.h5", "w") as file:
-        dataset = file.create_dataset("v", (30, 9, 5), ">f8", chunks=chunks, fillvalue=7, **options)
-        dataset[:20] = np.random.default_rng(0).normal(size=(20, 9, 5))
-        expected, second = dataset[:], dataset.id.get_chunk_info(1)
-    assert np.array_equal(read("a.h5", axes="TNC"), expected)
-    if options:
-        data = bytearray(Path("a.h5").read_bytes())
-        data[second.byte_offset + second.size // 2] ^= 1
-        Path("b.h5").write_bytes(data)
-        with pytest.raises(DataError, match=r"b\.h5 is damaged"):
-            read("b.h5", axes="TNC")
-
-
-@pytest.mark.parametrize("compression", [None, "gzip"])
-@pytest.mark.parametrize("chunks", [(4, 6, 5), (4, 8, 5), (3, 4, 2)])
-@pytest.mark.parametrize(("axes", "shape"), [("TNC", (1, 24, 6, 5)), ("STC", (24, 6, 5)), ("(S:2,T)NC", (2, 12, 6, 5))])
-def test_a_read_may_start_and_stop_on_or_between_chunks(axes, shape, chunks, compression):
-    values = counting(24, 6, 5)
-    write_hdf5("a.h5", {"v": values}, chunks=chunks, maxshape=(None, None, 5), compression=compression)
-    for source, expected in zip(probe("a.h5", axes=axes), values.reshape(shape), strict=True):
-        for count in (1, 3, 4, 5, 12):
-            np.testing.assert_array_equal(steps_of(source, count), expected)
-
-
-def test_only_cheap_places_to_start_are_offered(monkeypatch):
-    monkeypatch.setattr(slabs, "_LARGE", 100)
-    write_hdf5("a.h5", {"v": counting(25, 8)}, chunks=(10, 4), compression="gzip")
-    np.savez_compressed("a.npz", counting(25, 8))
-    np.save("a.npy", counting(25, 8))
-    assert [probe(name)[0].cuts for name in ("a.h5", "a.npz", "a.npy")] == [(10, 20), (), None]
-
-
-@pytest.mark.parametrize(("name", "order"), [("a.npy", "F"), ("compressed.npz", "C"), ("compressed.npz", "F")])
-def test_a_large_array_is_never_held_whole(name, order, monkeypatch):
-    monkeypatch.setattr(npz, "_CHUNK_BYTES", 1 << 19)
-    monkeypatch.setattr(slabs, "IN_MEMORY", 1 << 20)
-    WRITERS[name](name, {"v": np.ones((8192, 1024), np.float32, order)})
-    (source,), out, total = probe(name), np.empty((64, 1024), np.float32), 0
-    tracemalloc.start()
-    with closing(sources.open_array(source)) as reader:
-        for start in range(0, source.steps, len(out)):
-            reader.read(start, out)
-            total += int(out.sum())
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert total == 8192 * 1024 and peak < 8 << 20
-
-
-@pytest.mark.parametrize("name", ["compressed.npz", "chunked.nc"])
-def test_threads_read_one_file_at_once(name):
-    values = counting(16, 20, 3)
-    WRITERS[name](name, {"v": values})
-    with ThreadPoolExecutor(4) as pool:
-        assert np.array_equal(list(pool.map(steps_of, probe(name, axes="STC")[::-1])), values[::-1])
 
 
 @pytest.mark.parametrize("axes", ["THWC", "TCHW", "CTHW", "WHCT", "THCW"])

@@ -51,6 +51,14 @@ def test_a_bare_finish_closes_the_gaps_that_parts_left_even_with_more_parts_than
     assert sorted(os.listdir("parts")) == sorted(os.listdir("whole"))
 
 
+def test_a_bare_finish_of_a_finished_pack_still_saves_the_statistics():
+    pack(write_arrays(), "out", window=4, mean=1, std=2, stats_out="first.json")
+    pack(out="out", finish=True, stats_out="again.json")
+    assert Path("again.json").read_bytes() == Path("first.json").read_bytes()
+    with pytest.raises(CollateError, match="does not keep its listing"):
+        pack(out="out", finish=True, listing_out="listing.jsonl")
+
+
 def test_finish_names_the_missing_parts():
     with pytest.raises(CollateError, match="every part is missing"):
         pack(out="out", finish=True)

@@ -76,7 +76,13 @@ def _already_finished(folder: Folder, options: Options) -> Report:
     with folder.locked():
         if (manifest := folder.finished()) is None:
             raise parts.none_finished(folder)
+        if options.files.listing_out:
+            raise UsageError(
+                f"{shown(folder.path)} is already finished, and a pack does not keep its listing",
+                "give --listing-out with the job's inputs and flags",
+            )
         if not options.write.dry_run:
+            write_side_files(Listing(statistics=manifest.statistics), options)
             os.utime(os.path.join(folder.path, MANIFEST))
     return report_on(manifest, "unchanged", folder.path)
 

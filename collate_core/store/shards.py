@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from collate_core.spec.descriptors import read_all, write_exactly
 from collate_core.store.checksums import checksum_of, share_of, spelled
 from collate_core.store.files import remove
 from collate_core.store.tensorfile import Shapes, TensorFile, as_bytes
@@ -105,13 +106,6 @@ class ShardFiles:
             os.close(descriptor)
 
 
-def write_exactly(descriptor: int, data: np.ndarray, offset: int) -> None:
-    while (written := os.pwrite(descriptor, data.data, offset)) < len(data):
-        data, offset = data[written:], offset + written
-
-
 def read_exactly(descriptor: int, out: np.ndarray, offset: int) -> None:
-    while (count := os.preadv(descriptor, [out.data], offset)) < len(out):
-        if not count:
-            raise OSError(errno.EIO, "the file ends too early")
-        out, offset = out[count:], offset + count
+    if not read_all(descriptor, out, offset):
+        raise OSError(errno.EIO, "the file ends too early")

@@ -9,11 +9,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from collate_core.spec.descriptors import write_exactly
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.memory import PAGE, aligned
 from collate_core.spec.runs import consecutive_runs
 from collate_core.store.checksums import share_of
-from collate_core.store.shards import ShardFiles, write_exactly
+from collate_core.store.shards import ShardFiles
 from collate_core.store.tensorfile import byte_count
 
 T = TypeVar("T")

@@ -10,8 +10,9 @@ import numpy as np
 
 from collate_core.jobs.reading.feed import DECODED
 from collate_core.plan.samples import Samples
+from collate_core.spec.descriptors import write_exactly
 from collate_core.spec.listing import Listing
-from collate_core.store.shards import ShardFiles, read_exactly, write_exactly
+from collate_core.store.shards import ShardFiles, read_exactly
 from collate_core.store.tensorfile import as_bytes, byte_count
 
 _SLOW_TO_READ = (*DECODED, "table")

@@ -11,6 +11,7 @@ from collate_core.sources.arrays.layout import Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs
 from collate_core.sources.arrays.stored import Chunked
 from collate_core.sources.damage import cut_short
+from collate_core.spec.descriptors import read_all
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location, Source
@@ -27,13 +28,9 @@ class DirectReader:
 
     def read(self, start: int, out: np.ndarray) -> None:
         values = out if out.dtype == self._dtype else np.empty(out.shape, self._dtype)
-        offset, done = self._offset + start * self._step_bytes, 0
-        room = values.reshape(-1).view(np.uint8).data
-        while done < len(room):
-            count = os.preadv(self._descriptor, [room[done:]], offset + done)
-            if not count:
-                raise cut_short(self._path, os.fstat(self._descriptor).st_size, offset + len(room))
-            done += count
+        offset = self._offset + start * self._step_bytes
+        if not read_all(self._descriptor, values.reshape(-1).view(np.uint8), offset):
+            raise cut_short(self._path, os.fstat(self._descriptor).st_size, offset + values.nbytes)
         if values is not out:
             out[...] = values
 
