@@ -8,6 +8,7 @@ docs/performance.md has the set-up and the method.
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,11 @@ class Workload(NamedTuple):
     ours: str
     peers: str = DECODERS  # a script and the peers that it is run as
     peer_flags: str = ""
+
+    @property
+    def has_floor(self) -> bool:
+        """Whether decoding alone, once, is the least that any tool must do."""
+        return self.peers == DECODERS or self.inputs == "jpeg"
 
 
 WORKLOADS = {
@@ -129,7 +135,9 @@ class Bench:
             print("  heat:", ", ".join(heat), file=sys.stderr)
             peers = sorted((peer for peer in peers if not peer.failure), key=lambda peer: peer.median)[:2]
             peers = [Entrant(p.name, p.command, p.environment) for p in peers if p.median < 1.15 * peers[0].median]
-        race([ours, *peers], self.out, self.arguments.runs, inputs)
+        step = " ".join(re.findall(r"--step \d+", workload.peer_flags))
+        floors = [self.peer("video.py", "floor", workload.inputs, step)] if workload.has_floor else []
+        race([ours, *peers, *floors], self.out, self.arguments.runs, inputs)
         if ours.failure or all(peer.failure for peer in peers):
             sys.exit(f"{workload.title}: {ours.failure or 'every peer failed'}")
         best = min((peer for peer in peers if not peer.failure), key=lambda peer: peer.median)
@@ -138,11 +146,12 @@ class Bench:
             "ours": ours.median,
             "peer": best.name,
             "theirs": best.median,
+            "floor": floors[0].median if floors else None,
             "memory": [ours.peak_bytes, best.peak_bytes],
         }
 
     def floors(self) -> None:
-        """What no peer stands for: start-up, and how near we are to the decoder and the disk."""
+        """What no peer stands for: start-up, and how near we are to the disk."""
         pack, cache = self.arguments.work / "pack", Path(tempfile.mkdtemp())
         subprocess.run(
             self.ours(f"{VIDEO} -q --overwrite".replace("{out}", str(pack)), "ucf").command, shell=True, check=True
@@ -157,13 +166,11 @@ class Bench:
             first,
             self.ours(VIDEO, "720p", "720p"),
             self.ours(f"{VIDEO} --shuffle", "720p", "720p with `--shuffle`"),
-            *(self.peer("video.py", "floor", name) for name in ("720p", "kinetics")),
             self.ours(VIDEO, "ucf", "UCF-101"),
             Entrant("writing as many bytes with `dd`", f"mkdir {self.out} && {write}"),
             Entrant("`verify` of that pack", f"{TOOL} verify {pack}"),
             Entrant("reading it with `dd`", f"for f in {pack}/*.safetensors; do dd if=$f bs=4M iflag=direct; done"),
         ]
-        entrants[5].name, entrants[6].name = "decoding 720p alone", "decoding Kinetics alone"
         race(entrants, self.out, self.arguments.runs)
         shutil.rmtree(pack)
         shutil.rmtree(cache)
@@ -212,15 +219,15 @@ def main() -> None:
         arguments.work / "results.json",
     )
     results = json.loads(saved.read_text()) if saved.exists() else {}
-    print(
-        "| Workload | Ours | Fastest peer | Ratio | Peak memory, ours and theirs |\n| --- | ---: | --- | ---: | ---: |"
-    )
+    print("| Workload | Ours | Fastest peer | Ratio | Decoding alone | Peak memory, ours and theirs |")
+    print("| --- | ---: | --- | ---: | ---: | ---: |")
     for name in (name for name in names if name != "floors"):
         row = results[name] = bench.compare(WORKLOADS[name])
         saved.write_text(json.dumps(results, indent=1))
         memory = " / ".join(f"{count / 1e6:,.0f}" for count in row["memory"])
         times = f"{row['ours']:.2f} s | {row['peer']} {row['theirs']:.2f} s | {row['theirs'] / row['ours']:.1f}x"
-        print(f"| {row['title']} | {times} | {memory} MB |", flush=True)
+        floor = f"{row['floor']:.2f} s" if row["floor"] else ""
+        print(f"| {row['title']} | {times} | {floor} | {memory} MB |", flush=True)
     if "floors" in names:
         bench.floors()
     if arguments.chart:
