@@ -11,7 +11,7 @@ from collate_core.jobs.reading import feed
 from collate_core.jobs.running import devices
 from collate_core.spec.options import RunOptions
 from command import contents, load
-from packs import counting, save
+from packs import save
 
 
 @pytest.fixture
@@ -56,12 +56,13 @@ def test_a_missing_value_is_named_as_on_the_cpu(pack_with_torch):
 
 
 def test_a_program_that_has_started_cuda_gets_the_same_pack_from_a_new_interpreter(monkeypatch):
-    flags = {"axes": "TC", "normalize": "zscore", "window": 4, "jobs": 2}
-    pack(counting([9, 30]), "forked", **flags)
+    flags = {"normalize": "zscore", "window": 4, "jobs": 2}
+    moving_clip("clips/a.mp4", 12)
+    pack("clips", "forked", **flags)
     stages = []
     monkeypatch.setattr(devices, "_forks_are_spoiled", lambda device: stages.append(device) or True)
     monkeypatch.setattr(devices, "run_tasks", None)
-    pack("series", "relayed", **flags)
+    pack("clips", "relayed", **flags)
     assert len(stages) == 2
     assert contents("relayed") == contents("forked")
 

@@ -27,6 +27,7 @@ def scratch_file(folder: str, wanted: bool, create: bool) -> Iterator[int]:
         yield NO_FILE
         return
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    os.set_inheritable(descriptor, True)  # workers may be started in a new interpreter
     try:
         yield descriptor
     except OSError:

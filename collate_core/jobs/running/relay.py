@@ -24,7 +24,7 @@ def relay_tasks(work: Work, tasks: list[int], shape: Shape, timeout: float) -> I
     ours, theirs = socket.socketpair()
     with theirs:
         command = [sys.executable, "-c", _START, str(os.getpid()), *map(str, sys.path)]
-        process = subprocess.Popen(command, stdin=theirs.fileno())
+        process = subprocess.Popen(command, stdin=theirs.fileno(), close_fds=False)
     try:
         with suppress(ConnectionError):  # its death is noticed when a reply is due
             ours.sendall(pickle.dumps((work, tasks, shape, timeout)))
