@@ -149,7 +149,7 @@ def main() -> int:
     parts, failed = args.only.split(","), False
     if "tests" in parts:
         tests = ["tests/test_gpu.py", "tests/test_loader_gpu.py"]
-        failed = subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", *tests], cwd=ROOT).returncode > 0
+        failed = subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", *tests], cwd=ROOT).returncode != 0
     with tempfile.TemporaryDirectory(dir=args.work) as scratch:
         inputs, out = Path(scratch), Path(scratch, "out")
         groups = by_height(args.videos or generated_clips(inputs))
