@@ -201,3 +201,10 @@ def test_the_largest_of_several_streams_is_read(name):
                 container.mux(stream.encode(frame))
         container.mux([packet for stream in streams for packet in stream.encode(None)])
     assert rendered(probed(name)).shape == (3, 64, 64, 3)
+
+
+def test_a_crop_at_the_left_of_the_coded_frame_is_exact():
+    whole = moving_clip("whole.mp4", 2, size=(64, 96))
+    cropped = moving_clip("cropped.mp4", 2, size=(64, 96), params=":crop-rect=6,4,2,8")
+    for (_, planes), (_, expected) in zip(pictures(probed(cropped)), pictures(probed(whole)), strict=True):
+        np.testing.assert_array_equal(planes[0], expected[0][4:-8, 6:-2])

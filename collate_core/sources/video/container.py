@@ -163,7 +163,8 @@ class Video:
 
     def decoder_options(self, cautious: bool = True) -> dict[str, str]:
         """Unless `cautious`, an H.264 decoder guesses how far frames are reordered if the stream does not say."""
-        options = {"max_pixels": str(limits.FRAME_PIXELS)}
+        # Without `unaligned`, FFmpeg rounds down the crop at the left of a frame, and keeps what should be cut.
+        options = {"max_pixels": str(limits.FRAME_PIXELS), "flags": "+unaligned"}
         if cautious and self.codec == "h264":
             options["strict"] = "strict"  # a guess that is too low loses frames
         return options
