@@ -14,14 +14,23 @@ from collate_core.spec import pulse
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 _OWN_PIPELINES = ((), (_DEFLATE,), (_SHUFFLE, _DEFLATE))
 _SMALL_CHUNK = 16 << 10  # below this, a loop in Python costs more than it saves
+_CHUNKS_A_READ = 256  # HDF5 holds about 6 KB for each chunk of a read, however small the chunk
 
 
 def _read_by_library(dataset: h5py.Dataset, box: Box, out: np.ndarray) -> None:
     """As `read_direct`, whose slicing in Python takes as long as reading a megabyte."""
     stored = dataset.id.get_space()
-    if box:
-        stored.select_hyperslab(tuple(side.start for side in box), out.shape)
-    dataset.id.read(h5py.h5s.create_simple(out.shape), stored, out)
+    if not box:
+        dataset.id.read(stored, stored, out)
+        return
+    rows = max(1, len(out))
+    if chunks := dataset.chunks:
+        across = math.prod(-(-size // chunk) for size, chunk in zip(out.shape[1:], chunks[1:], strict=True))
+        rows = chunks[0] * max(1, _CHUNKS_A_READ // max(1, across))
+    for row in range(0, len(out), rows):
+        part = out[row : row + rows]
+        stored.select_hyperslab((box[0].start + row, *(side.start for side in box[1:])), part.shape)
+        dataset.id.read(h5py.h5s.create_simple(part.shape), stored, part)
 
 
 def _chunk(dataset: h5py.Dataset, filters: tuple[int, ...], corner: tuple[int, ...], out: np.ndarray) -> bool:
