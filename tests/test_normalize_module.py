@@ -150,3 +150,18 @@ def test_large_clips_pass_through_vmap_and_forward_mode(inplace):
     with forward_ad.dual_level():
         result, slope = forward_ad.unpack_dual(normalize(forward_ad.make_dual(clip, torch.ones_like(clip))))
     assert (result == 2).all() and (slope == 0.25).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_fresh_model_can_be_traced():
+    model, clip = torch.nn.Sequential(Normalize(MEAN, STD, 1), torch.nn.Conv2d(3, 2, 1)), torch.rand(2, 3, 8, 8)
+    assert_close(torch.jit.trace(model, clip)(clip), model(clip))
+
+
+def test_a_new_mean_takes_effect_and_a_copy_cannot_be_changed_in_place():
+    normalize = pickle.loads(pickle.dumps(Normalize(1, 2)))
+    assert normalize(torch.ones(1)) == 0
+    with pytest.raises(ValueError, match="read-only"):
+        normalize.mean[:] = 0
+    normalize.mean = [3]
+    assert normalize(torch.ones(1)) == -1

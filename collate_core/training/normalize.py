@@ -19,12 +19,14 @@ class Normalize(torch.nn.Module):
     [[0.0, 2.0], [-2.0, 2.0]]
     """
 
+    mean: np.ndarray
+    std: np.ndarray
     _prepared: dict[tuple[int, torch.dtype, torch.device], tuple[int, Terms]]  # by a clip's rank, dtype and device
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, channel_dim: int = 0, inplace: bool = False) -> None:
         super().__init__()
         # Not buffers: `model.half()` would round them.
-        self.mean, self.std = _numbers("mean", mean), _numbers("std", std)
+        self.mean, self.std = mean, std  # type: ignore[assignment]  # they become arrays as they are set
         self.channel_dim, self.inplace = channel_dim, inplace
         if (self.std <= 0).any():
             raise UsageError(f"std {self.std.tolist()} holds 0 or less", "give 1 to leave a channel unscaled")
@@ -34,12 +36,18 @@ class Normalize(torch.nn.Module):
             )
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("mean", "std"):
+            value = _numbers(name, value)
         super().__setattr__(name, value)
         vars(self)["_prepared"] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the prepared terms, which may be on a device that the loading process lacks."""
         return super().__getstate__() | {"_prepared": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.mean, self.std = self.mean, self.std  # a copy of an array is writable again
 
     def forward(self, clip: torch.Tensor) -> torch.Tensor:
         return apply(affine, clip, self._terms(clip), self.inplace)
@@ -65,8 +73,8 @@ class Normalize(torch.nn.Module):
         _require_floating(clip)
         along = self._statistic_shape(clip)
         terms = Terms.of(self.mean.reshape(along), 1 / self.std.reshape(along), clip.dtype, clip.device)
-        # While a model is exported, new tensors hold no values.
-        if not torch.compiler.is_compiling():
+        # While a model is exported, new tensors hold no values; and a trace must come out the same each time.
+        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
             self._prepared[clip.ndim, clip.dtype, clip.device] = terms.near.numel(), terms
         return terms
 
