@@ -196,6 +196,11 @@ CLOCKS = [
     "%-d/%-m/%Y,%H:%M:%S",
     "%Y-%m-%dT%H:%M:%S.%f+01:00",
     "%s",
+    "%Y-%m-%d %H:%M:%S EST",
+    "%a %b %e %H:%M:%S %Y",
+    "%H:%M:%S %d/%m/%Y",
+    "%d/%m/%Y,%H.%M.%S",
+    "%d/%m/%Y,%H%M",
 ]
 
 
@@ -242,6 +247,26 @@ def test_passing_over_dates_that_plainly_rise_changes_no_verdict(spelling, monke
 def test_times_are_ordered_by_their_meaning_and_not_by_their_digits(clocks):
     with pytest.raises(DataError, match="line 4: the date column date must increase"):
         read("a,date\n" + "".join(f"1.5,1/2/2024 {clock}\n" for clock in clocks))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["date,a", "2024-11-03 01:30 EDT,1", "2024-11-03 01:00 EST,2"],
+        ["date,a", "12/2020,1", "01/2021,2"],
+        ["Date,Time,a", "10/03/2004,18.01.00,1", "10/03/2004,18.02.00,2"],
+        ["Date,Hour,a", "2024-01-01,9,1", "2024-01-01,10,2", "2024-01-02,0,3"],
+    ],
+    ids=["summer time", "months", "dotted", "hours"],
+)
+def test_rarer_dates_are_read_in_order_and_refused_in_reverse(rows):
+    assert read("\n".join(rows))[0].steps == len(rows) - 1
+    with pytest.raises(DataError, match="must increase"):
+        read("\n".join([rows[0], *rows[:0:-1]]))
+
+
+def test_dates_of_an_unknown_form_are_said_to_be_unchecked():
+    assert "its order was not checked" in read("date,a\nweek two,1.5\nweek one,2.5\n")[0].notes[-1]
 
 
 def test_columns_left_out_are_named_and_a_key_chooses_others():

@@ -43,7 +43,11 @@ def choose(columns: list[Column], location: Location, reading: Reading) -> tuple
             f"{location} has no numeric columns; its columns are {_listed(rest)}",
             "if it lists files, give it to --list; if it has columns of vectors, name one with --key",
         )
-    return chosen, (f"columns that are not channels: {_listed(rest)}",) if rest else ()
+    notes = [f"columns that are not channels: {_listed(rest)}"] if rest else []
+    if all(column.kind != "date" for column in columns):
+        unread = [column.name for column in columns if column.kind == "text" and _DATE_NAME.fullmatch(column.name)]
+        notes += [f"the column {name} is not in a known form of date, so its order was not checked" for name in unread]
+    return chosen, tuple(notes)
 
 
 def _position(name: str, columns: list[Column], location: Location) -> int:

@@ -17,6 +17,7 @@ _DAYS = [
     for pattern in (
         r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
         r"(?P<year>\d{4})[-/](?P<month>\d\d)",
+        r"(?P<month>\d\d?)[-/](?P<year>\d{4})",
         r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
         rf"(?P<first>\d\d?)([-/.])(?P<second>\d\d?)\2{_YEAR}",
         rf"(?:(?P<day>\d\d?)\.?[- /]?)?{_MONTH}[- /,]{{0,2}}{_YEAR}",
@@ -25,9 +26,13 @@ _DAYS = [
     )
 ]
 _CLOCK = re.compile(
-    r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,12}))?)? ?([ap]m)? ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?",
+    r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,12}))?)? ?([ap]m)? ?(z|[a-z]{3,4})?(?:([-+])(\d\d):?(\d\d)?)?",
     re.ASCII | re.IGNORECASE,
 )
+_SUMMER_TIME = re.compile(r"[a-z]{1,2}dt|[cew]est|bst|mesz", re.IGNORECASE)
+# `Tue Jan  2 10:00:00 UTC 2024` and `10:00 02/01/2024`
+_YEAR_AFTER_CLOCK = re.compile(r"(.*? |)(\d\d?:\d\d(?::\d\d)?(?: [A-Z]{2,4})?) ([\d/.-]*\d{4})")
+_HOUR = re.compile(r"\d{1,4}", re.ASCII)  # or hours and minutes, as in 1830
 _DOTTED_CLOCK = re.compile(r"[0-2]?\d\.[0-5]\d\.[0-5]\d")
 LONGEST = 64
 _PICOSECONDS = 10**12
@@ -63,9 +68,10 @@ def _day(text: str) -> tuple[int | None, int | None]:
 def time_of_day(text: str) -> int | None:
     if not (match := _CLOCK.fullmatch(text.replace(".", ":") if _DOTTED_CLOCK.fullmatch(text) else text)):
         return None
-    hour, minute, second, fraction, half, sign, zone_hour, zone_minute = match.groups("")
+    hour, minute, second, fraction, half, name, sign, zone_hour, zone_minute = match.groups("")
     hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
     zone = int(f"{sign}1") * (60 * int(zone_hour) + int(zone_minute or 0)) if sign else 0
+    zone += 60 * bool(_SUMMER_TIME.fullmatch(name))  # a table keeps to one place, so only this can change the order
     return (60 * (60 * hours + int(minute) - zone) + int(second or 0)) * _PICOSECONDS + int(fraction.ljust(12, "0"))
 
 
@@ -76,7 +82,14 @@ def written_moment(text: str) -> Moment:
     if colon < 0 and " " in text and _DOTTED_CLOCK.fullmatch(text.rpartition(" ")[2]):
         colon = len(text) - len(".00.00")
     if colon < 0:
+        day, _, hour = text.rpartition(" ")
+        if _day(text) == (None, None) and _HOUR.fullmatch(hour):
+            day_first, month_first = _day(day)
+            return day_first and day_first + int(hour), month_first and month_first + int(hour)
         return _day(text)
+    if text[-4:].isdecimal() and (late := _YEAR_AFTER_CLOCK.fullmatch(text)):
+        text = " ".join(f"{late[1]} {late[3]} {late[2]}".split())
+        colon = text.find(":")
     clock_start = max(colon - 2, 0)
     day_first, month_first = _day(text[:clock_start].rstrip("Tt_, "))
     if (time := time_of_day(text[clock_start:].lstrip("Tt_ "))) is None:

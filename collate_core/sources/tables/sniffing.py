@@ -21,6 +21,7 @@ from collate_core.spec.sequences import shown
 _GLANCE_LINES = 5
 _LONGEST_TITLE = 1000  # lines
 _COMMENT = re.compile(r"^# ?")
+_CLOCK_NAME = re.compile(r"(?i)time|hour|hr")
 _NO_SEPARATOR = "\t"  # for a table of one column
 
 
@@ -71,7 +72,7 @@ def _layout(lines: list[str], path: str) -> Layout:
     skipped = rows[above - 1].last_line if names else body[0].line - 1 if above else 0
     start = sum(len(line.encode()) for line in lines[:skipped]) + _mark_length(path)
     decimal = decimal_mark([each for each, column in zip(cells, columns, strict=True) if column.readable], separator)
-    return Layout(separator, decimal, columns, bool(names), _date_columns(columns, body[0].cells), start)
+    return Layout(separator, decimal, columns, bool(names), _date_columns(columns, cells), start)
 
 
 def _sample(lines: Iterable[str]) -> list[str]:
@@ -124,11 +125,20 @@ def _mark_length(path: str) -> int:
         return len(codecs.BOM_UTF8) * (file.read(3) == codecs.BOM_UTF8)
 
 
-def _date_columns(columns: list[Column], cells: list[str]) -> list[int]:
+def _date_columns(columns: list[Column], cells: list[tuple[str, ...]]) -> list[int]:
     dated = [position for position, column in enumerate(columns) if column.kind == "date"]
     # A date that is written out comes before a number that is only called one.
     first = sorted(dated, key=lambda position: columns[position].readable)[:1]
-    if not first or first[0] >= len(cells) or ":" in cells[first[0]] or columns[first[0]].readable:
+    if not first or ":" in cells[first[0]][0] or columns[first[0]].readable:
         return first
-    texts = [position for position, column in enumerate(columns[: len(cells)]) if column.kind == "text"]
-    return first + [position for position in texts if time_of_day(cells[position]) is not None][:1]
+    repeats = len(set(cells[first[0]])) < len(cells[first[0]])
+    clocks = (at for at, column in enumerate(columns) if at not in first and _is_clock(column, cells[at], repeats))
+    return first + list(islice(clocks, 1))
+
+
+def _is_clock(column: Column, cells: tuple[str, ...], dates_repeat: bool) -> bool:
+    named = bool(_CLOCK_NAME.fullmatch(column.name))
+    if column.kind == "number":
+        return named and dates_repeat and all(map(str.isdecimal, cells))
+    # 18.01.00 could be a date too.
+    return (column.kind == "text" or (named and column.kind == "date")) and time_of_day(cells[0]) is not None
