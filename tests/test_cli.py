@@ -174,7 +174,7 @@ def test_the_first_run_says_that_it_compiles_and_a_damaged_cache_is_rebuilt():
     command = "COLLATE_CACHE=cache collate-tool pack a.npy --window 4 --mean 1 --std 2 -o "
     assert "Compiling" in sh(command + "1").stderr
     assert "Compiling" not in sh(command + "2").stderr
-    (kernel,) = Path("cache").rglob("convert*")
+    (kernel,) = Path("cache").rglob("*-convert-*")
     kernel.write_bytes(kernel.read_bytes()[:100])
     assert "Compiling" in sh(command + "3").stderr
     assert load("3")["x"].tolist() == [[-0.5, 0, 0.5, 1]]

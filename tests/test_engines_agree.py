@@ -1,6 +1,7 @@
-"""The torch engine, on torch's CPU device, against the Numba engine and plain NumPy. test_gpu.py repeats it on CUDA."""
+"""The GPU's engine, on a stand-in for its driver, against the CPU's and NumPy. test_gpu.py repeats it on a GPU."""
 
 import math
+import re
 from dataclasses import replace
 from fractions import Fraction
 from itertools import permutations, product
@@ -9,14 +10,17 @@ import numpy as np
 import pytest
 import torch
 
+import host_driver
 from collate_core.engines.cpu.engine import CpuEngine
-from collate_core.engines.torch import lane
-from collate_core.engines.torch.convert import affine, convert, inverse_affine
-from collate_core.engines.torch.engine import TorchEngine
+from collate_core.engines.cuda import pictures as cuda_pictures
+from collate_core.engines.cuda import values as cuda_values
+from collate_core.engines.cuda.engine import CudaEngine
+from collate_core.engines.kernels.compiler import compile_kernel
+from collate_core.engines.torch.convert import convert
 from collate_core.spec.conversion import PADDING, Conversion, Faults
 from collate_core.spec.dtypes import SAFETENSORS_CODES, is_float, numpy_dtype
 from collate_core.spec.errors import CollateError
-from collate_core.spec.pictures import Form, Framing, Picture, Resize
+from collate_core.spec.pictures import DevicePlane, Form, Framing, Picture, Resize
 from collate_core.spec.sequences import Stream
 from collate_core.spec.transform import LUMA_SHARES, YCGCO
 
@@ -54,15 +58,21 @@ def device():
 
 
 @pytest.fixture
-def engine(device):
-    return TorchEngine(device)
+def driver(monkeypatch):
+    return host_driver.install(monkeypatch)
 
 
 @pytest.fixture
-def cramped(device, monkeypatch):
+def engine(driver):
+    return CudaEngine("cuda")
+
+
+@pytest.fixture
+def cramped(driver, monkeypatch):
     """An engine with room for very little at a time."""
-    monkeypatch.setattr(lane, "_MOST_BATCH_BYTES", 4000)
-    return TorchEngine(device)
+    monkeypatch.setattr(cuda_pictures, "_BATCH_BYTES", 40_000)
+    monkeypatch.setattr(cuda_values, "_MOST_VALUES", 77)
+    return CudaEngine("cuda")
 
 
 def noise(form, count=3):
@@ -88,9 +98,7 @@ def rendered(engine, pictures, framing):
 
 def assert_engines_agree(engine, form, framing):
     pictures = noise(form)
-    apart = rendered(engine, pictures, framing) - rendered(CpuEngine(), pictures, framing)
-    assert abs(apart).max() <= 1
-    assert np.count_nonzero(apart) < 0.02 * apart.size
+    np.testing.assert_array_equal(rendered(engine, pictures, framing), rendered(CpuEngine(), pictures, framing))
 
 
 def loaded(engine, values):
@@ -115,12 +123,12 @@ def moments(engine, values, shape, missing_value=None):
 
 @pytest.mark.parametrize("framing", FRAMINGS)
 @pytest.mark.parametrize("form", FORMS)
-def test_every_kind_of_picture_is_within_one_level(engine, form, framing):
+def test_every_kind_of_picture_is_the_cpus(engine, form, framing):
     assert_engines_agree(engine, FORMS[form], FRAMINGS[framing])
 
 
 @pytest.mark.parametrize("form", ["planar", "nv12", "p010", "12 bits"])
-def test_every_matrix_range_and_turn_is_within_one_level(engine, form):
+def test_every_matrix_range_and_turn_is_the_cpus(engine, form):
     for matrix, full_range in product([*LUMA_SHARES, YCGCO], (False, True)):
         assert_engines_agree(engine, replace(FORMS[form], matrix=matrix, full_range=full_range), SMALLER)
     for rows, columns, transpose in product((False, True), repeat=3):
@@ -129,7 +137,7 @@ def test_every_matrix_range_and_turn_is_within_one_level(engine, form):
 
 
 @pytest.mark.parametrize("form", ["p010", "12 bits", "packed rgb48"])
-def test_sixteen_bit_pictures_are_within_one_level(engine, form):
+def test_sixteen_bit_pictures_are_the_cpus(engine, form):
     assert_engines_agree(engine, FORMS[form], Framing(3, 16, SMALLER.resize))
 
 
@@ -152,19 +160,19 @@ def test_a_flat_colour_follows_its_tags(engine, matrix, full_range, colour):
 
 
 @pytest.mark.parametrize("form", ["planar", "p010", "pq"])
-def test_pictures_do_not_depend_on_batching(engine, cramped, form):
+def test_pictures_do_not_depend_on_batching(cramped, form):
     pictures = noise(FORMS[form], 37)
-    assert (rendered(engine, pictures, SMALLER) == rendered(cramped, pictures, SMALLER)).all()
+    assert (rendered(CpuEngine(), pictures, SMALLER) == rendered(cramped, pictures, SMALLER)).all()
 
 
 @pytest.mark.parametrize(("interleaved", "shift"), [(NV12, 0), (P010, 6)])
-def test_planes_from_a_gpu_decoder_give_the_bytes_of_planar_ones(engine, device, interleaved, shift):
+def test_planes_from_a_gpu_decoder_give_the_bytes_of_planar_ones(engine, interleaved, shift):
     planar, decoded = noise(replace(PLANAR, depth=interleaved.depth), 5), []
     for _, (luma, *chroma) in planar:
-        planes = luma << shift, np.dstack(chroma).reshape(19, 54) << shift
-        decoded.append(Picture(interleaved, tuple(torch.tensor(plane, device=device) for plane in planes)))
+        sent = [loaded(engine, plane << shift) for plane in (luma, np.dstack(chroma).reshape(19, 54))]
+        decoded.append(Picture(interleaved, tuple(DevicePlane(p.address, 54 * p.dtype.itemsize, p) for p in sent)))
     mixed = decoded[:3] + planar[3:]
-    assert (rendered(engine, mixed, SMALLER) == rendered(engine, planar, SMALLER)).all()
+    assert (rendered(engine, mixed, SMALLER) == rendered(CpuEngine(), planar, SMALLER)).all()
 
 
 def test_render_takes_no_more_pictures_than_fit(engine):
@@ -192,16 +200,15 @@ def test_every_type_converts_as_numpy_does_in_float64(engine, source):
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
-def test_every_layout_has_the_same_bytes_and_faults_in_both_engines(engine, cramped, order):
+def test_every_layout_has_the_same_bytes_and_faults_in_both_engines(cramped, order):
     random = np.random.default_rng(0)
     values = random.choice(np.float32([0, 1, -2.5, 1e-9, 7e4, np.nan, -np.inf, -999]), (30, 4, 5))
     conversion = Conversion("float32", "float16", (4, 5), order, missing_value=-999, pad=0.5)
     for index in (random.integers(PADDING, 30, (4, 15)), np.arange(30).reshape(15, 2), np.full((1, 2), PADDING)):
         expected, faults = emitted(CpuEngine(), values, index, conversion)
         assert all(faults) or (index == PADDING).all()
-        for ours in (engine, cramped):
-            out, found = emitted(ours, values, index, conversion)
-            assert (out.tobytes(), found) == (expected.tobytes(), faults)
+        out, found = emitted(cramped, values, index, conversion)
+        assert (out.tobytes(), found) == (expected.tobytes(), faults)
 
 
 def test_the_readers_conversion_is_the_engines(engine, device):
@@ -214,18 +221,28 @@ def test_the_readers_conversion_is_the_engines(engine, device):
 
 @pytest.mark.parametrize("shape", [(1, 1), (4, 1), (1, 3), (4, 3)], ids=str)
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "bfloat16", "float32", "float64"])
-def test_moments_are_those_of_numpy_in_float64(engine, cramped, dtype, shape):
+def test_moments_are_those_of_numpy_in_float64(engine, dtype, shape):
     centre = {"float32": 1e6, "float64": 1e6}.get(dtype, 100)
     values = np.random.default_rng(0).normal(centre, 3, (90, 4, 3)).astype(numpy_dtype(dtype))
     values[5, 1, 2], values[7, 0, 0] = 0, np.inf if is_float(dtype) else 0
     exact = np.ma.masked_equal(np.ma.masked_invalid(values.astype(np.float64)), 0)
     over = {"axis": (0, *(axis + 1 for axis in range(2) if shape[axis] == 1)), "keepdims": True}
     expected = exact.count(**over), exact.mean(**over), exact.var(**over) * exact.count(**over)
-    for ours in (engine, cramped):
+    for ours in (engine, CpuEngine()):
         found, left_out = moments(ours, values, shape, 0)
         assert left_out == 2
         for field, reference in zip(found, (*expected, exact.min(**over), exact.max(**over)), strict=True):
             np.testing.assert_allclose(field, np.asarray(reference)[0], rtol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 1), (1, 701), (3, 701)], ids=str)
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_moments_have_the_cpus_bits(engine, dtype, shape):
+    random = np.random.default_rng(0)
+    values = random.normal(100, 30, (250, 3, 701)).clip(0, 255).astype(dtype)
+    values[random.random(values.shape) < 0.01] = 7
+    (ours, left_out), (theirs, count) = (moments(each, values, shape, 7) for each in (engine, CpuEngine()))
+    assert (np.stack(ours).tobytes(), left_out) == (np.stack(theirs).tobytes(), count)
 
 
 def test_a_constant_channel_is_exact_and_an_absent_one_is_empty(engine):
@@ -242,32 +259,15 @@ def test_a_restored_accumulator_forgets_what_came_after_its_snapshot(engine):
     assert accumulator.moments() == (2, 3, 2, 2, 4)
 
 
-def test_running_out_of_device_memory_is_a_clear_error(engine):
-    def exhaust(out):
-        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
-
-    with pytest.raises(CollateError, match=r"(?s)ran out of memory.*--jobs"):
-        engine.load(engine.steps(1, Stream("C", (1,), "uint8")), exhaust)
+def test_too_much_for_the_gpu_is_a_clear_error_and_the_engine_goes_on(engine):
+    with pytest.raises(CollateError, match=r"(?s)cuda ran out of memory.*--device cpu"):
+        engine.steps(1 << 20, Stream("C", (1 << 20,), "float32"))
+    assert moments(engine, np.ones((3, 1, 1)), (1, 1))[0].total == 3
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
-def test_affine_is_right_to_the_rounding_of_its_type(device, dtype):
-    mean = 1e6 + 0.03 if dtype.itemsize > 2 else 10.03
-    tensor = (mean + 3 * torch.linspace(-2, 2, 101, dtype=torch.float64, device=device)).to(dtype)
-    exact, rounding = (tensor.double() - mean) / 3, 4 * torch.finfo(dtype).eps
-    for result in (
-        affine(tensor, mean, 1 / 3),
-        affine(tensor.clone(), mean, 1 / 3, inplace=True),
-        affine(tensor, mean, 1 / 3, out=torch.empty_like(tensor)),
-    ):
-        assert result.dtype == dtype
-        torch.testing.assert_close(result.double(), exact, rtol=0, atol=rounding)
-        torch.testing.assert_close(inverse_affine(result, mean, 1 / 3), tensor, rtol=rounding, atol=0)
-
-
-def test_affine_has_gradients_after_a_call_in_inference_mode(device):
-    with torch.inference_mode():
-        affine(torch.ones(2, device=device), [1, 2], [5, 7])
-    tensor = torch.ones(2, device=device, requires_grad=True)
-    affine(tensor, [1, 2], [5, 7]).sum().backward()
-    assert tensor.grad.tolist() == [5, 7]
+@pytest.mark.parametrize("kernel", ["resample uint8", "mix uint8", "tone uint8", "accumulate float32"])
+def test_kernels_become_gpu_code_that_rounds_each_step_as_written(kernel):
+    code = compile_kernel(("cuda", *kernel.split())).decode()
+    assert ".entry kernel(" in code
+    # Without a rounding mode of its own, the driver may fuse a product with a sum.
+    assert re.search(r"\.rn\.f(32|64)", code) and not re.search(r"\b(add|sub|mul)\.f(32|64)|approx|ftz", code)

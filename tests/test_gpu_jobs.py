@@ -1,58 +1,64 @@
-"""Whole jobs on the torch engine, on torch's CPU device, against `--device cpu`. test_gpu.py repeats them on CUDA."""
+"""Whole `--device cuda` jobs, on stand-ins for the driver and NVDEC. test_gpu.py repeats them on a GPU."""
+
+import os
+import time
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from clips import moving_clip
-from collate_core import CollateError, pack
-from collate_core.engines.torch.engine import TorchEngine
-from collate_core.jobs.reading import feed
+from collate_core import CollateError, pack, scan
 from collate_core.jobs.running import devices
+from collate_core.jobs.running.pool import Crew, run_tasks
 from collate_core.spec.options import RunOptions
-from command import contents, load
-from packs import save
+from command import contents
+from packs import counting, save
+from test_nvdec import decoder  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("decoder")
 
 
-@pytest.fixture
-def pack_with_torch(monkeypatch):
-    def open_engine(device):
-        torch.set_num_threads(1)
-        return TorchEngine("cpu")
-
-    def run(*given, **flags):
-        with monkeypatch.context() as patch:
-            patch.setattr(feed, "open_engine", open_engine)
-            return pack(*given, **flags)
-
-    return run
+def assert_packed_as_on_the_cpu(paths, **flags):
+    """With one job the GPU does everything; with more, the CPU takes a share."""
+    expected = pack(paths, "cpu", **flags)
+    reports = [pack(paths, f"jobs{jobs}", device="cuda", jobs=jobs, **flags) for jobs in (1, 3)]
+    for report, folder in zip(reports, ("jobs1", "jobs3"), strict=True):
+        assert report.statistics == expected.statistics
+        assert contents(folder) | {"manifest.json": None} == contents("cpu") | {"manifest.json": None}
+    assert contents("jobs1") == contents("jobs3")
+    return reports[0]
 
 
-def test_a_video_job_is_within_one_level_and_does_not_depend_on_the_workers(pack_with_torch):
+@pytest.mark.parametrize("normalize", ["imagenet", "zscore"])
+def test_a_video_job_has_the_cpus_bytes_whoever_does_the_work(normalize):
     for seed in range(3):
         moving_clip(f"clips/{seed}.mp4", 20, size=(360, 640), seed=seed, gop=8, b_frames=2, options={"qp": "30"})
     flags = {"resize": 32, "crop": 32, "window": 4, "stride": 3, "tail": "pad", "layout": "CTHW", "shuffle": True}
-    pack("clips", "numba", **flags)
-    pack_with_torch("clips", "one", jobs=1, **flags)
-    pack_with_torch("clips", "many", jobs=6, **flags)
-    assert (load("one")["x"].int() - load("numba")["x"].int()).abs().max() <= 1
-    assert contents("one") == contents("many")
+    report = assert_packed_as_on_the_cpu("clips", normalize=normalize, dtype="float16", **flags)
+    assert normalize == "zscore" or list(report.decoded) == ["nvdec"]
 
 
-def test_an_array_job_fits_masks_and_pads_as_on_the_cpu(pack_with_torch):
+def test_an_array_job_fits_masks_and_pads_as_on_the_cpu():
     random = np.random.default_rng(0)
     arrays = {f"s{steps}": random.normal(1e6, 3, (steps, 5, 2)).astype(np.float32) for steps in (3, 40, 700)}
     arrays["s40"][7, 1, 0] = np.nan
     flags = {"axes": "TNC", "normalize": "zscore", "missing": "mask", "window": 8, "short": "pad", "pad": -100}
-    expected = pack(save("series", arrays), "numba", **flags).statistics.streams["x"]
-    found = pack_with_torch("series", "torch", **flags).statistics.streams["x"]
-    np.testing.assert_allclose([found.mean, found.std], [expected.mean, expected.std], rtol=1e-10)
-    torch.testing.assert_close(load("torch"), load("numba"), rtol=0, atol=1e-6)
+    assert_packed_as_on_the_cpu(save("series", arrays), **flags)
 
 
-def test_a_missing_value_is_named_as_on_the_cpu(pack_with_torch):
+def test_a_missing_value_is_named_as_on_the_cpu():
     with pytest.raises(CollateError, match=r"a\.npy has a missing value \(NaN\) at step 1"):
-        pack_with_torch(save("series", {"a": np.float32([2, np.nan, 4])}), window=3)
+        pack(save("series", {"a": np.float32([2, np.nan, 4])}), window=3, device="cuda", jobs=1)
+
+
+def test_a_gpu_that_is_not_there_is_an_error_even_if_the_cpu_could_do_the_job():
+    with pytest.raises(CollateError, match="cuda:99 was asked for, but there is only"):
+        pack(counting([9]), axes="TC", window=4, device="cuda:99", jobs=2)
+    assert not os.path.exists("packed/manifest.json")
+    with pytest.raises(CollateError, match="cuda:99 was asked for, but there is only"):
+        scan("series", axes="TC", device="cuda:99")
 
 
 def test_a_program_that_has_started_cuda_gets_the_same_pack_from_a_new_interpreter(monkeypatch):
@@ -67,7 +73,26 @@ def test_a_program_that_has_started_cuda_gets_the_same_pack_from_a_new_interpret
     assert contents("relayed") == contents("forked")
 
 
+def test_no_task_waits_for_a_crew_that_is_still_starting():
+    def slow():
+        while not Path("2").exists():
+            time.sleep(0.01)
+        return lambda task, broken: "slow"
+
+    crews = [Crew(slow, 1, 2, starts_slowly=True), Crew(lambda: lambda task, broken: Path(str(task)).touch(), 1)]
+    assert dict(run_tasks(crews, range(3), 60)) == dict.fromkeys(range(3), b"\xc0")  # MessagePack's None
+
+
+@pytest.mark.parametrize("start", [partial(os._exit, 3), partial(time.sleep, 60)], ids=["dies", "hangs"])
+def test_a_gpu_worker_that_does_not_start_fails_the_job(start):
+    with pytest.raises(CollateError, match="the GPU's worker did not start"):
+        list(run_tasks([Crew(start, 1, starts_slowly=True)], [], 0.5))
+
+
 @pytest.mark.parametrize("jobs", [1, 2, 5, 7, 16, 200])
-def test_a_gpu_job_keeps_within_its_cores(jobs):
-    processes, threads = devices.worker_shape(RunOptions(device="cuda", jobs=jobs))
-    assert min(jobs, 32) * 0.75 <= processes * threads <= jobs
+def test_a_gpu_job_has_a_process_for_each_core_and_threads_only_for_nvdec(jobs):
+    run = RunOptions(device="cuda", jobs=jobs)
+    for decodes in (False, True):
+        on_gpu, on_cpu = devices.crews_for(devices.DeviceWork(print, decodes.__bool__), run)
+        assert on_gpu.processes > 0 and on_gpu.processes + on_cpu.processes == jobs
+        assert (on_gpu.threads > 1) == decodes

@@ -3,13 +3,14 @@
 import av
 import numpy as np
 import pytest
-import torch
 
+import host_driver
 from clips import located, moving_clip
 from collate_core import sources
+from collate_core.engines.cuda.lane import Lane
 from collate_core.sources.video import nvdec
 from collate_core.sources.video.frames import picture_of
-from collate_core.spec.pictures import Picture
+from collate_core.spec.pictures import DevicePlane, Picture
 from collate_core.spec.sequences import Reading
 
 SIZE = (160, 192)  # NVDEC takes no HEVC under 144 x 144
@@ -24,14 +25,20 @@ CLIPS = {
 }
 
 
-@pytest.fixture
-def decoder(monkeypatch):
+def imitate_nvdec(monkeypatch):
     def picture(self, frame, display):
         form, planes = picture_of(frame, display)
-        return Picture(form, tuple(map(torch.tensor, planes)))
+        return Picture(form, tuple(DevicePlane(plane.ctypes.data, plane.strides[0], plane) for plane in planes))
 
+    host_driver.install(monkeypatch)
+    monkeypatch.setattr(nvdec, "_is_installed", lambda: True)
     monkeypatch.setattr(nvdec, "_accelerator", lambda gpu: None)
     monkeypatch.setattr(nvdec.Decoder, "picture", picture)
+
+
+@pytest.fixture
+def decoder(monkeypatch):
+    imitate_nvdec(monkeypatch)
 
 
 @pytest.fixture
@@ -44,10 +51,21 @@ def made(decoder, monkeypatch):
     return contexts
 
 
+def downloaded(picture):
+    form, lane, planes = picture.form, Lane("cuda"), []
+    lane.follow_decoder()
+    for number, (plane, components) in enumerate(zip(picture.planes, form.components, strict=True)):
+        rows, columns = (form.height // 2, form.width // 2) if number else (form.height, form.width)
+        padded = np.empty((rows, plane.pitch), np.uint8)
+        lane.download(padded, plane.address)
+        planes.append(padded.view(np.uint16 if form.depth > 8 else np.uint8)[:, : columns * components])
+    return planes
+
+
 def meaning(picture):
     """A picture's tags and samples, however its planes are arranged."""
-    form, planes = picture
-    planes = [np.asarray(plane.cpu() if torch.is_tensor(plane) else plane) >> form.padding_bits for plane in planes]
+    form = picture.form
+    planes = [plane >> form.padding_bits for plane in (downloaded(picture) if picture.on_device else picture.planes)]
     samples = [plane[:, i::n].tobytes() for plane, n in zip(planes, form.components, strict=True) for i in range(n)]
     return vars(form) | {"components": None, "padding_bits": None}, samples
 
@@ -56,9 +74,9 @@ def read_both_ways(path, steps=None):
     """Checks that the pictures are the CPU's, and returns which of them were decoded on the GPU."""
     (source,) = sources.probe(located(path), Reading())
     steps = np.arange(source.steps) if steps is None else np.array(steps)
-    pictures = list(sources.read_pictures(source, steps, 1, 0))
+    pictures = list(sources.read_pictures(source, steps, 1, Lane("cuda").gpu.number))
     assert list(map(meaning, pictures)) == list(map(meaning, sources.read_pictures(source, steps, 1, None)))
-    return [torch.is_tensor(picture.planes[0]) for picture in pictures]
+    return [picture.on_device for picture in pictures]
 
 
 @pytest.mark.parametrize("name", CLIPS)
@@ -90,7 +108,7 @@ def test_a_stream_with_more_reference_frames_than_its_decoder_was_made_for_is_st
 
 def test_a_read_that_was_abandoned_leaves_nothing_in_its_decoder(made):
     (source,) = sources.probe(located(moving_clip("a.mp4", 30, size=SIZE, b_frames=2)), Reading())
-    pictures = sources.read_pictures(source, np.arange(0, 30, 7), 1, 0)
+    pictures = sources.read_pictures(source, np.arange(0, 30, 7), 1, Lane("cuda").gpu.number)
     next(pictures)
     pictures.close()
     assert all(read_both_ways(moving_clip("b.mp4", 30, size=SIZE, seed=1, b_frames=2)))
@@ -112,10 +130,17 @@ def test_the_cpu_goes_on_from_where_the_gpu_failed(made, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"codec": "mpeg4", "size": SIZE}, {"codec": "libvpx-vp9", "size": (161, 191)}], ids=["mpeg4", "odd"]
+    "settings",
+    [
+        {"codec": "mpeg4"},
+        {"codec": "libvpx-vp9", "size": (161, 191)},
+        {"pix_fmt": "yuv444p"},
+        {"pix_fmt": "yuv420p10le"},
+    ],
+    ids=str,
 )
 def test_what_nvdec_would_not_give_exactly_is_decoded_on_the_cpu(made, settings):
-    assert not any(read_both_ways(moving_clip("a.mkv", 5, **settings)))
+    assert not any(read_both_ways(moving_clip("a.mkv", 5, **{"size": SIZE} | settings)))
 
 
 def test_small_frames_are_decoded_on_the_cpu(decoder):

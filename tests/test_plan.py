@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from collate_core import CollateError, UsageError, pack, verify, windows
-from collate_core.engines.cpu.engine import CpuEngine
+from collate_core.jobs.writing import fill
 from collate_core.plan import units
 from command import load, manifest
 
@@ -83,7 +83,7 @@ def stored_samples(split):
 def test_samples_are_those_of_a_naive_loop(seed, monkeypatch):
     draw = random.Random(seed)
     # Small blocks and units, so that steps are carried from block to block and sequences are divided.
-    monkeypatch.setattr(CpuEngine, "block_bytes", draw.choice([1, 40, 1 << 20]))
+    monkeypatch.setattr(fill, "BLOCK_BYTES", draw.choice([1, 40, 1 << 20]))
     monkeypatch.setattr(units, "_MOST_INDEXED_STEPS", draw.choice([8, 50, 1 << 19]))
     takes = {name: (a := draw.randint(-4, 3), a + draw.randint(0, 4)) for name in "abc"[: draw.randint(1, 3)]}
     flags = {"dilation": draw.randint(1, 3), "short": draw.choice(["skip", "pad"])}

@@ -1,6 +1,7 @@
-"""Engines apply transforms and accumulate statistics: Numba kernels on the CPU, torch on any device."""
+"""Engines apply transforms and accumulate statistics. The CPU's and the GPU's give the same bits."""
 
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from collate_core.spec.pictures import Framing, Picture
 from collate_core.spec.sequences import Stream
 
 Steps = Any  # a C-contiguous array of (steps, *shape) on the engine's device; callers only slice its first axis
+BLOCK_BYTES = 8 << 20  # of output to ask for in one call: smaller direct writes leave the disk waiting
 
 
 class Accumulator(Protocol):
@@ -29,8 +31,7 @@ class Accumulator(Protocol):
 class Engine(Protocol):
     """One engine serves one thread."""
 
-    gpu: int | None  # the GPU that may decode video for this engine
-    block_bytes: int  # how much output it likes to make in one call
+    gpu: int | None  # the GPU that may decode video for this engine, whose context is then the thread's
 
     def steps(self, count: int, stream: Stream) -> Steps:
         """Room for steps, uninitialized."""
@@ -53,11 +54,17 @@ class Engine(Protocol):
         """`shape` is a step's, with 1 along each axis that is pooled."""
 
 
+def import_engines(device: str) -> None:
+    """Once, for all the workers that will be forked."""
+    for name in {"cpu", device.partition(":")[0]}:
+        import_module(f"{__name__}.{name}.engine")
+
+
 def open_engine(device: str) -> Engine:
     if device == "cpu":
         from collate_core.engines.cpu.engine import CpuEngine
 
         return CpuEngine()
-    from collate_core.engines.torch.engine import TorchEngine
+    from collate_core.engines.cuda.engine import CudaEngine
 
-    return TorchEngine(device)
+    return CudaEngine(device)

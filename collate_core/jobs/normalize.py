@@ -61,6 +61,6 @@ def _with_statistics(inputs: Inputs, options: Options, runner: Runner) -> Listin
     listing, to_fit = choose_methods(settle_streams(list_sequences(inputs, runner)), options.normalize, "zscore")
     if not to_fit:
         return listing
-    listing, bad = fit(Supply(listing, options.run.device, inputs.skips.allowed), to_fit, runner, inputs.skips)
+    listing, bad = fit(Supply(listing, inputs.skips.allowed), to_fit, runner, inputs.skips)
     check_inputs(listing)
     return replace(listing.without(bad), skipped=inputs.skips.items)

@@ -123,7 +123,7 @@ def _write_side_files(listing: Listing, fitted: bool, manifest: Manifest, option
 def _planned(blueprint: Blueprint, inputs: Inputs, options: Options, job: str, folder: Folder) -> Report:
     static, files, device = load_static(options.pack), blueprint.files(folder.path), device_kind(options)
     size = sum(files.layout(shard).size for shard in range(len(files.names))) + sum(a.nbytes for a in static.values())
-    manifest = describe_pack(blueprint, job, library_versions(device), device, skipped=inputs.skips.items)
+    manifest = describe_pack(blueprint, job, library_versions(), device, skipped=inputs.skips.items)
     return report_on(manifest, "planned", folder.path, notes=_notes(blueprint), shards=len(files.names), bytes=size)
 
 

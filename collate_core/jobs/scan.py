@@ -86,7 +86,7 @@ def probe_all(
     batches = [candidates[start : start + size] for start in range(0, len(candidates), size)]
     sources.preload({file.format for candidate in candidates for file in candidate.files.values()})
     stage = Stage("probe", "Probing", "files", dict(enumerate(map(len, batches))))
-    results = dict(runner.run(stage, partial(_Prober, batches, readings, skip), Probed, on_device=False))
+    results = dict(runner.run(stage, partial(_Prober, batches, readings, skip), Probed))
     return [results[task] for task in range(len(batches))]
 
 

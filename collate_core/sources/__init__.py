@@ -74,6 +74,11 @@ def load_whole(location: Location) -> np.ndarray:
     return values
 
 
+def suits_gpu(source: Source) -> bool:
+    """Whether `read_pictures` would try to decode it on a GPU that it was offered."""
+    return source.file.format == "video" and module_for("video").suits_gpu(source)
+
+
 def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
     """For a source with a `look`: one picture for each of these strictly ascending steps.
 

@@ -1,5 +1,6 @@
 """The second stage of a transform, as data: steps to normalized, cast and laid-out samples."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,21 @@ class Conversion:
     scale: np.ndarray | None = None
     missing_value: float | None = None  # like NaN and infinity, it becomes 0 and is counted
     pad: float = 0.0  # written as it is, wherever the index holds PADDING
+
+    @property
+    def terms(self) -> tuple[np.ndarray, ...]:
+        """The shift and the scale in one shape, with 0 and 1 where there are none."""
+        neutral = np.zeros((1,) * len(self.shape))
+        shift, scale = neutral if self.shift is None else self.shift, neutral + 1 if self.scale is None else self.scale
+        return np.broadcast_arrays(shift, scale)
+
+    def checked_index(self, index: np.ndarray, steps: int, out: np.ndarray) -> np.ndarray:
+        """Kernels check no bounds."""
+        if not (out.flags.c_contiguous and out.size == index.size * math.prod(self.shape)):
+            raise ValueError("out must be C-contiguous, and fit the index")
+        if index.size and index.max() >= steps:
+            raise IndexError(f"step {index.max()} of {steps}")
+        return np.ascontiguousarray(index, np.int64)
 
 
 class Faults(NamedTuple):

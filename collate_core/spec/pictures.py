@@ -40,14 +40,24 @@ class Form:
         return self.height, self.width, self.aspect
 
 
+class DevicePlane(NamedTuple):
+    address: int
+    pitch: int  # in bytes
+    owner: object  # the memory is valid while this is held
+
+
 class Picture(NamedTuple):
     """Each plane is a 2-D array of (rows, columns x components), with contiguous rows at any pitch.
 
-    Planes are NumPy arrays, or torch tensors if a GPU decoded them. They stay valid while the picture is held.
+    Planes are NumPy arrays, or DevicePlanes if a GPU decoded them. They stay valid while the picture is held.
     """
 
     form: Form
     planes: tuple[Any, ...]
+
+    @property
+    def on_device(self) -> bool:
+        return type(self.planes[0]) is DevicePlane
 
 
 class Resize(Struct, frozen=True):

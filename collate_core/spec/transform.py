@@ -40,6 +40,18 @@ class Transform:
     tone: np.ndarray | None
     transpose: bool
 
+    @property
+    def levels(self) -> str:
+        return f"uint{self.peak.bit_length()}"
+
+    @property
+    def mixing(self) -> tuple[np.ndarray, np.ndarray]:
+        """`matrix` without its zeros: each channel's three components, and their factors with the term to add."""
+        shares = np.pad(self.matrix[:, :-1], ((0, 0), (0, 2)))
+        terms = np.sort(np.argsort(shares == 0, axis=1, kind="stable")[:, :3])
+        factors = np.column_stack([np.take_along_axis(shares, terms, 1), self.matrix[:, -1]])
+        return np.minimum(terms, self.matrix.shape[1] - 2), factors
+
 
 def _triangle(centres: np.ndarray, radius: float, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The places around each centre, and their weights under a triangle filter that is cut off at the edges."""

@@ -17,7 +17,6 @@ from collate_core.spec.sequences import Stream
 
 class CpuEngine:
     gpu: int | None = None
-    block_bytes = 8 << 20  # smaller direct writes leave the disk waiting
 
     def __init__(self) -> None:
         self._renderer = lru_cache(maxsize=16)(Renderer)

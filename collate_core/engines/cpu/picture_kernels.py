@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from collate_core.engines.cpu import tables as t
-from collate_core.engines.cpu.loader import LANES
-from collate_core.engines.cpu.vectors import (
+from collate_core.engines.kernels import tables as t
+from collate_core.engines.kernels.formulas import mixed, tone_pixels
+from collate_core.engines.kernels.host import LANES
+from collate_core.engines.kernels.vectors import (
     add_product,
     float32s,
     int64s,
-    level,
     load,
     pointer_to,
     prefetch,
@@ -48,7 +48,8 @@ def render_kernel(source: str, target: str) -> Any:
                         for x in range(count):
                             total = np.float32(0)
                             for tap in range(taps):
-                                total += weights[weight_at + tap] * np.float32(samples[first + tap * down + x])
+                                value = np.float32(samples[first + tap * down + x])
+                                total = add_product(total, weights[weight_at + tap], value)
                             lines[line + x] = total
                         continue
                     for start in range(0, count, 4 * LANES):
@@ -107,44 +108,23 @@ def render_kernel(source: str, target: str) -> Any:
             runs, length = (1, rows * width) if small_pitch == width else (rows, width)
             for channel in range(plan[t.CHANNELS]):
                 terms, factors = int64s(plan[t.TERMS] + 24 * channel), float32s(plan[t.FACTORS] + 16 * channel)
-                p, q, r, added = factors[0], factors[1], factors[2], factors[3]
+                held = factors[0], factors[1], factors[2], factors[3]  # in registers, so that the loop is vectorized
                 for row in range(runs):
                     i, j, k = terms[0] + row * small_pitch, terms[1] + row * small_pitch, terms[2] + row * small_pitch
                     at = (channel * height + top + row) * width
                     for x in range(length):
-                        out[at + x] = level(p * small[i + x] + q * small[j + x] + r * small[k + x] + added, peak)
+                        out[at + x] = mixed(held, small[i + x], small[j + x], small[k + x], peak)
         return 0
 
     return render
 
 
 def tone_kernel(target: str) -> Any:
-    """Look up 16-bit RGB planes in a table. Tetrahedral interpolation keeps greys on the table's grey diagonal."""
     stored, levels, peak = pointer_to("uint16"), pointer_to(target), np.iinfo(target).max
 
     def tone(table: int, planes: int, picture: int) -> int:
-        plan, rgb, out = int64s(table), stored(planes), levels(picture)
-        pixels, side, channels = plan[t.PIXELS], plan[t.TONE_SIDE], plan[t.TONE_CHANNELS]
-        values, to_cells = float32s(plan[t.TONE_TABLE]), np.float32((side - 1) / 65535.01)
-        red_step, green_step, blue_step = side * side * channels, side * channels, channels
-        across = red_step + green_step + blue_step
-        for i in range(pixels):
-            r = np.float32(rgb[i]) * to_cells
-            g = np.float32(rgb[pixels + i]) * to_cells
-            b = np.float32(rgb[2 * pixels + i]) * to_cells
-            corner = np.int32(r) * red_step + np.int32(g) * green_step + np.int32(b) * blue_step
-            r, g, b = r - np.float32(np.int32(r)), g - np.float32(np.int32(g)), b - np.float32(np.int32(b))
-            # Walk to the far corner along one axis at a time, the largest fraction first.
-            most, first = (r, red_step) if r >= g else (g, green_step)
-            least, last = (g, green_step) if r >= g else (r, red_step)
-            most, first = (b, blue_step) if b > most else (most, first)
-            least, last = (b, blue_step) if b <= least else (least, last)
-            middle = r + g + b - most - least
-            for channel in range(channels):
-                at = corner + channel
-                v0, v1, v2, v3 = values[at], values[at + first], values[at + across - last], values[at + across]
-                mixed = v0 + most * (v1 - v0) + middle * (v2 - v1) + least * (v3 - v2)
-                out[channel * pixels + i] = level(mixed, np.float32(peak))
+        plan = int64s(table)
+        tone_pixels(plan, stored(planes), levels(picture), 0, plan[t.PIXELS], np.float32(peak))
         return 0
 
     return tone

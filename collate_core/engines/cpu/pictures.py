@@ -4,8 +4,9 @@ import ctypes
 
 import numpy as np
 
-from collate_core.engines.cpu import tables as t
-from collate_core.engines.cpu.loader import LANES, kernel
+from collate_core.engines.cpu.loader import kernel
+from collate_core.engines.kernels import tables as t
+from collate_core.engines.kernels.host import LANES
 from collate_core.spec.memory import aligned
 from collate_core.spec.pictures import Form, Framing
 from collate_core.spec.transform import Taps, transform_for
@@ -44,21 +45,18 @@ class Renderer:
             widest = max(widest, used * components)
         # An odd number of cache lines, so that the eight rows never share a cache set.
         line_pitch, small_pitch = (-(-widest // 16) | 1) * 16, -(-width // LANES) * LANES
-        # No channel mixes more than three components.
-        mixes = np.pad(transform.matrix[:, :-1], ((0, 0), (0, 2)))
-        terms = np.sort(np.argsort(mixes == 0, axis=1, kind="stable")[:, :3])
-        factors = np.column_stack([np.take_along_axis(mixes, terms, 1), transform.matrix[:, -1]])
-        header = [height, width, len(form.components), len(mixes), transform.peak]
+        terms, factors = transform.mixing
+        header = [height, width, len(form.components), len(terms), transform.peak]
         header += [self._address(terms * t.ROWS * small_pitch), self._address(factors)]
         header += [self._address(aligned(t.ROWS * line_pitch, np.float32)), line_pitch]
-        header += [self._address(aligned(mixes.shape[1] * t.ROWS * small_pitch, np.float32)), small_pitch]
+        header += [self._address(aligned(sum(form.components) * t.ROWS * small_pitch, np.float32)), small_pitch]
         self._table = self._address(np.array(header + records))
         self._places = (ctypes.c_int64 * (2 * len(form.components)))()
         self._places_at = ctypes.addressof(self._places)
 
         target = f"uint{framing.bits}"
         self.shape = (framing.channels, width, height) if transform.transpose else (framing.channels, height, width)
-        self._render = kernel("render", "uint16" if form.depth > 8 else "uint8", f"uint{transform.peak.bit_length()}")
+        self._render = kernel("render", "uint16" if form.depth > 8 else "uint8", transform.levels)
         self._unturned = np.empty((framing.channels, height, width), target) if transform.transpose else None
         self._tone = None
         if transform.tone is not None:

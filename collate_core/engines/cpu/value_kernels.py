@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from collate_core.engines.cpu import tables as t
-from collate_core.engines.cpu.casts import ALL_LANES, loader_for, publish, rounder_for, storer_for
-from collate_core.engines.cpu.loader import LANES
-from collate_core.engines.cpu.vectors import (
+from collate_core.engines.kernels import tables as t
+from collate_core.engines.kernels.casts import ALL_LANES, loader_for, publish, rounder_for, storer_for
+from collate_core.engines.kernels.formulas import RANGES, average, merged
+from collate_core.engines.kernels.host import LANES
+from collate_core.engines.kernels.vectors import (
     add_product,
     choose,
     count_lanes,
@@ -27,20 +28,12 @@ from collate_core.engines.cpu.vectors import (
 )
 from collate_core.spec.dtypes import numpy_dtype
 
-# The magnitudes from which each type rounds to infinity, and up to which it rounds to 0.
-_RANGES = {
-    "float16": (65520.0, 2.0**-25),
-    "bfloat16": (2.0**128 - 2.0**119, 2.0**-134),
-    "float32": (np.inf, 0.0),
-    "float64": (np.inf, 0.0),
-}
-
 
 def convert_kernel(source: str, target: str) -> Any:
     stored, written, read, rounded = pointer_to(source), pointer_to(target), loader_for(source), rounder_for(target)
     write, write_past_cache = storer_for(target, past_cache=False), storer_for(target, past_cache=True)
     read_terms = loader_for("float64")
-    highest, lowest, size = *_RANGES[target], numpy_dtype(target).itemsize
+    highest, lowest, size = *RANGES[target], numpy_dtype(target).itemsize
 
     def convert(table: int, count: int, samples: int) -> int:
         plan, out = int64s(table), written(samples)
@@ -142,23 +135,23 @@ def accumulate_kernel(source: str) -> Any:
                             v = choose(present, v, absent)
                         low, high = if_less(v, low, v, low), if_less(high, v, v, high)
                         store(tile, row * LANES, v)
-                    divisor = if_less(added, one, one, added)
-                    rough = total / divisor
+                    rough = average(total, added, one)
                     rest = squares = zero
                     for row in range(rows):
                         v = load(tile, row * LANES)
                         distance = if_less(v, infinity, v - rough, zero)
                         rest, squares = rest + distance, add_product(squares, distance, distance)
-                    before, mean = load(state, at + t.TOTAL * field), load(state, at + t.MEAN * field)
-                    origin = if_less(before, one, rough, load(state, at + t.ORIGIN * field))
-                    after, correction = before + added, rest / divisor
-                    apart = rough - origin + correction - mean
-                    moved = apart * added / if_less(after, one, one, after)
-                    squares = squares - rest * correction + apart * moved * before
+                    before = (
+                        load(state, at + t.TOTAL * field),
+                        load(state, at + t.ORIGIN * field),
+                        load(state, at + t.MEAN * field),
+                        load(state, at + t.SQUARES * field),
+                    )
+                    after, origin, mean, squares = merged(before, added, rough, rest, squares, one)
                     store(state, at + t.TOTAL * field, after)
                     store(state, at + t.ORIGIN * field, origin)
-                    store(state, at + t.MEAN * field, mean + moved)
-                    store(state, at + t.SQUARES * field, load(state, at + t.SQUARES * field) + squares)
+                    store(state, at + t.MEAN * field, mean)
+                    store(state, at + t.SQUARES * field, squares)
                     store(state, at + t.LOW * field, low)
                     store(state, at + t.HIGH * field, high)
         return missing

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from collate_core.engines.cpu import tables as t
-from collate_core.engines.cpu.loader import LANES, kernel
-from collate_core.engines.cpu.pattern import pattern_for
+from collate_core.engines.cpu.loader import kernel
+from collate_core.engines.kernels import tables as t
+from collate_core.engines.kernels.host import LANES
+from collate_core.engines.kernels.pattern import pattern_for
+from collate_core.engines.kernels.sums import Sums
 from collate_core.spec.conversion import PADDING, Conversion, Faults
 from collate_core.spec.dtypes import is_float
 from collate_core.spec.memory import aligned
-from collate_core.spec.moments import Moments
 from collate_core.spec.sequences import Stream
 
 _SCRATCH_BYTES = 1 << 19
@@ -32,9 +33,7 @@ def _is_faultless(source: str, shift: np.ndarray, scale: np.ndarray) -> bool:
 class Converter:
     def __init__(self, conversion: Conversion) -> None:
         self.conversion = conversion
-        shift = np.zeros(()) if conversion.shift is None else conversion.shift
-        scale = np.ones(()) if conversion.scale is None else conversion.scale
-        shift, scale = np.broadcast_arrays(shift, scale)
+        shift, scale = conversion.terms
         pattern = pattern_for(conversion.shape, shift.shape)
         self._faults = np.zeros(3, np.int64)
         self._kept = _specials(conversion.missing_value, conversion.pad), pattern.spread(shift), pattern.spread(scale)
@@ -48,11 +47,9 @@ class Converter:
 
     def __call__(self, steps: np.ndarray, index: np.ndarray, out: np.ndarray) -> Faults:
         order, shape = self.conversion.order, (*index.shape, *self.conversion.shape)
-        index = np.ascontiguousarray(index, np.int64)
-        if not (steps.flags.c_contiguous and out.flags.c_contiguous and out.size == math.prod(shape)):
-            raise ValueError("steps and out must be C-contiguous, and out must fit the index")
-        if index.size and index.max() >= len(steps):
-            raise IndexError(f"step {index.max()} of {len(steps)}")
+        index = self.conversion.checked_index(index, len(steps), out)
+        if not steps.flags.c_contiguous:
+            raise ValueError("steps must be C-contiguous")
         if order == tuple(sorted(order)):
             return self._time_first(steps, index, out.reshape(shape))
         # Convert a few steps at a time and turn them while they are in the cache.
@@ -98,28 +95,12 @@ def _copy_turned(source: np.ndarray, target: np.ndarray, innermost: int) -> None
         np.copyto(into, part)
 
 
-class CpuAccumulator:
+class CpuAccumulator(Sums):
     def __init__(self, stream: Stream, shape: tuple[int, ...], missing_value: float | None) -> None:
-        self._shape, self._pattern = shape, pattern_for(stream.shape, shape)
-        cells = self._pattern.groups, t.STATE_FIELDS, -(-self._pattern.columns // LANES) * LANES
-        self._state = aligned(math.prod(cells), np.float64).reshape(cells)
-        self._state[:, t.LOW], self._state[:, t.HIGH] = np.inf, -np.inf
+        super().__init__(stream.shape, shape)
         self._kept = _specials(missing_value), self._state, aligned(t.TILE_ROWS * LANES, np.float64)
         self._table = np.array([*self._pattern[:3], 0, 0, *(array.ctypes.data for array in self._kept)])
         self._address, self._kernel = self._table.ctypes.data, kernel("accumulate", stream.dtype)
 
     def add(self, steps: np.ndarray) -> int:
         return self._kernel(self._address, steps.size, steps.ctypes.data) if steps.size else 0
-
-    def snapshot(self) -> np.ndarray:
-        return self._state.copy()
-
-    def restore(self, snapshot: np.ndarray) -> None:
-        self._state[:] = snapshot
-
-    def moments(self) -> Moments:
-        pattern = self._pattern
-        fields = self._state[..., : pattern.columns].swapaxes(0, 1).reshape(-1, *pattern.cells)
-        cells = Moments(fields[t.TOTAL], fields[t.ORIGIN] + fields[t.MEAN], *fields[t.SQUARES :])
-        pooled = cells.pooled(tuple(axis for axis, size in enumerate(pattern.varying) if size == 1))
-        return Moments(*(np.reshape(field, self._shape) for field in pooled))

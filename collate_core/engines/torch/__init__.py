@@ -1,1 +1,1 @@
-"""The engine for any torch device."""
+"""Stage two on torch tensors, for the reader and `Normalize`."""

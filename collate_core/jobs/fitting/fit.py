@@ -7,13 +7,14 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from collate_core.engines import Accumulator
+from collate_core.engines import BLOCK_BYTES, Accumulator
 from collate_core.jobs.fitting.methods import nested
 from collate_core.jobs.inputs.skipping import Skips, with_siblings
 from collate_core.jobs.reading.feed import Cursor, Feed, Outcome, Supply
 from collate_core.jobs.reading.kept import Spill
 from collate_core.jobs.reading.missing import missing_in
 from collate_core.jobs.reading.preparation import prepare
+from collate_core.jobs.running.devices import DeviceWork
 from collate_core.jobs.running.runner import Runner, Stage
 from collate_core.plan.samples import Samples, every_step
 from collate_core.plan.units import Unit, cut_units
@@ -80,7 +81,8 @@ def fit(
     shapes = {name: statistic_shape(listing.streams[name], chosen[name].per) for name in names}
     prepare(runner, listing, fitted=steps.windows.takes)
     threads = max(1, runner.options.cores // max(1, len(units)))
-    work = partial(_Fitter, _Fit(replace(supply, threads=threads), shapes, steps, units, thorough, spill))
+    job = _Fit(replace(supply, threads=threads), shapes, steps, units, thorough, spill)
+    work = DeviceWork(partial(_Fitter, job), supply.suits_nvdec)
     sizes = {task: float(unit.stop - unit.start) for task, unit in enumerate(units)}
     stage = Stage(f"fit {thorough} {sorted(bad)}", "Fitting", "steps", sizes)
 
@@ -136,8 +138,8 @@ def _statistics(name: str, chosen: StreamStatistics, stream: Stream, moments: Mo
 
 
 class _Fitter:
-    def __init__(self, job: _Fit) -> None:
-        self._job, self._feed, self._listing = job, Feed(job.supply), job.supply.listing
+    def __init__(self, job: _Fit, device: str) -> None:
+        self._job, self._feed, self._listing = job, Feed(job.supply, device), job.supply.listing
         self._missing = {name: missing_in(self._listing, name) for name in job.steps.windows.takes}
         self._sums = {name: self._accumulator(name, shape) for name, shape in job.shapes.items()}
         self._empty = {name: accumulator.snapshot() for name, accumulator in self._sums.items()}
@@ -146,7 +148,7 @@ class _Fitter:
         self._unread = {
             name: self._accumulator(name, (1,) * len(self._listing.streams[name].shape)) for name in checked
         }
-        streams, size = self._listing.streams, self._feed.engine.block_bytes // 8
+        streams, size = self._listing.streams, BLOCK_BYTES // 8
         self._block = {name: max(1, size // byte_count(streams[name].dtype, streams[name].shape)) for name in streams}
 
     def _accumulator(self, name: str, shape: tuple[int, ...]) -> Accumulator:

@@ -22,9 +22,8 @@ def digest(*values: object) -> str:
     return hashlib.sha256(msgspec.json.encode(values)).hexdigest()[:24]
 
 
-def library_versions(device: str) -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     """From the names of the dist-info folders: importing `importlib.metadata` alone costs a tenth of a small job."""
-    wanted = (*_LIBRARIES, *["torch"] * (device != "cpu"))
     found: dict[str, str] = {}
     for folder in reversed(sys.path):
         with contextlib.suppress(OSError):
@@ -32,7 +31,7 @@ def library_versions(device: str) -> dict[str, str]:
                 name.removesuffix(".dist-info") for name in os.listdir(folder or ".") if name.endswith(".dist-info")
             )
             found |= {name.lower(): version for name, _, version in (name.partition("-") for name in names)}
-    return {"collate-tool": __version__} | {name: found[name] for name in wanted if name in found}
+    return {"collate-tool": __version__} | {name: found[name] for name in _LIBRARIES if name in found}
 
 
 def device_kind(options: Options) -> str:
@@ -48,8 +47,7 @@ def job_id(inputs: Inputs, options: Options) -> str:
             stamps.append(file.read())
     elif isinstance(stats, str):
         stamps.append(stamp(stats))
-    device = device_kind(options)
-    return digest(inputs.identity(), options.normalize, options.pack, stamps, device, library_versions(device))
+    return digest(inputs.identity(), options.normalize, options.pack, stamps, device_kind(options), library_versions())
 
 
 def check_inputs(listing: Listing) -> None:

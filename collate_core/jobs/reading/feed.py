@@ -22,6 +22,7 @@ from collate_core.spec.sequences import Location
 DECODED = ("video", "images")
 _GAP_BYTES = 1 << 14  # a shorter gap is quicker to read than to pass over
 _SCRATCH_BYTES = 1 << 20
+_SEQUENCES_JUDGED = 64
 
 
 class Kept(Protocol):
@@ -35,10 +36,20 @@ class Supply:
     """What every worker needs in order to read."""
 
     listing: Listing
-    device: str
     skip: bool
     threads: int = 1  # for each decoder
     kept: Kept | None = None
+
+    def suits_nvdec(self) -> bool:
+        """Whether a GPU can decode for most of the sequences, judging by a few."""
+        lines = range(0, len(self.listing), -(-len(self.listing) // _SEQUENCES_JUDGED))
+        return 2 * sum(map(self._has_gpu_video, lines)) >= len(lines)
+
+    def _has_gpu_video(self, line: int) -> bool:
+        return any(
+            sources.suits_gpu(source) and not (self.kept and self.kept.open(line, name))
+            for name, source in self.listing.sequences[line].sources.items()
+        )
 
 
 class Outcome(Struct):
@@ -60,8 +71,8 @@ def raise_blaming(file: Location, error: Exception) -> NoReturn:
 class Feed:
     """One worker thread's engine, and its account of what went wrong in the current task."""
 
-    def __init__(self, supply: Supply) -> None:
-        self.supply, self.engine = supply, open_engine(supply.device)
+    def __init__(self, supply: Supply, device: str) -> None:
+        self.supply, self.engine = supply, open_engine(device)
         self._rooms: dict[str, Steps] = {}
         self.begin({})
 
@@ -157,7 +168,7 @@ class Cursor:
                             "give them one size, for example --resize 224 --crop 224",
                         )
                 if source.file.format in DECODED:
-                    feed.decoded["cpu" if isinstance(picture.planes[0], np.ndarray) else "nvdec"] += 1
+                    feed.decoded["nvdec" if picture.on_device else "cpu"] += 1
                 pulse.beat()
                 yield picture
         finally:

@@ -1,40 +1,49 @@
 """Loads, before workers are forked, what each of them would otherwise load for itself."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from collate_core import sources
+from collate_core.engines import import_engines
 from collate_core.jobs.running.runner import Runner
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import is_float
 from collate_core.spec.listing import Listing
 from collate_core.spec.progress import COMPILING
+from collate_core.spec.sequences import Look, Stream
 
 
 def prepare(
-    runner: Runner, listing: Listing, fitted: Collection[str] = (), conversions: Iterable[Conversion] = ()
+    runner: Runner, listing: Listing, fitted: Collection[str] = (), conversions: Collection[Conversion] = ()
 ) -> None:
     if runner.cluster:
         return
     kinds = {(name, s.file.format, s.look) for sequence in listing.sequences for name, s in sequence.sources.items()}
     sources.preload({format for _, format, _ in kinds})
-    if runner.options.device != "cpu":
-        import collate_core.engines.torch.engine
+    import_engines(runner.options.device)
+    from collate_core.engines.cpu.loader import kernel
+    from collate_core.engines.kernels.cache import Variant, compiled, is_compiled
 
-        return
-    import collate_core.engines.cpu.engine  # noqa: F401
-    from collate_core.engines.cpu.loader import Variant, is_compiled, kernel
-
-    variants: set[Variant] = {("accumulate", listing.streams[name].dtype) for name in fitted}
-    variants |= {("convert", item.source, item.target) for item in conversions if is_float(item.target)}
-    for name, _, look in kinds:
-        stream = listing.streams[name]
-        if look and stream.framing:
-            toned = look.hdr and stream.framing.tonemap
-            variants.add(("render", "uint16" if look.depth > 8 else "uint8", "uint16" if toned else stream.dtype))
-            variants |= {("tone", stream.dtype)} if toned else set()
+    variants: set[Variant] = set()
+    for engine in {"cpu", runner.options.device.partition(":")[0]}:
+        variants |= {(engine, "accumulate", listing.streams[name].dtype) for name in fitted}
+        # On the CPU, NumPy copies integers.
+        kept = (item for item in conversions if engine == "cuda" or is_float(item.target))
+        variants |= {(engine, "convert", item.source, item.target) for item in kept}
+        for name, _, look in kinds:
+            variants |= _picture_kernels(engine, look, listing.streams[name]) if look else set()
     new = sorted(variant for variant in variants if not is_compiled(variant))
     for done, variant in enumerate(new):
         runner.progress(COMPILING, done, len(new), "kernels")
-        kernel(*variant)
-    for variant in variants:
-        kernel(*variant)
+        compiled(variant)
+    for engine, *name_and_dtypes in variants:
+        if engine == "cpu":
+            kernel(*name_and_dtypes)
+
+
+def _picture_kernels(engine: str, look: Look, stream: Stream) -> set[tuple[str, ...]]:
+    if not stream.framing:
+        return set()
+    toned = look.hdr and stream.framing.tonemap
+    source, levels = "uint16" if look.depth > 8 else "uint8", "uint16" if toned else stream.dtype
+    steps = [("render", source, levels)] if engine == "cpu" else [("resample", source), ("mix", levels)]
+    return {(engine, *step) for step in steps + [("tone", stream.dtype)] * toned}

@@ -6,11 +6,11 @@ import pickle
 import socket
 from collections import deque
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from collate_core.engines import import_engines
 from collate_core.jobs.inputs.identity import library_versions
 from collate_core.jobs.running.pool import Results
 from collate_core.jobs.running.ray_session import ray_session
@@ -41,7 +41,7 @@ class Cluster:
     def __init__(self, options: RunOptions) -> None:
         os.umask(umask := os.umask(0o077))
         self._options = replace(options, ray=None)
-        self._driver = _Driver(os.getcwd(), umask, library_versions(options.device))
+        self._driver = _Driver(os.getcwd(), umask, library_versions())
 
     def map(self, function: Function, tasks: list[int], on_device: bool, group: int | None = None) -> Results:
         """Each task's number and encoded result, as they finish. A Ray task takes at most `group` of them."""
@@ -54,7 +54,7 @@ class Cluster:
         run = replace(self._options, jobs=cores, device="cuda" if gpus else "cpu")
         # In a list, Ray hands over the reference and not its value, so a node unpacks it once and not for each group.
         shared = [ray.put(pickle.dumps(function, pickle.HIGHEST_PROTOCOL))]
-        # Without max_calls=0, Ray would end a GPU worker, and import torch again, after every task.
+        # Without max_calls=0, Ray would end a GPU worker after every task.
         remote = ray.remote(num_cpus=cores, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(_on_node)
         running: list[Any] = []
         try:
@@ -133,8 +133,8 @@ def _on_node(
     try:
         if (key := shared[0].hex()) not in _loaded:
             _imitate(driver, host)
-            if on_device:  # once, for all the pools that this process forks
-                import_module(f"collate_core.engines.{'cpu' if run.device == 'cpu' else 'torch'}.engine")
+            if on_device:
+                import_engines(run.device)
             _loaded.clear()
             _loaded[key] = pickle.loads(ray.get(shared[0]))  # from the driver, as the code of any Ray task is
         return host, _loaded[key](tasks, run)
@@ -143,7 +143,7 @@ def _on_node(
 
 
 def _imitate(driver: _Driver, host: str) -> None:
-    found = library_versions("cuda")
+    found = library_versions()
     for name, version in driver.versions.items():
         if found.get(name) != version:
             raise CollateError(

@@ -1,54 +1,67 @@
-"""Whether a device is there, and how many workers feed it."""
+"""Which workers a device gets. Both engines give the same bytes, so a GPU's workers share a job with the CPU's."""
 
-import ctypes
-from collections.abc import Iterator
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
-from collate_core.jobs.running.pool import Shape, run_tasks
-from collate_core.jobs.running.worker import Work
-from collate_core.spec.errors import CollateError
+from collate_core.engines import open_engine
+from collate_core.jobs.running.pool import Crew, Results, run_tasks
+from collate_core.jobs.running.worker import Worker
 from collate_core.spec.options import RunOptions
 
-# An H100's seven decoders are kept busy by 16 threads. More than four in one process queue for the interpreter's lock,
-# and each process costs half a gigabyte of the GPU's memory.
-_MOST_THREADS, _MOST_PROCESSES = 4, 8
-_CUDA_ERROR_NOT_INITIALIZED = 3
+# An H100's seven decoders are kept busy by 12 threads. More than four in one process queue for the interpreter's lock.
+_DECODERS, _MOST_THREADS, _MOST_PROCESSES, _CORES_A_PROCESS = 12, 4, 6, 3
+_BEHIND_THE_GPU = 15  # a niceness: whenever a GPU's thread waits for a core, its decoder stands idle
 
 
-def check_device(device: str) -> None:
+class DeviceWork(NamedTuple):
+    start: Callable[[str], Worker]  # called once in each worker thread, with that thread's device
+    suits_nvdec: Callable[[], bool] = bool
+
+
+def check_driver(device: str) -> None:
     """Never starts CUDA, which would break it for the workers that are forked later."""
-    if device == "cpu":
-        return
-    import torch
+    if device != "cpu":
+        from collate_core.engines.cuda.driver import check_installed
 
-    count = torch.cuda.device_count()
-    if int(device.partition(":")[2] or 0) >= count:
-        found = f"only {count} CUDA device{'s' * (count > 1)}" if count else "no CUDA GPU"
-        build = "" if torch.version.cuda else f" (torch {torch.__version__} was built without CUDA)"
-        raise CollateError(f"--device {device} was asked for, but there is {found}{build}", "use --device cpu")
+        check_installed(device)
 
 
-def worker_shape(run: RunOptions) -> Shape:
+def check_device(run: RunOptions) -> None:
+    """For a job that had no work for its device. Otherwise the workers find out, without holding up the rest."""
+    if run.device != "cpu":
+        starting: Any = open_engine
+        list(run_on_device(DeviceWork(starting), [], run))
+
+
+def crews_for(work: DeviceWork, run: RunOptions) -> list[Crew]:
     if run.device == "cpu":
-        return Shape(run.cores)
-    threads = min(_MOST_THREADS, -(-run.cores // _MOST_THREADS))
-    return Shape(min(_MOST_PROCESSES, run.cores // threads), threads)
+        return [Crew(partial(work.start, "cpu"), run.cores)]
+    decodes = work.suits_nvdec()
+    processes = min(_MOST_PROCESSES, -(-run.cores // _CORES_A_PROCESS)) if decodes else 1
+    threads = min(_MOST_THREADS, -(-_DECODERS // processes)) if decodes else 1
+    on_gpu = Crew(partial(work.start, run.device), processes, threads, starts_slowly=True)
+    return [on_gpu, Crew(partial(_start_beside_gpu, work, _BEHIND_THE_GPU * decodes), run.cores - processes)]
 
 
-def run_on_device(work: Work, tasks: list[int], run: RunOptions) -> Iterator[tuple[int, bytes]]:
-    """As `run_tasks`, with workers that suit the job's device."""
+def _start_beside_gpu(work: DeviceWork, niceness: int) -> Worker:
+    os.nice(niceness)
+    return work.start("cpu")
+
+
+def run_on_device(work: DeviceWork, tasks: list[int], run: RunOptions) -> Results:
+    """As `run_tasks`."""
     if _forks_are_spoiled(run.device):
         from collate_core.jobs.running.relay import relay_tasks
 
-        return relay_tasks(work, tasks, worker_shape(run), run.timeout)
-    return run_tasks(work, tasks, worker_shape(run), run.timeout)
+        return relay_tasks(crews_for(work, run), tasks, run.timeout)
+    return run_tasks(crews_for(work, run), tasks, run.timeout)
 
 
 def _forks_are_spoiled(device: str) -> bool:
-    """Asks the driver: `torch.cuda.is_available()` is enough to start it, and torch keeps no note of that."""
     if device == "cpu":
         return False
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED
+    from collate_core.engines.cuda.driver import is_started
+
+    return is_started()

@@ -15,10 +15,9 @@ import warnings
 from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from collate_core.jobs.running import worker
-from collate_core.jobs.running.worker import Reply, Request, Work
+from collate_core.jobs.running.worker import NO_TASK, Reply, Request, Work
 from collate_core.spec import pulse
 from collate_core.spec.errors import CollateError
 
@@ -30,13 +29,19 @@ _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.
 _SET_PARENT_DEATH_SIGNAL, _TRIM_THRESHOLD, _MMAP_THRESHOLD = 1, -1, -3  # from prctl.h and malloc.h
 
 
-class Shape(NamedTuple):
+@dataclass(eq=False)
+class Crew:
+    """Workers of one kind."""
+
+    work: Work
     processes: int
     threads: int = 1  # in each; every thread runs tasks of its own
+    starts_slowly: bool = False  # a GPU's is started whatever the tasks, and given none until it is ready
 
 
 @dataclass(eq=False)
 class _Lane:
+    crew: Crew
     pid: int
     channel: socket.socket
     pulse: memoryview
@@ -50,9 +55,13 @@ def hang_reason(timeout: float) -> str:
     return f"{HUNG}: nothing came for {timeout:g} s (see --timeout)"
 
 
-def run_tasks(work: Work, tasks: Iterable[int], shape: Shape, timeout: float) -> Results:
+def _not_started(cause: str | None) -> CollateError:
+    return CollateError(f"the GPU's worker did not start ({cause})", "check nvidia-smi, or use --device cpu")
+
+
+def run_tasks(crews: list[Crew], tasks: Iterable[int], timeout: float) -> Results:
     """Closing the generator ends every worker."""
-    pool = _Pool(work, deque(tasks), shape, timeout)
+    pool = _Pool(crews, deque(tasks), timeout)
     try:
         yield from pool.results()
     finally:
@@ -64,13 +73,16 @@ def run_tasks(work: Work, tasks: Iterable[int], shape: Shape, timeout: float) ->
 
 
 class _Pool:
-    def __init__(self, work: Work, waiting: deque[int], shape: Shape, timeout: float) -> None:
-        self.work, self.waiting, self.shape, self.timeout = work, waiting, shape, timeout
+    def __init__(self, crews: list[Crew], waiting: deque[int], timeout: float) -> None:
+        self.crews, self.waiting, self.timeout = crews, waiting, timeout
         self.lanes: list[_Lane] = []
         self.broken: dict[int, dict[int, str]] = defaultdict(dict)  # by task: the inputs that it must not open again
         self.deaths: Counter[tuple[int | None, int]] = Counter()
 
     def results(self) -> Results:
+        for crew in self.crews:
+            for _ in range(crew.processes * crew.starts_slowly):
+                self._fork(crew)
         while True:
             self._dispatch()
             busy = {lane.channel.fileno(): lane for lane in self.lanes if lane.running is not None or lane.flushing}
@@ -89,15 +101,23 @@ class _Pool:
 
     def _dispatch(self) -> None:
         while self.waiting:
-            lane = next((lane for lane in self.lanes if lane.running is None), None)
-            if lane is not None:
-                lane.running = task = self.waiting.popleft()
-                with contextlib.suppress(ConnectionError):  # a dead worker is noticed when its reply is due
-                    worker.send(lane.channel, Request(task, self.broken.get(task, {})))
-            elif len({lane.pid for lane in self.lanes}) < self.shape.processes:
-                self._fork(min(self.shape.threads, len(self.waiting)))
+            # A GPU's threads finish the last few tasks sooner than a core would, even if those must wait their turn.
+            quick = [lane for lane in self.lanes if lane.crew.threads > 1 and lane.running != NO_TASK]
+            last_few = len(self.waiting) <= len(quick)
+            if idle := next((lane for lane in (quick if last_few else self.lanes) if lane.running is None), None):
+                self._give(idle, self.waiting.popleft())
+            elif short := next((crew for crew in self.crews if self._processes(crew) < crew.processes), None):
+                self._fork(short)
             else:
                 return
+
+    def _processes(self, crew: Crew) -> int:
+        return len({lane.pid for lane in self.lanes if lane.crew is crew})
+
+    def _give(self, lane: _Lane, task: int) -> None:
+        lane.running = task
+        with contextlib.suppress(ConnectionError):  # a dead worker is noticed when its reply is due
+            worker.send(lane.channel, Request(task, self.broken.get(task, {})))
 
     def _receive(self, lane: _Lane) -> tuple[int, bytes] | None:
         reply = worker.receive(lane.channel, Reply)
@@ -112,12 +132,15 @@ class _Pool:
             lane.flushing.add(reply.task)
             return None
         lane.flushing.discard(reply.task)
-        return reply.task, reply.result
+        return None if reply.task == NO_TASK else (reply.task, reply.result)
 
     def _watch(self, elapsed: float) -> None:
         for lane in self.lanes:
-            stuck = lane.running is not None and lane.pulse[pulse.WATCHED] and lane.pulse[pulse.BEATS] == lane.beats
+            watched = lane.running == NO_TASK or (lane.running is not None and lane.pulse[pulse.WATCHED])
+            stuck = watched and lane.pulse[pulse.BEATS] == lane.beats
             lane.beats, lane.silence = lane.pulse[pulse.BEATS], lane.silence + elapsed if stuck else 0.0
+            if lane.silence > self.timeout and lane.running == NO_TASK:
+                raise _not_started(f"nothing came for {self.timeout:g} s; see --timeout")
             if lane.silence > self.timeout and lane.running is not None:
                 self.broken[lane.running][lane.pulse[pulse.HOLDING]] = hang_reason(self.timeout)
                 os.kill(lane.pid, signal.SIGKILL)
@@ -127,15 +150,17 @@ class _Pool:
     def _after_death(self, pid: int) -> None:
         lanes = [lane for lane in self.lanes if lane.pid == pid]
         code = self.reap(pid)
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        if any(lane.running == NO_TASK for lane in lanes):
+            raise _not_started(cause)
         if len(lanes) > 1:
             # Any thread may have caused it. With one thread a process, a second crash names its input.
-            self.shape = Shape(max(self.shape.processes, min(self.shape.threads, 4)))
+            lanes[0].crew.threads = 1
             return
         task, held = lanes[0].running, lanes[0].pulse[pulse.HOLDING]
         self.deaths[task, held] += 1
         if self.deaths[task, held] < 2:
             return  # once may be chance, or someone's `kill`
-        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         if task is None or held == pulse.NOTHING or code in (-signal.SIGKILL, -signal.SIGTERM):
             raise CollateError(
                 f"a worker died twice on the same work ({cause})",
@@ -148,14 +173,14 @@ class _Pool:
         for lane in [lane for lane in self.lanes if lane.pid == pid]:
             self.lanes.remove(lane)
             lane.channel.close()
-            self.waiting.extendleft(task for task in (lane.running, *lane.flushing) if task is not None)
+            self.waiting.extendleft(task for task in (lane.running, *lane.flushing) if task not in (None, NO_TASK))
         try:
             return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         except ChildProcessError:  # the host program reaps its own children
             return 1
 
-    def _fork(self, threads: int) -> None:
-        pairs = [socket.socketpair() for _ in range(threads)]
+    def _fork(self, crew: Crew) -> None:
+        pairs = [socket.socketpair() for _ in range(crew.threads)]
         pulses = [memoryview(mmap.mmap(-1, 8 * pulse.FIELDS)).cast("q") for _ in pairs]
         parent = os.getpid()
         with _signals_held(), _collection_paused(), warnings.catch_warnings():
@@ -164,13 +189,15 @@ class _Pool:
             if pid := os.fork():
                 for (ours, theirs), fields in zip(pairs, pulses, strict=True):
                     theirs.close()
-                    self.lanes.append(_Lane(pid, ours, fields))
+                    self.lanes.append(_Lane(crew, pid, ours, fields))
+                    if crew.starts_slowly:
+                        self._give(self.lanes[-1], NO_TASK)
                 return
             try:
                 for channel in (*(lane.channel for lane in self.lanes), *(ours for ours, _ in pairs)):
                     channel.close()
                 become_worker(parent)
-                lanes = [(self.work, theirs, fields) for (_, theirs), fields in zip(pairs, pulses, strict=True)]
+                lanes = [(crew.work, theirs, fields) for (_, theirs), fields in zip(pairs, pulses, strict=True)]
                 for lane in lanes[1:]:
                     threading.Thread(target=worker.serve, args=lane, daemon=True).start()
                 worker.serve(*lanes[0])

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
-from collate_core.jobs.running.devices import check_device, run_on_device
-from collate_core.jobs.running.pool import HUNG, Shape, hang_reason, run_tasks
+from collate_core.jobs.running.devices import DeviceWork, check_device, check_driver, run_on_device
+from collate_core.jobs.running.pool import HUNG, Crew, Results, hang_reason, run_tasks
 from collate_core.jobs.running.worker import Work
 from collate_core.spec.options import RunOptions
 from collate_core.spec.progress import Progress
@@ -36,15 +36,20 @@ class Runner:
     progress: Progress
     cluster: "Cluster | None" = None
     resumed: bool = False
+    used_device: bool = False
     # An error in a stage's consumer does not close its generator, and no worker may outlive the folder's lock.
     started: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
-    def run(self, stage: Stage, work: Work, kind: type[T], on_device: bool = True) -> Iterator[tuple[int, T]]:
+    def run(self, stage: Stage, work: Work | DeviceWork, kind: type[T]) -> Iterator[tuple[int, T]]:
         """Each task's number and result, in any order."""
         if self.cluster is None:
-            return self.journalled(stage, partial(_run_here, work, on_device, run=self.options), kind)
-        start = partial(self.cluster.map, partial(_run_group, work, on_device), on_device=on_device)
+            return self.journalled(stage, partial(self.here, work), kind)
+        start = partial(self.cluster.map, partial(_run_group, work), on_device=isinstance(work, DeviceWork))
         return self.journalled(stage, start, kind)
+
+    def here(self, work: Work | DeviceWork, tasks: list[int]) -> Results:
+        self.used_device |= isinstance(work, DeviceWork)
+        return _run_here(work, tasks, self.options)
 
     def journalled(
         self,
@@ -74,12 +79,14 @@ class Runner:
             yield task, result
 
 
-def _run_here(work: Work, on_device: bool, tasks: list[int], run: RunOptions) -> Iterator[tuple[int, bytes]]:
-    return run_on_device(work, tasks, run) if on_device else run_tasks(work, tasks, Shape(run.cores), run.timeout)
+def _run_here(work: Work | DeviceWork, tasks: list[int], run: RunOptions) -> Results:
+    if isinstance(work, DeviceWork):
+        return run_on_device(work, tasks, run)
+    return run_tasks([Crew(work, run.cores)], tasks, run.timeout)
 
 
-def _run_group(work: Work, on_device: bool, tasks: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
-    return list(_run_here(work, on_device, tasks, run))
+def _run_group(work: Work | DeviceWork, tasks: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
+    return list(_run_here(work, tasks, run))
 
 
 @contextlib.contextmanager
@@ -87,7 +94,7 @@ def open_runner(options: RunOptions, journal: Journal, progress: Progress) -> It
     with contextlib.ExitStack() as stack:
         cluster = None
         if options.ray is None:
-            check_device(options.device)
+            check_driver(options.device)
         else:
             from collate_core.jobs.running.cluster import connect
 
@@ -97,6 +104,8 @@ def open_runner(options: RunOptions, journal: Journal, progress: Progress) -> It
         runner = Runner(options, journal, progress, cluster)
         with runner.started:
             yield runner
+        if cluster is None and not runner.used_device:
+            check_device(options)
 
 
 def _forget_hangs(journal: Journal, timeout: int) -> None:

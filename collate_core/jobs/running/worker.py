@@ -18,9 +18,11 @@ from collate_core.spec.errors import CollateError, DataError, UsageError
 
 T = TypeVar("T")
 
-# Called once in each worker thread. What it returns runs one task, given the task's number and the inputs that crashed
-# it before, each with a reason. A result that is a Future lets the next task start while this one is being written.
-Work = Callable[[], Callable[[int, dict[int, str]], Any]]
+# Runs one task, given its number and the inputs that crashed it before, each with a reason. A result that is a Future
+# lets the next task start while this one is being written.
+Worker = Callable[[int, dict[int, str]], Any]
+Work = Callable[[], Worker]  # called once in each worker thread
+NO_TASK = -1  # in a request, it asks only that the worker be made
 
 _ERRORS = {error.__name__: error for error in (CollateError, DataError, UsageError)}
 
@@ -125,7 +127,7 @@ def serve(work: Work, channel: socket.socket, fields: memoryview) -> None:
         nonlocal run
         run = run or work()
         try:
-            return run(request.task, request.broken)
+            return None if request.task == NO_TASK else run(request.task, request.broken)
         finally:
             pulse.hold(pulse.NOTHING)
 

@@ -61,7 +61,7 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
     every = range(len(ids))
     folder.check_space(files.space_needed(every), job, alone=True)
     conversions = {name: conversion_of(listing, steps.windows.takes[name], tensors[name]) for name in tensors}
-    supply = Supply(recordings, runner.options.device, skips.allowed)
+    supply = Supply(recordings, skips.allowed)
     forget_if_replanned(runner.journal, digest(ids, listing.statistics))
     filled = fill_shards(Fill(supply, Rows(steps), files, conversions, {}), every, runner, skips, "steps")
     bad_ids = {ids[line] for line in filled.bad}

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from msgspec import field
 
+from collate_core.engines import BLOCK_BYTES
 from collate_core.jobs.reading.feed import Cursor, Feed, Outcome, Supply
 from collate_core.jobs.reading.missing import missing_in
 from collate_core.plan.needs import Needs
@@ -63,13 +64,13 @@ class _Ring:
 
 
 class Filler:
-    def __init__(self, job: Fill) -> None:
-        self._job, self._feed, self._listing = job, Feed(job.supply), job.supply.listing
+    def __init__(self, job: Fill, device: str) -> None:
+        self._job, self._feed, self._listing = job, Feed(job.supply, device), job.supply.listing
         self._writer = RowWriter(job.files, self._feed.engine.host_bytes)
         self._streams = list(dict.fromkeys(take.stream for take in job.rows.samples.windows.takes.values()))
         self._missing = {name: missing_in(self._listing, name) for name in self._streams}
         largest = max(byte_count(*row) for row in job.files.data.values())
-        self._block = max(1, self._feed.engine.block_bytes // largest)
+        self._block = max(1, BLOCK_BYTES // largest)
 
     def __call__(self, task: int, broken: dict[int, str]) -> Future[Filled]:
         job, feed, plan = self._job, self._feed, self._job.rows.samples

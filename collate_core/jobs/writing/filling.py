@@ -11,7 +11,7 @@ import numpy as np
 
 from collate_core.jobs.inputs.skipping import Skips, earliest
 from collate_core.jobs.reading.preparation import prepare
-from collate_core.jobs.running.devices import run_on_device
+from collate_core.jobs.running.devices import DeviceWork, run_on_device
 from collate_core.jobs.running.runner import Runner, Stage
 from collate_core.jobs.writing.fill import Fill, Filled, Filler
 from collate_core.plan.units import cut_units
@@ -79,6 +79,10 @@ def _decoded(record: bytes) -> Written:
     return msgspec.msgpack.decode(record, type=Written)
 
 
+def _work(job: Fill) -> DeviceWork:
+    return DeviceWork(partial(Filler, job), job.supply.suits_nvdec)
+
+
 def _prepare(job: Fill, runner: Runner) -> None:
     prepare(runner, job.supply.listing, conversions=[*job.conversions.values(), *job.trials.values()])
 
@@ -93,7 +97,7 @@ def _here(job: Fill, shards: range, runner: Runner, unit: str) -> Iterator[tuple
     job, sizes = _share(job, shards, runner.options.cores)
     return runner.journalled(
         Stage(_BY_UNIT, "Writing", unit, sizes),
-        partial(run_on_device, partial(Filler, job), run=runner.options),
+        partial(runner.here, _work(job)),
         Written,
         lambda result: [files.folder, *map(files.path, result.shares)],
     )
@@ -132,7 +136,7 @@ def _write_whole_shards(job: Fill, index: Index | None, shards: list[int], run: 
     for shard in shards:
         files.create(shard)
         share, sizes = _share(job, range(shard, shard + 1), run.cores)
-        results = run_on_device(partial(Filler, share), list(sizes), run)
+        results = run_on_device(_work(share), list(sizes), run)
         total = summed((_decoded(result) for _, result in results), job.supply.listing, None)
         total.seals[shard] = files.seal(shard, total.shares.get(shard, 0), index(shard) if index else ())
         sync(files.path(shard))

@@ -111,7 +111,7 @@ class Packing:
             yield None if spill.descriptor == NO_FILE else spill
 
     def _supply(self, kept: Kept | None) -> Supply:
-        return Supply(self.blueprint.listing, self._options.run.device, self._skips.allowed, kept=kept)
+        return Supply(self.blueprint.listing, self._skips.allowed, kept=kept)
 
     def _fit(self, names: list[str], kept: Kept | None, spill: Spill | None = None) -> None:
         listing, bad = fit(self._supply(kept), names, self._runner, self._skips, spill, self.blueprint.bad)
@@ -170,6 +170,4 @@ class Packing:
 
     def _manifest(self, **found: object) -> Manifest:
         device = device_kind(self._options)
-        return describe_pack(
-            self.blueprint, self._job, library_versions(device), device, skipped=self._skips.items, **found
-        )
+        return describe_pack(self.blueprint, self._job, library_versions(), device, skipped=self._skips.items, **found)

@@ -16,7 +16,9 @@ class Details(Struct, frozen=True, omit_defaults=True):
     fps: float | None = None
     lead: int = 0  # packets before the first that can be decoded
     # Whether each frame comes from one packet, and both carry its entry in `times`. If not, frames are told apart
-    # by counting from the start, and the fields below are not set.
+    # by counting from the start, and the next two fields are not set.
     stamped: bool = False
     entries: str = ""  # packed: the frames at which decoding can begin, from 0
     skippable: bool = False  # unwanted non-reference frames need not be decoded
+    codec: str = ""
+    pixels: str = ""  # FFmpeg's name for the first frame's format

@@ -1,10 +1,11 @@
 """Decoding on an NVIDIA GPU, with frames that stay there.
 
 Only codecs whose standards fix every bit are decoded here, so the pictures are those that the CPU would give.
-Torch is imported where it is used, since a job on the CPU loads this module too.
 """
 
+import ctypes
 import threading
+from functools import cache
 from typing import Any, NamedTuple
 
 import av
@@ -13,10 +14,12 @@ from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
 from collate_core.sources.video import matrices
 from collate_core.sources.video.container import Video
+from collate_core.sources.video.details import Details
 from collate_core.sources.video.frames import Display, form_of
-from collate_core.spec.pictures import Picture
+from collate_core.spec.pictures import DevicePlane, Picture
 
-_CODECS = ("av1", "h264", "hevc", "vp8", "vp9")
+_EIGHT_BITS, _TEN_BITS = ("yuv420p", "yuvj420p"), ("yuv420p10le",)
+_CODECS = dict.fromkeys(("h264", "vp8"), _EIGHT_BITS) | dict.fromkeys(("av1", "hevc", "vp9"), _EIGHT_BITS + _TEN_BITS)
 _PIXEL_FORMATS = ("nv12", "p010le")
 # Handing a frame to the GPU costs a core about as much as decoding one of this size, 640 x 320.
 _LEAST_PIXELS = 204_800
@@ -45,17 +48,26 @@ _idle: list[tuple[_Kind, av.VideoCodecContext]] = []
 _idle_lock = threading.Lock()
 
 
-def suits(size: tuple[int, int]) -> bool:
+def suits(details: Details) -> bool:
+    height, width = details.size
     # PyAV leaves out the last row and column of chroma from a frame of odd size.
-    return size[0] * size[1] >= _LEAST_PIXELS and size[0] % 2 == size[1] % 2 == 0
+    fits = height * width >= _LEAST_PIXELS and height % 2 == width % 2 == 0
+    return fits and details.pixels in _CODECS.get(details.codec, ()) and _is_installed()
+
+
+@cache
+def _is_installed() -> bool:
+    """A container gets this part of the driver only if it asks for the `video` capability."""
+    try:
+        return bool(ctypes.CDLL("libnvcuvid.so.1"))
+    except OSError:
+        return False
 
 
 class Decoder:
     """Stands in for the stream's own decoder."""
 
     def __init__(self, video: Video, size: tuple[int, int], gpu: int) -> None:
-        if video.codec not in _CODECS:
-            raise Unsuited
         described = video.stream.codec_context
         extradata, tags = described.extradata or b"", {name: getattr(described, name) for name in _TAGS}
         # An H.264 decoder survives a change of header, and reads the colour tags from it again for each frame.
@@ -92,8 +104,6 @@ class Decoder:
         self._context.flush_buffers()
 
     def picture(self, frame: av.VideoFrame, display: Display) -> Picture:
-        import torch
-
         pixels = frame.sw_format.name if frame.sw_format else ""
         # FFmpeg cannot crop the top or the left of a frame on the device, which shows as another size.
         if pixels not in _PIXEL_FORMATS or (frame.height, frame.width) != self._kind.size:
@@ -101,8 +111,7 @@ class Decoder:
         form = form_of(frame, pixels, display)
         if form.matrix in matrices.NONLINEAR:
             raise Unsuited
-        luma, chroma = (torch.from_dlpack(plane.__dlpack__()) for plane in frame.planes)
-        return Picture(form, (luma, chroma.flatten(1)))
+        return Picture(form, tuple([DevicePlane(plane.buffer_ptr, plane.line_size, frame) for plane in frame.planes]))
 
     def close(self) -> None:
         if self._sound:
@@ -130,11 +139,7 @@ def _new_context(video: Video, gpu: int) -> av.VideoCodecContext:
 
 
 def _accelerator(gpu: int) -> HWAccel | None:
-    import torch
-
-    # FFmpeg refuses a primary context that torch began, but will share whichever one is this thread's.
-    torch.cuda.set_device(gpu)
-    torch.cuda.default_stream().query()
+    # FFmpeg is to share the thread's context, which is the engine's.
     options: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
     return HWAccel("cuda", str(gpu), allow_software_fallback=False, options=options, is_hw_owned=True)
 

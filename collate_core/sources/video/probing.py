@@ -71,6 +71,8 @@ def probe(location: Location, reading: Reading) -> list[Source]:
             stamped,
             packed(entries) if stamped else "",
             stamped and bitstream.skippable,
+            video.codec,
+            frame.format.name,
         )
     height, width, upright_aspect = form.upright
     source = Source(

@@ -25,6 +25,10 @@ _SEEK_FRAMES = 16  # it is as quick to read past fewer than these
 _REORDERED_FRAMES = 32  # a frame is never stored further than this from its place
 
 
+def suits_gpu(source: Source) -> bool:
+    return nvdec.suits(msgspec.convert(source.details, Details))
+
+
 def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
     if not len(steps):
         return
@@ -32,7 +36,7 @@ def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | No
     timeline = Timeline(unpacked(details.times), details.end, Fraction(*details.tick), details.fps)
     frames = timeline.frames_at(steps)
     with blaming(source.file):
-        if gpu is not None and nvdec.suits(details.size):
+        if gpu is not None and nvdec.suits(details):
             # Whatever stops the GPU, the CPU takes over, and it alone judges whether the file is damaged.
             with (
                 suppress(nvdec.Unsuited, DataError, av.FFmpegError),

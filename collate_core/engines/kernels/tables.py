@@ -1,4 +1,4 @@
-"""The int64 tables through which kernels get their arguments. Each name here is a position in one."""
+"""The int64 tables through which the CPU's kernels get their arguments. Each name here is a position in one."""
 
 # Rendering: this header, then a record for each plane.
 HEIGHT, WIDTH, PLANES, CHANNELS, PEAK, TERMS, FACTORS, LINES, LINE_PITCH, SMALL, SMALL_PITCH, HEADER = range(12)
@@ -6,7 +6,7 @@ COMPONENTS, LEFT, COUNT, FIRST_ROWS, ROW_WEIGHTS, TAPS, FIRST_COLUMNS, COLUMN_WE
 ROWS = 8  # rendered at a time: each has a vector register, and their scratch stays in the first-level cache
 
 # Tone mapping.
-PIXELS, TONE_TABLE, TONE_SIDE, TONE_CHANNELS = range(4)
+PIXELS, TONE_TABLE, TONE_SIDE, TONE_CHANNELS, TONE_FIELDS = range(5)
 
 # Converting and accumulating. See `Pattern` for the first three.
 GROUPS, RUN, COLUMNS, STEP, SOURCE, SPECIALS, SHIFTS, SCALES, INDEX, FAULTS, PAST_CACHE, FAULTLESS = range(12)

@@ -12,7 +12,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from collate_core.engines.cpu.loader import LANES
+from collate_core.engines.kernels.host import FUSES, LANES
 
 intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument of the call
 I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -38,10 +38,19 @@ def typed(signature: Any, emit: Emit) -> tuple[Any, Any]:
     return signature, lambda context, builder, _, arguments: emit(builder, arguments)
 
 
+def suffix_of(kind: ir.Type) -> str:
+    """How LLVM names a type in the name of an intrinsic."""
+    return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
+
+
+def element_of(dtype: str) -> Any:
+    """The 16-bit floats are handled as their bits."""
+    return getattr(types, {"float16": "uint16", "bfloat16": "uint16", "bool": "uint8"}.get(dtype, dtype))
+
+
 def pointer_to(dtype: str) -> Any:
-    """A function from an address to a pointer. The 16-bit floats are handled as their bits."""
-    element = {"float16": "uint16", "bfloat16": "uint16", "bool": "uint8"}.get(dtype, dtype)
-    pointer = types.CPointer(getattr(types, element))
+    """A function from an address to a pointer."""
+    pointer = types.CPointer(element_of(dtype))
 
     @intrinsic
     def cast(_: Any, address: Any) -> Any:
@@ -122,9 +131,28 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
-    """`total + a * b`, fused where the processor can."""
-    fuse = ["contract"]
-    return typed(total(total, a, b), lambda ib, v: ib.fadd(v[0], ib.fmul(v[1], v[2], flags=fuse), flags=fuse))
+    """`total + a * b`, for vectors or numbers. It is rounded once if the host can, and a GPU then does the same."""
+
+    def emit(builder: Any, arguments: Any) -> Any:
+        total, a, b = arguments
+        if not FUSES:
+            return builder.fadd(total, builder.fmul(a, b))
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(a.type, [a.type] * 3), f"llvm.fma.{suffix_of(a.type)}"
+        )
+        return builder.call(function, [a, b, total])
+
+    return typed(total(total, a, b), emit)
+
+
+@intrinsic
+def count_at(_: Any, address: Any, more: Any) -> Any:
+    """Add to an int64 that other threads add to."""
+
+    def emit(builder: Any, arguments: Any) -> Any:
+        return builder.atomic_rmw("add", builder.inttoptr(arguments[0], I64.as_pointer()), arguments[1], "monotonic")
+
+    return typed(types.int64(types.int64, types.int64), emit)
 
 
 @intrinsic

@@ -1,0 +1,1 @@
+"""The engine for NVIDIA GPUs. It needs only their driver."""

@@ -1,0 +1,1 @@
+"""What the kernels of both engines are made of, and how they are compiled and kept."""
