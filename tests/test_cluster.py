@@ -109,7 +109,7 @@ def test_a_path_that_only_this_process_can_see_is_named(nodes):
 
 
 def test_a_node_with_other_libraries_is_refused(nodes, monkeypatch):
-    monkeypatch.setattr(cluster_module, "library_versions", lambda device: {"numpy": "0.1"})
+    monkeypatch.setattr(cluster_module, "library_versions", lambda: {"numpy": "0.1"})
     with pytest.raises(CollateError, match=r"has numpy .*, but this machine has 0\.1"):
         scan(write_arrays(count=1), ray=nodes.address)
 

@@ -1,1 +1,1 @@
-"""Stage two on torch tensors, for the reader and `Normalize`."""
+"""Stage two on torch tensors, for batches that the reader has moved to a device."""

@@ -10,37 +10,24 @@ from collate_core.spec.conversion import Conversion
 
 def convert(values: Tensor, conversion: Conversion) -> Tensor:
     """Turn (samples, T, *shape) into contiguous samples. Missing values become 0; padding is the caller's to fill."""
-    absent = missing(values, conversion.missing_value)
-    return laid_out(cast(normalized(values, conversion, absent), conversion), conversion)
+    absent = _missing(values, conversion.missing_value)
+    if conversion.shift is not None:
+        shift, scale = _shift_and_scale(conversion, values.device)
+        values = values.to(torch.float64, copy=True).sub_(shift).mul_(scale)
+    if absent is not None:
+        values = signed(values).masked_fill(absent, 0).view(values.dtype)
+    target = getattr(torch, conversion.target)
+    if target != values.dtype and target.itemsize < 4:
+        values = values.float()
+    return values.to(target).permute(0, *(axis + 1 for axis in conversion.order)).contiguous()
 
 
-def missing(values: Tensor, missing_value: float | None) -> Tensor | None:
+def _missing(values: Tensor, missing_value: float | None) -> Tensor | None:
     """Where values are NaN, infinite or `missing_value`, or None if none can be."""
     if values.is_floating_point():
         absent = ~values.isfinite()
         return absent if missing_value is None else absent | (values == missing_value)
     return None if missing_value is None else values.double() == missing_value
-
-
-def normalized(values: Tensor, conversion: Conversion, absent: Tensor | None) -> Tensor:
-    """The values before their cast: in float64 if they are shifted and scaled, and 0 where they are absent."""
-    if conversion.shift is not None:
-        shift, scale = _shift_and_scale(conversion, values.device)
-        values = values.to(torch.float64, copy=True).sub_(shift).mul_(scale)
-    if absent is None:
-        return values
-    return signed(values).masked_fill(absent, 0).view(values.dtype)
-
-
-def cast(values: Tensor, conversion: Conversion) -> Tensor:
-    target = getattr(torch, conversion.target)
-    if target != values.dtype and target.itemsize < 4:
-        values = values.float()
-    return values.to(target)
-
-
-def laid_out(values: Tensor, conversion: Conversion) -> Tensor:
-    return values.permute(0, *(axis + 1 for axis in conversion.order)).contiguous()
 
 
 def signed(values: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from collate_core.engines import open_engine
 from collate_core.jobs.running.pool import Crew, Results, run_tasks
@@ -17,7 +17,7 @@ _BEHIND_THE_GPU = 15  # a niceness: whenever a GPU's thread waits for a core, it
 
 class DeviceWork(NamedTuple):
     start: Callable[[str], Worker]  # called once in each worker thread, with that thread's device
-    suits_nvdec: Callable[[], bool] = bool
+    suits_nvdec: Callable[[], bool] | None = None
 
 
 def check_driver(device: str) -> None:
@@ -31,14 +31,18 @@ def check_driver(device: str) -> None:
 def check_device(run: RunOptions) -> None:
     """For a job that had no work for its device. Otherwise the workers find out, without holding up the rest."""
     if run.device != "cpu":
-        starting: Any = open_engine
-        list(run_on_device(DeviceWork(starting), [], run))
+        list(run_on_device(DeviceWork(_start_idle), [], run))
+
+
+def _start_idle(device: str) -> Worker:
+    open_engine(device)
+    return lambda task, broken: None
 
 
 def crews_for(work: DeviceWork, run: RunOptions) -> list[Crew]:
     if run.device == "cpu":
         return [Crew(partial(work.start, "cpu"), run.cores)]
-    decodes = work.suits_nvdec()
+    decodes = bool(work.suits_nvdec and work.suits_nvdec())
     processes = min(_MOST_PROCESSES, -(-run.cores // _CORES_A_PROCESS)) if decodes else 1
     threads = min(_MOST_THREADS, -(-_DECODERS // processes)) if decodes else 1
     on_gpu = Crew(partial(work.start, run.device), processes, threads, starts_slowly=True)
