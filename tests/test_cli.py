@@ -165,8 +165,9 @@ def imported_by(arguments):
 
 def test_heavy_libraries_load_only_when_needed(clips):
     assert not imported_by("pack --help") & {"numpy", "torch", "av"}
-    sh("collate-tool pack clips --window 4 --normalize unit -o first")  # compiles the kernels
-    assert not imported_by("pack clips --window 4 --normalize unit") & {"torch", "numba", "pyarrow", "h5py"}
+    job = "pack clips --window 4 --normalize unit --dtype bfloat16"
+    sh(f"collate-tool {job} -o first")  # compiles the kernels
+    assert not imported_by(job) & {"torch", "numba", "pyarrow", "h5py", "ml_dtypes"}
 
 
 def test_the_first_run_says_that_it_compiles_and_a_damaged_cache_is_rebuilt():

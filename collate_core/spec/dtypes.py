@@ -32,6 +32,11 @@ def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(name)
 
 
+def bits_dtype(name: str) -> np.dtype:
+    """For values that are only counted and moved. Importing NumPy's bfloat16 takes half a second."""
+    return np.dtype("uint16" if name == "bfloat16" else name)
+
+
 def is_float(name: str) -> bool:
     return "float" in name
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from collate_core.spec.dtypes import SAFETENSORS_CODES, SAFETENSORS_DTYPES, numpy_dtype
+from collate_core.spec.dtypes import SAFETENSORS_CODES, SAFETENSORS_DTYPES, bits_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import Shard
 from collate_core.spec.memory import PAGE
@@ -32,7 +32,7 @@ class Placed(NamedTuple):
 
 
 def byte_count(dtype: str, shape: tuple[int, ...]) -> int:
-    return math.prod(shape) * numpy_dtype(dtype).itemsize
+    return math.prod(shape) * bits_dtype(dtype).itemsize
 
 
 class TensorFile:
@@ -43,7 +43,7 @@ class TensorFile:
         self._entries: dict[str, dict] = {}
         sizes, starts, position = {name: byte_count(*shapes[name]) for name in shapes}, {}, 0
         # Widest elements first: the format allows no gaps, and this keeps every tensor aligned to its own type.
-        for name in sorted(shapes, key=lambda name: -numpy_dtype(shapes[name][0]).itemsize):
+        for name in sorted(shapes, key=lambda name: -bits_dtype(shapes[name][0]).itemsize):
             starts[name], position = position, position + sizes[name]
             code, shape = SAFETENSORS_CODES[shapes[name][0]], shapes[name][1]
             self._entries[name] = {"dtype": code, "shape": shape, "data_offsets": [starts[name], position]}

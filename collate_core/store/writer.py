@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from collate_core.spec.descriptors import write_exactly
-from collate_core.spec.dtypes import numpy_dtype
+from collate_core.spec.dtypes import bits_dtype
 from collate_core.spec.memory import PAGE, aligned
 from collate_core.spec.runs import consecutive_runs
 from collate_core.store.checksums import share_of
@@ -52,7 +52,7 @@ class RowWriter:
         buffer = self._buffer(size + PAGE)
         # A direct write needs memory and file to be aligned alike.
         data = buffer[(places[0][1] - buffer.ctypes.data) % PAGE :][:size]
-        result = make(data.view(numpy_dtype(dtype)).reshape(len(rows), *shape))
+        result = make(data.view(bits_dtype(dtype)).reshape(len(rows), *shape))
         pieces, start = [], 0
         for shard, offset, length in places:
             pieces.append((shard, offset, data[start : start + length]))

@@ -26,14 +26,14 @@ from collate_core.engines.kernels.vectors import (
     splat,
     store,
 )
-from collate_core.spec.dtypes import numpy_dtype
+from collate_core.spec.dtypes import bits_dtype
 
 
 def convert_kernel(source: str, target: str) -> Any:
     stored, written, read, rounded = pointer_to(source), pointer_to(target), loader_for(source), rounder_for(target)
     write, write_past_cache = storer_for(target, past_cache=False), storer_for(target, past_cache=True)
     read_terms = loader_for("float64")
-    highest, lowest, size = *RANGES[target], numpy_dtype(target).itemsize
+    highest, lowest, size = *RANGES[target], bits_dtype(target).itemsize
 
     def convert(table: int, count: int, samples: int) -> int:
         plan, out = int64s(table), written(samples)

@@ -46,6 +46,14 @@ def _missing_field(missing_value: float | None) -> int:
     return _field(np.array(math.nan if missing_value is None else missing_value, np.float64))
 
 
+def _pad_field(conversion: Conversion) -> int:
+    pad = np.array(conversion.pad, np.float64)
+    if not _field(pad):  # in every type, 0 has no bit set
+        return 0
+    target = numpy_dtype(conversion.target)
+    return _field((pad.astype(np.float32) if is_float(target.name) and target.itemsize < 4 else pad).astype(target))
+
+
 def _strides(shape: tuple[int, ...]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape)]
 
@@ -55,10 +63,8 @@ class Converter:
         self._lane, self._conversion = lane, conversion
         shift, scale = conversion.terms
         self._kept = lane.keep(shift), lane.keep(scale)
-        pad, target = np.array(conversion.pad), numpy_dtype(conversion.target)
-        pad = pad.astype(np.float32) if is_float(target.name) and target.itemsize < 4 else pad
         self._header = [math.prod(conversion.shape), _missing_field(conversion.missing_value)]
-        self._header += [_field(pad.astype(target)), *(memory.address for memory in self._kept)]
+        self._header += [_pad_field(conversion), *(memory.address for memory in self._kept)]
         self._step_axes = [
             (*axis, 0) for axis in zip(conversion.shape, _strides(conversion.shape), _strides(shift.shape), strict=True)
         ]

@@ -15,7 +15,7 @@ from collate_core.plan.needs import Needs
 from collate_core.plan.rows import Rows
 from collate_core.plan.units import Unit
 from collate_core.spec.conversion import PADDING, Conversion, Faults
-from collate_core.spec.dtypes import numpy_dtype
+from collate_core.spec.dtypes import bits_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import OBSERVED
 from collate_core.store.shards import ShardFiles
@@ -128,7 +128,7 @@ class Filler:
 
     def _try(self, ring: _Ring, conversion: Conversion, slots: np.ndarray) -> Faults:
         sample = (slots.shape[1], *conversion.shape)
-        out = np.empty((len(slots), *(sample[axis] for axis in conversion.order)), numpy_dtype(conversion.target))
+        out = np.empty((len(slots), *(sample[axis] for axis in conversion.order)), bits_dtype(conversion.target))
         return self._feed.engine.emit(ring.steps, slots, conversion, out)
 
     def _refuse_overflow(self, ring: _Ring, conversion: Conversion, slots: np.ndarray, lines: np.ndarray) -> None:

@@ -55,7 +55,7 @@ def _tensor(listing: Listing, name: str, take: Take, options: PackOptions) -> Te
     raw = options.store == "frames" or (normalized and dtype == "source")
     if dtype in (None, "source"):
         dtype = "float32" if normalized else stream.dtype
-    if not isinstance(take.pad, str):
+    if take.pad and not isinstance(take.pad, str):
         with np.errstate(all="ignore"):
             stored = np.array(take.pad).astype(numpy_dtype(dtype))
         if not (np.isfinite(stored) if is_float(dtype) else stored == take.pad):
