@@ -1,58 +1,23 @@
+"""Text tables as people save them."""
+
 import random
 import subprocess
 import sys
 import tracemalloc
-from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from collate_core import sources
 from collate_core.sources.discovery import locate
-from collate_core.sources.tables import blocks, rising
+from collate_core.sources.tables import blocks
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.sequences import Reading
-
-VALUES = np.random.default_rng(0).normal(size=(120, 3)).round(6)
-TIMES = [datetime(2023, 12, 20) + timedelta(hours=7 * step) for step in range(len(VALUES))]
-
-
-@pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 500)
-
-
-def table(dates="%Y-%m-%d %H:%M:%S"):
-    frame = pd.DataFrame(VALUES, columns=list("abc"))
-    if dates:
-        frame.insert(0, "date", [time.strftime(dates) for time in TIMES])
-    return frame
-
-
-def csv(dates="%Y-%m-%d %H:%M:%S", **how):
-    return table(dates).to_csv(**{"index": False} | how)
-
-
-def with_line(text, number, line):
-    lines = text.splitlines(keepends=True)
-    return "".join([*lines[: number - 1], line, "\n", *lines[number - 1 :]])
-
-
-def load(path, **reading):
-    [source] = sources.probe(locate(str(path)), Reading(**reading))
-    out = np.empty((source.steps, *source.shape), source.dtype)
-    sources.open_array(source).read(0, out)
-    return source, out
-
-
-def read(text, **reading):
-    Path("t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    return load("t.csv", **reading)
-
+from table_files import TIMES, VALUES, csv, load, read, table, with_line
+from table_files import small_blocks as small_blocks
 
 SPELLINGS = {
     "clean": csv(),
@@ -182,93 +147,6 @@ def test_a_bad_table_names_its_fault(cause):
         read(FAULTS[cause])
 
 
-def test_a_repeated_date_is_found_on_any_line():
-    lines = csv().splitlines()
-    for number in range(2, 40):
-        with pytest.raises(DataError, match=f"line {number + 1}: the date column date must increase"):
-            read(with_line(csv(), number, lines[number - 1]))
-
-
-CLOCKS = [
-    "%d.%m.%Y %H:%M:%S",
-    "%-m/%-d/%Y %-H:%M",
-    "%m/%d/%y %I:%M %p",
-    "%-d/%-m/%Y,%H:%M:%S",
-    "%Y-%m-%dT%H:%M:%S.%f+01:00",
-    "%s",
-    "%Y-%m-%d %H:%M:%S EST",
-    "%a %b %e %H:%M:%S %Y",
-    "%H:%M:%S %d/%m/%Y",
-    "%d/%m/%Y,%H.%M.%S",
-    "%d/%m/%Y,%H%M",
-]
-
-
-def close_dates(spelling):
-    times = [datetime(2024, 1, 31, 20) + timedelta(minutes=13 * step) for step in range(100)]
-    header = "a,date,time" if "," in spelling else "a,date"
-    return [header, *(f"1.5,{time.strftime(spelling)}" for time in times)]
-
-
-@pytest.mark.parametrize("spelling", CLOCKS)
-def test_a_date_out_of_order_is_found_among_close_dates(spelling):
-    lines = close_dates(spelling)
-    assert read("\n".join(lines))[0].steps == 100
-    for number in range(3, 40):
-        with pytest.raises(DataError, match=f"line {number + 1}: the date column date must increase"):
-            read(with_line("\n".join(lines), number + 1, lines[number - 1 - number % 2]))
-
-
-@pytest.mark.parametrize("spelling", CLOCKS)
-def test_passing_over_dates_that_plainly_rise_changes_no_verdict(spelling, monkeypatch):
-    def verdict(text):
-        try:
-            return read(text)[0].steps
-        except DataError as error:
-            return error.message
-
-    rng, clean = random.Random(0), "\n".join(close_dates(spelling))
-    places = rng.sample(range(300, len(clean)), 60)
-    texts = [clean[:at] + rng.choice("0011223456789: .-P") + clean[at + 1 :] for at in places]
-    quick = list(map(verdict, texts))
-    for name in ("_rising_numbers", "_rising_clocks"):
-        monkeypatch.setattr(rising, name, lambda *_: None)
-    assert quick == list(map(verdict, texts))
-
-
-@pytest.mark.parametrize(
-    "clocks",
-    [
-        ["01:10 AM", "11:10 AM", "12:10 AM", "12:20 AM"],
-        ["10:00", "10:75", "11:00", "11:30"],
-        ["09:00+01:00", "10:00+01:00", "10:00+02:00", "12:00+02:00"],
-    ],
-)
-def test_times_are_ordered_by_their_meaning_and_not_by_their_digits(clocks):
-    with pytest.raises(DataError, match="line 4: the date column date must increase"):
-        read("a,date\n" + "".join(f"1.5,1/2/2024 {clock}\n" for clock in clocks))
-
-
-@pytest.mark.parametrize(
-    "rows",
-    [
-        ["date,a", "2024-11-03 01:30 EDT,1", "2024-11-03 01:00 EST,2"],
-        ["date,a", "12/2020,1", "01/2021,2"],
-        ["Date,Time,a", "10/03/2004,18.01.00,1", "10/03/2004,18.02.00,2"],
-        ["Date,Hour,a", "2024-01-01,9,1", "2024-01-01,10,2", "2024-01-02,0,3"],
-    ],
-    ids=["summer time", "months", "dotted", "hours"],
-)
-def test_rarer_dates_are_read_in_order_and_refused_in_reverse(rows):
-    assert read("\n".join(rows))[0].steps == len(rows) - 1
-    with pytest.raises(DataError, match="must increase"):
-        read("\n".join([rows[0], *rows[:0:-1]]))
-
-
-def test_dates_of_an_unknown_form_are_said_to_be_unchecked():
-    assert "its order was not checked" in read("date,a\nweek two,1.5\nweek one,2.5\n")[0].notes[-1]
-
-
 def test_columns_left_out_are_named_and_a_key_chooses_others():
     text = table().assign(site="x").to_csv(index=False)
     assert read(text)[0].notes == ("columns that are not channels: date, site",)
@@ -346,49 +224,6 @@ def test_etth1_is_what_numpy_reads(corpus, monkeypatch):
     np.testing.assert_array_equal(load(path)[1], np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 8)))
 
 
-def test_parquet_keeps_its_types_and_leaves_out_dates_and_the_index():
-    frame = table(None).astype("float32").assign(when=pd.DatetimeIndex(TIMES, tz="Europe/Oslo"), site="x")
-    frame.set_axis(np.arange(120) ** 2).to_parquet("a:b.parquet")
-    source, values = load("a:b.parquet")
-    assert (source.channels, source.dtype) == (("a", "b", "c"), "float32")
-    np.testing.assert_array_equal(values, VALUES.astype("float32"))
-
-
-@pytest.mark.parametrize(
-    "cells, type, dtype, values",
-    [
-        ([1, 2**60 + 1], pa.int64(), "int64", [[1], [2**60 + 1]]),
-        ([1, None], pa.int8(), "float64", [[1], [np.nan]]),
-        ([True, False], pa.bool_(), "bool", [[True], [False]]),
-        ([1.5, None], pa.float16(), "float16", [[1.5], [np.nan]]),
-        ([[1, 2], [3, None]], pa.list_(pa.int32()), "float64", [[1, 2], [3, np.nan]]),
-        ([[1, 2], [3, 4]], pa.list_(pa.float32(), 2), "float32", [[1, 2], [3, 4]]),
-    ],
-)
-def test_a_key_reads_any_parquet_column_of_numbers(cells, type, dtype, values):
-    pq.write_table(pa.table({"obs.state": pa.array(cells, type)}), "t.parquet")
-    source, out = load("t.parquet", key="obs.state")
-    assert source.dtype == dtype
-    np.testing.assert_array_equal(out, values)
-
-
-@pytest.mark.parametrize("dates", [TIMES, [str(time) for time in TIMES], [time.timestamp() for time in TIMES]])
-def test_parquet_dates_must_increase(dates):
-    for row in (1, 50, 119):
-        pq.write_table(pa.table({"date": [*dates[:row], dates[0], *dates[row:]], "a": range(121)}), "t.parquet")
-        with pytest.raises(DataError, match=f"row {row}: the date column date must increase"):
-            load("t.parquet")
-
-
-def test_cut_or_ragged_parquet_is_bad_data():
-    pq.write_table(pa.table({"v": [[1.0, 2.0], [3.0], [4.0, 5.0, 6.0]]}), "t.parquet")
-    with pytest.raises(DataError, match="row 1 has 1 values in the column v"):
-        load("t.parquet", key="v")
-    Path("t.parquet").write_bytes(Path("t.parquet").read_bytes()[:-20])
-    with pytest.raises(DataError, match=r"t\.parquet is damaged"):
-        load("t.parquet")
-
-
 def test_reading_tables_does_not_import_pandas():
     Path("t.csv").write_text(SPELLINGS["date last"])
     table().assign(date=TIMES, site="x").to_parquet("t.parquet")
@@ -413,15 +248,6 @@ def test_the_last_cell_of_a_file_may_be_quoted_and_hold_line_ends(note):
 def test_a_named_txt_file_is_a_table():
     np.savetxt("a.txt", VALUES)
     np.testing.assert_array_equal(load("a.txt")[1], VALUES)
-
-
-def test_a_time_of_day_may_be_written_with_dots():
-    frame = table("%d/%m/%Y").assign(time=[time.strftime("%H.%M.%S") for time in TIMES])
-    frame.to_csv("a.csv", sep=";", decimal=",", index=False)
-    np.testing.assert_array_equal(load("a.csv")[1], VALUES)
-    frame.iloc[[0, 2, 1]].to_csv("b.csv", sep=";", decimal=",", index=False)
-    with pytest.raises(DataError, match="line 4: the date column date must increase"):
-        load("b.csv")
 
 
 def test_no_unnamed_level_of_a_pandas_index_is_a_channel():

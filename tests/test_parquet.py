@@ -1,0 +1,56 @@
+"""Parquet tables."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from collate_core.spec.errors import DataError
+from table_files import TIMES, VALUES, load, table
+from table_files import small_blocks as small_blocks
+
+
+def test_parquet_keeps_its_types_and_leaves_out_dates_and_the_index():
+    frame = table(None).astype("float32").assign(when=pd.DatetimeIndex(TIMES, tz="Europe/Oslo"), site="x")
+    frame.set_axis(np.arange(120) ** 2).to_parquet("a:b.parquet")
+    source, values = load("a:b.parquet")
+    assert (source.channels, source.dtype) == (("a", "b", "c"), "float32")
+    np.testing.assert_array_equal(values, VALUES.astype("float32"))
+
+
+@pytest.mark.parametrize(
+    "cells, type, dtype, values",
+    [
+        ([1, 2**60 + 1], pa.int64(), "int64", [[1], [2**60 + 1]]),
+        ([1, None], pa.int8(), "float64", [[1], [np.nan]]),
+        ([True, False], pa.bool_(), "bool", [[True], [False]]),
+        ([1.5, None], pa.float16(), "float16", [[1.5], [np.nan]]),
+        ([[1, 2], [3, None]], pa.list_(pa.int32()), "float64", [[1, 2], [3, np.nan]]),
+        ([[1, 2], [3, 4]], pa.list_(pa.float32(), 2), "float32", [[1, 2], [3, 4]]),
+    ],
+)
+def test_a_key_reads_any_parquet_column_of_numbers(cells, type, dtype, values):
+    pq.write_table(pa.table({"obs.state": pa.array(cells, type)}), "t.parquet")
+    source, out = load("t.parquet", key="obs.state")
+    assert source.dtype == dtype
+    np.testing.assert_array_equal(out, values)
+
+
+@pytest.mark.parametrize("dates", [TIMES, [str(time) for time in TIMES], [time.timestamp() for time in TIMES]])
+def test_parquet_dates_must_increase(dates):
+    for row in (1, 50, 119):
+        pq.write_table(pa.table({"date": [*dates[:row], dates[0], *dates[row:]], "a": range(121)}), "t.parquet")
+        with pytest.raises(DataError, match=f"row {row}: the date column date must increase"):
+            load("t.parquet")
+
+
+def test_cut_or_ragged_parquet_is_bad_data():
+    pq.write_table(pa.table({"v": [[1.0, 2.0], [3.0], [4.0, 5.0, 6.0]]}), "t.parquet")
+    with pytest.raises(DataError, match="row 1 has 1 values in the column v"):
+        load("t.parquet", key="v")
+    Path("t.parquet").write_bytes(Path("t.parquet").read_bytes()[:-20])
+    with pytest.raises(DataError, match=r"t\.parquet is damaged"):
+        load("t.parquet")
