@@ -54,9 +54,14 @@ class Engine(Protocol):
         """`shape` is a step's, with 1 along each axis that is pooled."""
 
 
+def engines_for(device: str) -> set[str]:
+    """The CPU takes a share of every job."""
+    return {"cpu", device.partition(":")[0]}
+
+
 def import_engines(device: str) -> None:
     """Once, for all the workers that will be forked."""
-    for name in {"cpu", device.partition(":")[0]}:
+    for name in engines_for(device):
         import_module(f"{__name__}.{name}.engine")
 
 

@@ -9,6 +9,10 @@ from msgspec import Struct
 from collate_core.spec.errors import DataError
 
 
+def sample_dtype(depth: int) -> str:
+    return "uint16" if depth > 8 else "uint8"
+
+
 @dataclass(frozen=True, eq=False)
 class Form:
     """What a picture's planes mean. Engines cache their work by identity, so make each form once and reuse it."""

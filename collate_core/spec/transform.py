@@ -27,6 +27,11 @@ class Taps(NamedTuple):
     first: np.ndarray  # (outputs,) int64
     weights: np.ndarray  # (outputs, taps) float32
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The start and stop of what is read of `stored`."""
+        return int(self.first.min()), int(self.first.max()) + self.weights.shape[1]
+
 
 @dataclass(frozen=True, eq=False)
 class Transform:

@@ -8,7 +8,7 @@ from collate_core.engines.cpu.loader import kernel
 from collate_core.engines.kernels import tables as t
 from collate_core.engines.kernels.host import LANES
 from collate_core.spec.memory import aligned
-from collate_core.spec.pictures import Form, Framing
+from collate_core.spec.pictures import Form, Framing, sample_dtype
 from collate_core.spec.transform import Taps, transform_for
 
 
@@ -19,8 +19,8 @@ def _banded(taps: Taps) -> tuple[int, int, np.ndarray, np.ndarray]:
     (blocks, reach, LANES).
     """
     outputs, count = taps.weights.shape
-    left = int(taps.first.min())
-    used = int(taps.first.max()) + count - left
+    left, right = taps.span
+    used = right - left
     blocks = np.pad(taps.first - left, (0, -outputs % LANES), "edge").reshape(-1, LANES)
     reach = int(np.ptp(blocks, axis=1).max()) + count
     firsts = np.minimum(blocks.min(1), used - reach)
@@ -56,7 +56,7 @@ class Renderer:
 
         target = f"uint{framing.bits}"
         self.shape = (framing.channels, width, height) if transform.transpose else (framing.channels, height, width)
-        self._render = kernel("render", "uint16" if form.depth > 8 else "uint8", transform.levels)
+        self._render = kernel("render", sample_dtype(form.depth), transform.levels)
         self._unturned = np.empty((framing.channels, height, width), target) if transform.transpose else None
         self._tone = None
         if transform.tone is not None:

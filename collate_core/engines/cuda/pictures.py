@@ -6,14 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from collate_core.engines.cuda.lane import Lane, Memory
-from collate_core.spec.pictures import DevicePlane, Form, Framing
-from collate_core.spec.transform import Taps, transform_for
+from collate_core.spec.pictures import DevicePlane, Form, Framing, sample_dtype
+from collate_core.spec.transform import transform_for
 
 _BATCH_BYTES = 48 << 20
-
-
-def _span(taps: Taps, components: int = 1) -> slice:
-    return slice(int(taps.first.min()) * components, (int(taps.first.max()) + taps.weights.shape[1]) * components)
 
 
 class Renderer:
@@ -22,7 +18,7 @@ class Renderer:
     def __init__(self, lane: Lane, form: Form, framing: Framing) -> None:
         transform = transform_for(form, framing)
         self._lane, self._kept = lane, list[Memory]()
-        self._source, self._levels = np.dtype("uint16" if form.depth > 8 else "uint8"), transform.levels
+        self._source, self._levels = np.dtype(sample_dtype(form.depth)), transform.levels
         height, width = (len(taps.first) for taps in transform.planes[0])
         self._pixels, self._components, self._channels = height * width, sum(form.components), len(transform.matrix)
         self._header = [height, width, self._components, len(form.components), self._channels, transform.peak]
@@ -32,7 +28,7 @@ class Renderer:
         for plane, (count, (down, across)) in enumerate(zip(form.components, transform.planes, strict=True)):
             taps = [field for side in (down, across) for field in (*map(self._address, side), side.weights.shape[1])]
             self._records += [field for offset in range(count) for field in (plane, offset, count, *taps)]
-            self._regions.append((_span(down), _span(across, count)))
+            self._regions.append((slice(*down.span), slice(*(edge * count for edge in across.span))))
         self._toned, self._tone = f"uint{framing.bits}", None
         if transform.tone is not None:
             self._tone = [self._pixels, self._address(transform.tone), *transform.tone.shape[2:]]
@@ -45,7 +41,8 @@ class Renderer:
 
     def from_device(self, pictures: Iterable[tuple[DevicePlane, ...]], out: int) -> int:
         """Render up to `batch` pictures to this address, and return how many there were."""
-        held = list(pictures)
+        if not (held := list(pictures)):
+            return 0
         self._lane.follow_decoder()
         return self._render(np.array([[plane[:2] for plane in planes] for planes in held]), out)
 
@@ -69,8 +66,6 @@ class Renderer:
         return self._render(np.stack(np.broadcast_arrays(addresses, pitches * size), -1), out)
 
     def _render(self, places: np.ndarray, out: int) -> int:
-        if not len(places):
-            return 0
         lane, pixels = self._lane, len(places) * self._pixels
         small = lane.scratch("small", 4 * self._components * pixels)
         levels = out if self._tone is None else lane.scratch("rgb", 6 * pixels)

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 
 from collate_core import sources
-from collate_core.engines import import_engines
+from collate_core.engines import engines_for, import_engines
 from collate_core.jobs.running.runner import Runner
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import is_float
 from collate_core.spec.listing import Listing
+from collate_core.spec.pictures import sample_dtype
 from collate_core.spec.progress import COMPILING
 from collate_core.spec.sequences import Look, Stream
 
@@ -24,7 +25,7 @@ def prepare(
     from collate_core.engines.kernels.cache import Variant, compiled, is_compiled
 
     variants: set[Variant] = set()
-    for engine in {"cpu", runner.options.device.partition(":")[0]}:
+    for engine in engines_for(runner.options.device):
         variants |= {(engine, "accumulate", listing.streams[name].dtype) for name in fitted}
         # On the CPU, NumPy copies integers.
         kept = (item for item in conversions if engine == "cuda" or is_float(item.target))
@@ -44,6 +45,6 @@ def _picture_kernels(engine: str, look: Look, stream: Stream) -> set[tuple[str, 
     if not stream.framing:
         return set()
     toned = look.hdr and stream.framing.tonemap
-    source, levels = "uint16" if look.depth > 8 else "uint8", "uint16" if toned else stream.dtype
+    source, levels = sample_dtype(look.depth), "uint16" if toned else stream.dtype
     steps = [("render", source, levels)] if engine == "cpu" else [("resample", source), ("mix", levels)]
     return {(engine, *step) for step in steps + [("tone", stream.dtype)] * toned}

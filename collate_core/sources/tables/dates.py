@@ -75,6 +75,11 @@ def time_of_day(text: str) -> int | None:
     return (60 * (60 * hours + int(minute) - zone) + int(second or 0)) * _PICOSECONDS + int(fraction.ljust(12, "0"))
 
 
+def _on(day: str, time: int) -> Moment:
+    day_first, month_first = _day(day)
+    return day_first and day_first + time, month_first and month_first + time
+
+
 def written_moment(text: str) -> Moment:
     if len(text) > LONGEST:
         return None, None
@@ -83,18 +88,14 @@ def written_moment(text: str) -> Moment:
         colon = len(text) - len(".00.00")
     if colon < 0:
         day, _, hour = text.rpartition(" ")
-        if _day(text) == (None, None) and _HOUR.fullmatch(hour):
-            day_first, month_first = _day(day)
-            return day_first and day_first + int(hour), month_first and month_first + int(hour)
-        return _day(text)
+        whole = _day(text)
+        return _on(day, int(hour)) if whole == (None, None) and _HOUR.fullmatch(hour) else whole
     if text[-4:].isdecimal() and (late := _YEAR_AFTER_CLOCK.fullmatch(text)):
         text = " ".join(f"{late[1]} {late[3]} {late[2]}".split())
         colon = text.find(":")
     clock_start = max(colon - 2, 0)
-    day_first, month_first = _day(text[:clock_start].rstrip("Tt_, "))
-    if (time := time_of_day(text[clock_start:].lstrip("Tt_ "))) is None:
-        return None, None
-    return day_first and day_first + time, month_first and month_first + time
+    time = time_of_day(text[clock_start:].lstrip("Tt_ "))
+    return (None, None) if time is None else _on(text[:clock_start].rstrip("Tt_, "), time)
 
 
 def numeric_moment(text: str) -> Moment:

@@ -11,7 +11,7 @@ from av.sidedata.sidedata import Type
 from av.video.reformatter import ColorRange, Colorspace, ColorTrc, Interpolation, VideoReformatter
 
 from collate_core.sources.video import matrices
-from collate_core.spec.pictures import Form, Picture
+from collate_core.spec.pictures import Form, Picture, sample_dtype
 
 _ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _TRANSFERS: dict[int, Literal["pq", "hlg"]] = {ColorTrc.SMPTE2084: "pq", ColorTrc.ARIB_STD_B67: "hlg"}
@@ -127,7 +127,7 @@ def _layout(
     )
     shapes = [(height, width * components[0])]
     shapes += [(-(-height // down), -(-width // across) * count) for count in components[1:]]
-    dtype = np.dtype(np.uint16 if depth > 8 else np.uint8)
+    dtype = np.dtype(sample_dtype(depth))
     return _Layout(form, None if target == name else target, tuple(zip(numbers, shapes, strict=True)), dtype)
 
 

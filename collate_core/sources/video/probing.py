@@ -16,6 +16,7 @@ from collate_core.sources.video.details import Details
 from collate_core.sources.video.frames import display_of, picture_of
 from collate_core.sources.video.timeline import UNKNOWN, Timeline, faults, mended, packed, usual_gap
 from collate_core.spec.errors import SKIP_HINT, DataError
+from collate_core.spec.pictures import sample_dtype
 from collate_core.spec.sequences import Location, Look, Reading, Source
 
 _DEFAULT_RATE = 25  # as FFmpeg, for a stream that gives no hint of time
@@ -80,7 +81,7 @@ def probe(location: Location, reading: Reading) -> list[Source]:
         timeline.steps,
         "CHW",
         (3, height, width),
-        "uint16" if form.depth > 8 else "uint8",
+        sample_dtype(form.depth),
         Look(form.depth, upright_aspect.as_integer_ratio(), form.transfer != "sdr"),
         timeline.cuts(entries),
         timeline.rate,
