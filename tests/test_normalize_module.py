@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import numpy as np
@@ -111,6 +112,39 @@ def test_a_clip_past_the_cache_gives_the_same_bits_as_its_parts(shape, dim, inpl
     assert np.array_equal(normalize(clip), expected, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("mean", [0.485, 0.5, 0.75 + 2**-8, 1000.03])
+@pytest.mark.parametrize(("shape", "dim"), [((2, 3, 65536), 1), ((2, 65536, 3), -1), ((2, 3, 16384, 4), 1)])
+def test_every_16_bit_value_is_rounded_once_from_float32(shape, dim, mean, dtype):
+    every = torch.arange(65536).to(torch.int16).view(dtype)
+    clip = every.expand(2, 3, -1).movedim(1, dim).reshape(shape).contiguous()
+    for means in mean, [mean, -mean, 0]:
+        result, exact = Normalize(means, 0.229, dim)(clip), reference(clip, means, 0.229, dim)
+        exact = torch.where(exact.to(dtype).isfinite(), exact, exact.to(dtype))
+        assert_close(result.double(), exact, rtol=0.501 * torch.finfo(dtype).eps, atol=3e-7, equal_nan=True)
+        assert (result[exact == 0] == 0).all()
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4)))[::5])
+def test_a_permuted_clip_gives_the_same_values_and_keeps_its_strides(order, dtype, inplace):
+    clip = torch.rand(7, 3, 223, 225, generator=torch.manual_seed(0)).to(dtype)
+    expected, view = Normalize(MEAN, STD, 1)(clip).permute(order), clip.permute(order)
+    result = Normalize(MEAN, STD, order.index(1), inplace)(view)
+    assert torch.equal(result, expected) and result.stride() == view.stride() and (result is view) == inplace
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_small_clips_give_the_same_values_each_time(inplace):
+    normalize = Normalize([1e6 + 0.03, 0, 1], 2, -1, inplace)
+    for steps in [*range(12)] * 2:
+        clip = torch.rand(steps, 3)
+        expected = reference(clip, [1e6 + 0.03, 0, 1], 2, -1).float()
+        assert_close(result := normalize(clip), expected)
+        assert (result is clip) == inplace
+
+
 def test_one_module_serves_clips_of_any_rank_and_type_and_checks_each():
     normalize = Normalize(MEAN, 2, channel_dim=1)
     for clip in torch.rand(2, 3), torch.rand(2, 3, 3), torch.rand(4, 3, 5), torch.rand(4, 3, 5).double():
@@ -156,6 +190,22 @@ def test_large_clips_pass_through_vmap_and_forward_mode(inplace):
 def test_a_fresh_model_can_be_traced():
     model, clip = torch.nn.Sequential(Normalize(MEAN, STD, 1), torch.nn.Conv2d(3, 2, 1)), torch.rand(2, 3, 8, 8)
     assert_close(torch.jit.trace(model, clip)(clip), model(clip))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_used_module_is_traced_for_any_shape():
+    normalize, first, other = Normalize(MEAN, STD, 1), torch.rand(2, 3, 8), torch.rand(5, 3, 4)
+    normalize(first)
+    assert_close(torch.jit.trace(normalize, first)(other), normalize(other))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_it_compiles_into_one_graph_that_follows_a_new_mean(dtype):
+    normalize, clip = Normalize(MEAN, 2, 1), torch.rand(5, 3, 4).to(dtype)
+    compiled = torch.compile(normalize, backend="aot_eager", fullgraph=True, dynamic=True)
+    assert_close(compiled(clip), reference(clip, MEAN, 2, 1).to(dtype))
+    normalize.mean = 1e4 + 0.03
+    assert_close(compiled(clip), reference(clip, 1e4 + 0.03, 2, 1).to(dtype))
 
 
 def test_a_new_mean_takes_effect_and_a_copy_cannot_be_changed_in_place():

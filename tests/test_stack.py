@@ -94,6 +94,15 @@ def test_padding_lengths_matches_pad_sequence(width, dtype):
     same(batch.x_mask, batch.x != -100)
 
 
+@pytest.mark.parametrize("pad", [0, -0.0])
+@pytest.mark.parametrize("step", [(), (3, 2)])
+def test_padding_long_samples_with_zero_clears_what_an_earlier_batch_left(step, pad):
+    clips = [torch.ones(steps, *step) for steps in (40_000, 0, 123)]
+    stack(clips, pad=7)
+    expected = pad_sequence(clips, batch_first=True, padding_value=pad)
+    same(stack(clips, pad=pad).view(torch.int32), expected.view(torch.int32))
+
+
 @pytest.mark.parametrize("convert", [torch.Tensor.numpy, torch.Tensor.detach, torch.Tensor.requires_grad_])
 @pytest.mark.parametrize("step", [(), (0,), (7,), (2, 50)])
 def test_padding_many_samples_matches_pad_sequence_whatever_their_strides(convert, step):

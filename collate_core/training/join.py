@@ -15,6 +15,7 @@ from collate_core.training.memory import as_array, as_tensor, new_array, new_ten
 
 _LARGE_BATCH = 1 << 18  # elements from which a batch is worth memory that is used again
 _LARGE_SAMPLE = 1 << 12  # elements from which a call for each sample costs less than a second copy
+_LONG_ROW = 1 << 14  # elements from which clearing a sample's padding beats copying it
 _SERIAL = (1 << 15) - 1  # up to so many elements, torch.cat does not prepare threads for each piece
 Shapes = Sequence[tuple[int, ...]]
 
@@ -108,6 +109,12 @@ class Padding:
         return out
 
     def _fill_array(self, out: np.ndarray, arrays: list[np.ndarray], pad: float) -> np.ndarray:
+        if self.lengths_only and self._size >= _LONG_ROW and not any(np.array(pad, out.dtype).tobytes()):
+            as_bytes = out.reshape(*self.shape[:2], self._step).view(np.uint8)
+            for row, array in enumerate(arrays):
+                out[row, : len(array)] = array
+                as_bytes[row, len(array) :] = 0
+            return out
         if not self._by_steps:
             return self._fill(out, arrays, pad)
         # The batch's memory is each sample, followed by its padding.

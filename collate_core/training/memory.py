@@ -76,4 +76,7 @@ def as_tensor(array: np.ndarray) -> torch.Tensor:
 def as_array(tensor: torch.Tensor) -> np.ndarray:
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(numpy_dtype("bfloat16"))
-    return tensor.numpy(force=True)
+    try:
+        return tensor.numpy()
+    except RuntimeError:  # it has gradients, or is a lazy conjugate. Forcing always would take half as long again.
+        return tensor.numpy(force=True)
