@@ -2,16 +2,19 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
-from collate_core.jobs.fitting.fit import fit
+from collate_core.jobs.fitting.fit import fit, training_lines
 from collate_core.jobs.fitting.methods import choose_methods
 from collate_core.jobs.inputs.gathering import Given, Inputs, Path, gather
 from collate_core.jobs.inputs.identity import check_inputs, job_id
 from collate_core.jobs.inputs.streams import settle_streams
 from collate_core.jobs.reading.feed import Supply
+from collate_core.jobs.reading.handover import borrow_scratch
+from collate_core.jobs.reading.kept import Spill
 from collate_core.jobs.running.runner import Runner, open_runner
 from collate_core.jobs.scan import list_sequences, write_side_files
 from collate_core.jobs.writing.export import export
@@ -22,12 +25,16 @@ from collate_core.spec.progress import Progress, silent
 from collate_core.spec.statistics import Statistics
 from collate_core.store.folder import Folder
 from collate_core.store.journal import Journal, cached_journal
+from collate_core.store.scratch import NO_FILE
 
 
-def normalize(paths: Given = None, out: Path | None = None, *, progress: Progress = silent, **flags: Any) -> Listing:
+def normalize(
+    paths: Given = None, out: Path | None = None, *, progress: Progress = silent, pipe: int = NO_FILE, **flags: Any
+) -> Listing:
     """The listing with statistics attached, as `collate-tool normalize` prints it. Each flag is a keyword.
 
     With `out`, each sequence is also written there, normalized, and the listing names those files.
+    `pipe` is the descriptor that the listing will be written to: a `pack` at its other end need not decode again.
     """
     options = parse_options("normalize", flags)
     folder = None if out is None else Folder(parsing.path(out))
@@ -41,7 +48,7 @@ def normalize(paths: Given = None, out: Path | None = None, *, progress: Progres
         else:
             journal = stack.enter_context(cached_journal(job))
         with open_runner(options.run, journal, progress) as runner:
-            listing = _with_statistics(inputs, options, runner)
+            listing = _with_statistics(inputs, options, runner, NO_FILE if folder else pipe)
             if folder:
                 listing = export(listing, folder, job, runner, inputs.skips)
         if folder:
@@ -57,10 +64,24 @@ def fit_stats(paths: Given = None, method: Any = None, **flags: Any) -> Statisti
     return statistics
 
 
-def _with_statistics(inputs: Inputs, options: Options, runner: Runner) -> Listing:
+def _with_statistics(inputs: Inputs, options: Options, runner: Runner, pipe: int) -> Listing:
     listing, to_fit = choose_methods(settle_streams(list_sequences(inputs, runner)), options.normalize, "zscore")
     if not to_fit:
         return listing
-    listing, bad = fit(Supply(listing, inputs.skips.allowed), to_fit, runner, inputs.skips)
+    with _handing_over(listing, to_fit, runner, pipe) as spill:
+        listing, bad = fit(Supply(listing, inputs.skips.allowed), to_fit, runner, inputs.skips, spill)
     check_inputs(listing)
     return replace(listing.without(bad), skipped=inputs.skips.items)
+
+
+@contextlib.contextmanager
+def _handing_over(listing: Listing, to_fit: list[str], runner: Runner, pipe: int) -> Iterator[Spill | None]:
+    # A resumed fit does not see every step, and NVDEC passes damage that the CPU's `pack` has to refuse.
+    may_offer = runner.options.device == "cpu" and not (runner.cluster or runner.journal.has_earlier("fit"))
+    spill = Spill(listing, to_fit, training_lines(listing) if may_offer and pipe != NO_FILE else [])
+    with borrow_scratch(pipe if spill.size else NO_FILE, spill.size) as spill.descriptor:
+        if spill.descriptor == NO_FILE or not spill.fits(spill.descriptor, 0):
+            yield None
+            return
+        yield spill
+        spill.sign(listing)

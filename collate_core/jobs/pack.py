@@ -1,15 +1,17 @@
 """The `pack` job: probe, plan, fill, and swap the finished pack into its folder."""
 
 import os
+from contextlib import nullcontext
 from typing import Any
 
 from msgspec.structs import replace
 
 from collate_core.jobs.fitting.methods import choose_methods
-from collate_core.jobs.inputs.gathering import Given, Inputs, Path, gather
+from collate_core.jobs.inputs.gathering import Given, Inputs, Path, Piped, gather
 from collate_core.jobs.inputs.identity import device_kind, job_id, library_versions
 from collate_core.jobs.inputs.skipping import BAD_DATA
 from collate_core.jobs.inputs.streams import settle_streams
+from collate_core.jobs.reading.handover import lend_scratch
 from collate_core.jobs.report import Report, notes_on, report_on
 from collate_core.jobs.running.runner import Runner, open_runner
 from collate_core.jobs.scan import list_sequences, write_side_files
@@ -26,6 +28,7 @@ from collate_core.spec.progress import Progress, silent
 from collate_core.spec.sequences import shown
 from collate_core.store.folder import Folder
 from collate_core.store.journal import Journal
+from collate_core.store.scratch import NO_FILE
 
 _REPEATS_WORTH_A_NOTE = 4
 
@@ -41,8 +44,14 @@ def pack(paths: Given = None, out: Path = "packed", *, progress: Progress = sile
             return _already_finished(folder, options)
         job, paths, options = recalled
     options.pack.check()
-    inputs = gather(paths, options, folder.path)
-    job = job or job_id(inputs, options)
+    fills_all = not (options.write.dry_run or options.write.part or options.write.finish)
+    lending = lend_scratch(paths.file, folder.path) if fills_all and isinstance(paths, Piped) else nullcontext(NO_FILE)
+    with lending as lent:
+        inputs = gather(paths, options, folder.path)
+        return _pack(inputs, options, job or job_id(inputs, options), folder, lent, progress)
+
+
+def _pack(inputs: Inputs, options: Options, job: str, folder: Folder, lent: int, progress: Progress) -> Report:
     if options.write.dry_run:
         with open_runner(options.run, Journal(None), progress) as runner:
             blueprint, _ = _plan(inputs, options, runner)
@@ -63,7 +72,7 @@ def pack(paths: Given = None, out: Path = "packed", *, progress: Progress = sile
         with folder.tidied(job, options.write.part is None), open_runner(run, journal, progress) as runner:
             blueprint, to_fit = _plan(inputs, options, runner)
             packing = Packing(blueprint, to_fit, options, folder, job, runner, inputs.skips)
-            manifest = packing.write_part(options.write.part) if options.write.part else packing.write_all()
+            manifest = packing.write_part(options.write.part) if options.write.part else packing.write_all(lent)
             # Before the manifest appears, so that Make never finds it without them.
             _write_side_files(blueprint.listing, bool(to_fit), manifest, options)
         if not options.write.part:

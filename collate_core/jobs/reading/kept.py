@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 
+from collate_core.jobs.inputs.identity import digest, library_versions
 from collate_core.jobs.reading.feed import DECODED
 from collate_core.plan.samples import Samples
 from collate_core.spec.descriptors import write_exactly
@@ -32,7 +32,7 @@ class Spill:
     def __init__(self, listing: Listing, streams: Collection[str], lines: list[int]) -> None:
         self.descriptor, self.size = -1, 0
         self._places: dict[tuple[int, str], tuple[int, int]] = {}  # the offset of step 0, and the bytes of a step
-        for name in streams:
+        for name in sorted(streams):
             step_bytes = byte_count(listing.streams[name].dtype, listing.streams[name].shape)
             for line in lines:
                 sequence = listing.sequences[line]
@@ -42,9 +42,23 @@ class Spill:
                     self._places[line, name] = self.size - sequence.begin * step_bytes, step_bytes
                     self.size += (sequence.stop - sequence.begin) * step_bytes
 
-    def fits(self, folder: str, reserved: int) -> bool:
-        """`reserved` is the disk space that the job itself needs."""
-        return 0 < self.size <= min(_memory() // 4, (shutil.disk_usage(folder).free - reserved) // 2)
+    def fits(self, where: str | int, reserved: int) -> bool:
+        """`where` is a folder or a descriptor on its disk, and `reserved` the space that the job itself needs."""
+        disk = os.statvfs(where)
+        return 0 < self.size <= min(_memory() // 4, (disk.f_bavail * disk.f_frsize - reserved) // 2)
+
+    def sign(self, listing: Listing) -> None:
+        """Tell another process that the file is complete, and what it holds."""
+        os.pwrite(self.descriptor, self._signature(listing), self.size)
+
+    def is_signed(self, listing: Listing) -> bool:
+        signature = self._signature(listing)
+        return os.pread(self.descriptor, len(signature) + 1, self.size) == signature
+
+    def _signature(self, listing: Listing) -> bytes:
+        sequences = ((listing.sequences[line], name) for line, name in self._places)
+        held = [(listing.streams[name], each.sources[name], each.begin, each.stop) for each, name in sequences]
+        return digest(held, library_versions()).encode()
 
     def write(self, line: int, stream: str, step: int, get: Callable[[], np.ndarray]) -> None:
         if place := self._places.get((line, stream)):

@@ -51,13 +51,14 @@ class Packing:
         self._static = load_static(options.pack)
         folder.check_free_of([span.file for span in blueprint.spans] + record_names(options.pack))
 
-    def write_all(self) -> Manifest:
+    def write_all(self, lent: int) -> Manifest:
+        """`lent` is the scratch file of a fit earlier in the pipe, or NO_FILE."""
         # A frames store holds raw pictures, so those are fitted afterwards, from its own shards.
         later = self._to_fit if self._options.pack.store == "frames" and self._stored_pictures() == self._to_fit else []
         if self._options.write.finish:
             filled, shards = self._collect_parts()
         else:
-            filled, shards = self._fit_and_fill([] if later else self._to_fit), []
+            filled, shards = self._fit_and_fill([] if later else self._to_fit, lent), []
         written = self.blueprint.files(self.source)
         if bad := with_siblings(self.blueprint.listing, filled.bad):
             refuse_if_counted(self.blueprint.listing, bad, filled.bad)
@@ -92,14 +93,28 @@ class Packing:
             replace_file(path, msgspec.json.encode(receipt))
         return self._manifest(shards=receipt.shards, underflowed=receipt.filled.underflowed)
 
-    def _fit_and_fill(self, to_fit: list[str]) -> Written:
+    def _fit_and_fill(self, to_fit: list[str], lent: int) -> Written:
         files = self.blueprint.files(self.source)
+        handed = self._handed_over(lent, files)
         needed = 0 if self._runner.journal.earlier(GAPS) else self._check_space(files, range(len(files.names)))
         with self._spill(to_fit, needed) as spill:
             if to_fit:
                 self._fit(to_fit, None, spill)
             files = self.blueprint.files(self.source)
-            return self._fill(files, range(len(files.names)), spill)
+            return self._fill(files, range(len(files.names)), spill or handed)
+
+    def _handed_over(self, lent: int, files: ShardFiles) -> Spill | None:
+        if lent == NO_FILE or self._to_fit or not os.fstat(lent).st_size:
+            return None
+        listing = self.blueprint.listing
+        assert listing.statistics
+        fitted = [name for name, statistics in listing.statistics.streams.items() if statistics.count]
+        spill = Spill(listing, fitted, training_lines(listing))
+        spill.descriptor = lent
+        if spill.is_signed(listing) and spill.fits(lent, files.space_needed(range(len(files.names)))):
+            return spill
+        os.ftruncate(lent, 0)  # the pack may need the space
+        return None
 
     @contextlib.contextmanager
     def _spill(self, to_fit: list[str], reserved: int) -> Iterator[Spill | None]:
