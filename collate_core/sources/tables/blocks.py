@@ -15,7 +15,7 @@ from collate_core.spec import limits, pulse
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import shown
 
-BLOCK_BYTES = 1 << 19
+BLOCK_BYTES = 1 << 21
 _COLUMN_BYTES = 1 << 12
 _PAGE_BYTES, _TAIL_BYTES = 1 << 12, 1 << 16
 _LF, _CR, _QUOTE = b'\n\r"'

@@ -20,13 +20,14 @@ class Dialect(Struct, frozen=True):
 
 
 @lru_cache(maxsize=64)
-def _options(dialect: Dialect, columns: tuple[int, ...], numbers: bool) -> tuple[object, ...]:
+def _options(dialect: Dialect, columns: tuple[int, ...], numbers: bool, quotes: bool) -> tuple[object, ...]:
     pa.enable_signal_handlers(False)  # or each call starts a thread to watch for Ctrl-C
     names = list(map(str, range(dialect.width)))
     wanted = [names[column] for column in columns]
     return (
         csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
-        csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=True),
+        # Not looking for quotes saves a sixth of the time.
+        csv.ParseOptions(delimiter=dialect.separator, quote_char=quotes and '"', newlines_in_values=True),
         csv.ConvertOptions(
             include_columns=wanted,
             column_types=dict.fromkeys(wanted, pa.float64() if numbers else pa.string()),
@@ -39,7 +40,7 @@ def _options(dialect: Dialect, columns: tuple[int, ...], numbers: bool) -> tuple
 def _by_arrow(data: bytes, rows: int, dialect: Dialect, columns: tuple[int, ...], numbers: bool) -> pa.RecordBatch:
     """None if Arrow refuses the rows. It cannot say which line is at fault, nor pass over stray spaces."""
     try:
-        table = csv.read_csv(pa.BufferReader(data), *_options(dialect, columns, numbers))
+        table = csv.read_csv(pa.BufferReader(data), *_options(dialect, columns, numbers, b'"' in data))
     except pa.ArrowInvalid:
         return None
     return table.combine_chunks().to_batches()[0] if table.num_rows == rows else None
