@@ -2,8 +2,10 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +102,13 @@ def test_frames_that_do_not_fit_in_memory_are_decoded_again(monkeypatch):
     monkeypatch.setattr(kept, "_memory", lambda: 1000)
     process, pipe = waiting_pack("--window=4")
     assert frames_decoded(process, normalize("clips", pipe=pipe), window=4) == 128
+
+
+def test_a_scratch_file_that_cannot_grow_fails_nothing():
+    process, pipe = waiting_pack("--window=4")
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (200_000, 200_000))
+    assert start("normalize", "clips", "-q", stdout=pipe, preexec_fn=limit).wait() == 0
+    assert json.loads(process.communicate()[0])["decoded"] == {"cpu": 128}
 
 
 def test_a_process_of_another_user_gets_no_frames(monkeypatch):

@@ -135,14 +135,16 @@ def test_a_permuted_clip_gives_the_same_values_and_keeps_its_strides(order, dtyp
     assert torch.equal(result, expected) and result.stride() == view.stride() and (result is view) == inplace
 
 
-@pytest.mark.parametrize("inplace", [False, True])
-def test_small_clips_give_the_same_values_each_time(inplace):
-    normalize = Normalize([1e6 + 0.03, 0, 1], 2, -1, inplace)
-    for steps in [*range(12)] * 2:
-        clip = torch.rand(steps, 3)
-        expected = reference(clip, [1e6 + 0.03, 0, 1], 2, -1).float()
-        assert_close(result := normalize(clip), expected)
-        assert (result is clip) == inplace
+@pytest.mark.parametrize("clip", [torch.rand(3, 224, 224).half(), torch.rand(8, 256, 256, 3).permute(0, 3, 1, 2)])
+def test_a_result_is_an_ordinary_tensor_of_the_clips_class(clip):
+    class Video(torch.Tensor):
+        pass
+
+    normalize, offset = Normalize(MEAN, STD, -3), torch.zeros(3, 1, 1, requires_grad=True)
+    with torch.no_grad():
+        result = normalize(clip)
+    assert result.add_(offset).requires_grad
+    assert type(normalize(clip.as_subclass(Video))) is Video
 
 
 def test_one_module_serves_clips_of_any_rank_and_type_and_checks_each():
@@ -197,6 +199,12 @@ def test_a_used_module_is_traced_for_any_shape():
     normalize, first, other = Normalize(MEAN, STD, 1), torch.rand(2, 3, 8), torch.rand(5, 3, 4)
     normalize(first)
     assert_close(torch.jit.trace(normalize, first)(other), normalize(other))
+
+
+def test_it_is_exported_with_a_batch_of_any_size():
+    normalize, clips = Normalize(MEAN, STD, 1), torch.rand(400, 3, 8, 8)
+    exported = torch.export.export(normalize, (clips[:4],), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    assert_close(exported.module()(clips), normalize(clips))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])

@@ -137,7 +137,7 @@ def normalize(
     **keywords: Any,
 ) -> None:
     """Fit or adopt per-channel statistics, and print the listing with them."""
-    _list("normalize", paths, null, quiet, keywords | {"out": out, "pipe": sys.stdout.fileno()})
+    _list("normalize", paths, null, quiet, keywords | {"out": out, "pipe": 1})
 
 
 @app.command(

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -68,20 +67,22 @@ def _with_statistics(inputs: Inputs, options: Options, runner: Runner, pipe: int
     listing, to_fit = choose_methods(settle_streams(list_sequences(inputs, runner)), options.normalize, "zscore")
     if not to_fit:
         return listing
-    with _handing_over(listing, to_fit, runner, pipe) as spill:
+    with contextlib.ExitStack() as opened:
+        spill = _borrowed_spill(listing, to_fit, runner, pipe, opened)
         listing, bad = fit(Supply(listing, inputs.skips.allowed), to_fit, runner, inputs.skips, spill)
+        if spill:
+            spill.sign(listing)
     check_inputs(listing)
     return replace(listing.without(bad), skipped=inputs.skips.items)
 
 
-@contextlib.contextmanager
-def _handing_over(listing: Listing, to_fit: list[str], runner: Runner, pipe: int) -> Iterator[Spill | None]:
+def _borrowed_spill(
+    listing: Listing, to_fit: list[str], runner: Runner, pipe: int, opened: contextlib.ExitStack
+) -> Spill | None:
     # A resumed fit does not see every step, and NVDEC passes damage that the CPU's `pack` has to refuse.
-    may_offer = runner.options.device == "cpu" and not (runner.cluster or runner.journal.has_earlier("fit"))
-    spill = Spill(listing, to_fit, training_lines(listing) if may_offer and pipe != NO_FILE else [])
-    with borrow_scratch(pipe if spill.size else NO_FILE, spill.size) as spill.descriptor:
-        if spill.descriptor == NO_FILE or not spill.fits(spill.descriptor, 0):
-            yield None
-            return
-        yield spill
-        spill.sign(listing)
+    if pipe == NO_FILE or runner.cluster or runner.journal.has_earlier("fit") or runner.options.device != "cpu":
+        return None
+    spill = Spill(listing, to_fit, training_lines(listing))
+    if spill.size:
+        spill.descriptor = opened.enter_context(borrow_scratch(pipe, spill.size))
+    return spill if spill.descriptor != NO_FILE and spill.fits(spill.descriptor, 0) and spill.reserve() else None

@@ -1,10 +1,11 @@
 """`(tensor - shift) * scale` and its inverse, for floating tensors on any device.
 
-One multiply-add would be faster, but blurs the values near the mean. Only 16-bit values are too far apart to show it.
+One multiply-add is faster, but blurs the values near the mean. So it serves only for 16-bit values, which lie too far
+apart to show that.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import dropwhile
 from typing import NamedTuple, Self
 
@@ -12,12 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
+from torch.compiler import is_compiling
 
 from collate_core.training.memory import new_tensor
 
-SMALL = 1 << 15  # elements below which any planning costs more than it saves
+_SMALL = 1 << 15  # elements below which any planning costs more than it saves
 _LARGE = 1 << 20  # elements from which a result is worth memory that is used again, and a single pass
 _SHORT_ROW = 64  # elements below which starting torch's inner loop costs more than running it
+_MOST_FOLDED = 4  # of shift * scale: rounding it then costs no more than a rest that is dropped
 
 
 class Terms(NamedTuple):
@@ -29,6 +32,7 @@ class Terms(NamedTuple):
     folds: bool  # whether one multiply-add in float32 is as accurate, for 16-bit values
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")
     def of(cls, shift: np.ndarray, scale: np.ndarray, dtype: torch.dtype, device: torch.device) -> Self:
         shift, scale = np.broadcast_arrays(shift, scale)
         working = np.float64 if dtype == torch.float64 else np.float32
@@ -45,23 +49,22 @@ class Terms(NamedTuple):
             rest = None if self.rest is None else change(self.rest)
             return Terms(change(self.near), rest, change(self.scale), self.folds)
 
-    def expanded(self, shape: Sequence[int]) -> "Terms":
-        return self.changed(lambda term: term.expand(shape).contiguous())
-
     def widened(self, shape: torch.Size) -> "Terms":
         """Repeated along a row, for one long inner loop: (3,) becomes (224, 3), and (3, 1, 1) becomes (3, 1, 224)."""
         row = shape[-1:] if shape[-1] >= _SHORT_ROW else shape[-2:]
         wanted = np.broadcast_shapes(self.near.shape, row)
-        return self if row.numel() < _SHORT_ROW or math.prod(wanted) > SMALL else self.expanded(wanted)
+        return (
+            self
+            if row.numel() < _SHORT_ROW or math.prod(wanted) > _SMALL
+            else self.changed(lambda term: term.expand(wanted).contiguous())
+        )
 
 
 def _folds(shift: np.ndarray, scale: np.ndarray) -> bool:
-    """Rounding `shift * scale` may cost as much as a dropped rest, but nothing if a value can equal the shift."""
-    if (abs(shift * scale) > 4).any() or (scale > np.finfo(np.float32).max).any():
-        return False
+    """Whether `shift * scale` is small, and exact where a value can equal the shift and so must give 0."""
     product = shift * scale.astype(np.float32)
     reachable = np.frexp(shift)[0] * 2**11 % 1 == 0  # float16 has 11 bits, and bfloat16 fewer
-    return bool((product == product.astype(np.float32))[reachable].all())
+    return bool((abs(product) <= _MOST_FOLDED).all() and (product == product.astype(np.float32))[reachable].all())
 
 
 # Takes a tensor of the terms' type, and where to write: nowhere given, over the tensor itself, or to another.
@@ -84,7 +87,8 @@ def inverse_affine(tensor: Tensor, terms: Terms, out: Tensor | None) -> Tensor:
 
 
 def apply(formula: Formula, tensor: Tensor, terms: Terms, inplace: bool = False) -> Tensor:
-    if tensor.numel() >= SMALL and tensor.is_cpu and not is_recording():
+    # A trace would record the plan for this one shape.
+    if not is_compiling() and tensor.numel() >= _SMALL and tensor.is_cpu and not torch.jit.is_tracing():
         if (tensor.itemsize == 2 or tensor.numel() >= _LARGE) and _takes_out(tensor):
             if tensor.is_contiguous():
                 out = tensor if inplace else new_tensor(tensor.shape, tensor.dtype)
@@ -93,18 +97,13 @@ def apply(formula: Formula, tensor: Tensor, terms: Terms, inplace: bool = False)
             if (dense := tensor.permute(order)).is_contiguous():
                 turned = terms.changed(lambda term: _turned(term, order))
                 result = apply(formula, dense, turned, inplace)
-                return tensor if inplace else result.permute(np.argsort(order).tolist())
+                return tensor if inplace else result.permute(np.argsort(order).tolist()).detach()
         if terms.near.ndim == 1 and tensor.stride(-1) == 1:
             terms = terms.widened(tensor.shape)
     if tensor.dtype is terms.near.dtype:
         return formula(tensor, terms, tensor if inplace else None)
     result = formula(wide := tensor.float(), terms, wide)
     return tensor.copy_(result) if inplace else result.to(tensor.dtype)
-
-
-def is_recording() -> bool:
-    """While a model is exported, new tensors hold no values; and a trace would keep what suits this one shape."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def _turned(term: Tensor, order: list[int]) -> Tensor:
@@ -139,9 +138,12 @@ def _multiply_add(tensor: Tensor, terms: Terms, out: Tensor) -> Tensor:
 
 
 def _takes_out(tensor: Tensor) -> bool:
-    """Torch refuses `out` for gradients of either mode, and under vmap, whose tensors have no memory of their own."""
+    """Torch refuses `out` for gradients of either mode, and under vmap, whose tensors have no memory of their own.
+
+    A subclass would be lost.
+    """
     try:
         tensor.data_ptr()
     except RuntimeError:
         return False
-    return not tensor.requires_grad and unpack_dual(tensor).tangent is None
+    return type(tensor) is Tensor and not tensor.requires_grad and unpack_dual(tensor).tangent is None

@@ -58,7 +58,8 @@ def new_tensor(shape: Sequence[int], dtype: torch.dtype, device: torch.device = 
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALL or device.type != "cpu":
         return torch.empty(shape, dtype=dtype, device=device)
-    return torch.from_numpy(_lend(size)).view(dtype).view(shape)
+    # Detached, since autograd refuses some changes in place to a view.
+    return torch.from_numpy(_lend(size)).view(dtype).view(shape).detach()
 
 
 def pinned_tensor(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:

@@ -5,13 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch.compiler import is_compiling
 
 from collate_core.spec.errors import UsageError
-from collate_core.training.affine import SMALL, Terms, affine, apply, inverse_affine, is_recording
+from collate_core.training.affine import Terms, affine, apply, inverse_affine
 from collate_core.training.memory import CPU
-
-_SMALL_SHAPES = 8
 
 
 class Normalize(torch.nn.Module):
@@ -27,20 +24,19 @@ class Normalize(torch.nn.Module):
     std: np.ndarray
     _flat: dict[torch.dtype, Terms]  # made ahead, since torch.compile cannot follow how they are chosen
     _prepared: dict[tuple[int, torch.dtype, torch.device], tuple[int, Terms]]  # by a clip's rank, dtype and device
-    _expanded: dict[torch.Size, Terms]  # for the first few small clips in float32 on the CPU
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, channel_dim: int = 0, inplace: bool = False) -> None:
         super().__init__()
         # Not buffers: `model.half()` would round them.
         self.mean, self.std = mean, std  # type: ignore[assignment]  # they become arrays as they are set
         self.channel_dim, self.inplace = channel_dim, inplace
-        self._flat_terms(torch.float32)
+        self._require_equal_sizes()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("mean", "std"):
             value = _numbers(name, value)
         super().__setattr__(name, value)
-        vars(self).update(_prepared={}, _expanded={})
+        vars(self)["_prepared"] = {}
         if name in ("mean", "std") and "std" in vars(self):
             # Between setting one and the other, their sizes may differ.
             agree = len({self.mean.size, self.std.size} - {1}) <= 1
@@ -49,21 +45,14 @@ class Normalize(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the terms, which may be on a device that the loading process lacks."""
-        return super().__getstate__() | {"_flat": {}, "_prepared": {}, "_expanded": {}}
+        return super().__getstate__() | {"_flat": {}, "_prepared": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.mean, self.std = self.mean, self.std  # a copy of an array is writable again
 
     def forward(self, clip: torch.Tensor) -> torch.Tensor:
-        plain = type(clip) is torch.Tensor and clip.dtype is torch.float32 and clip.is_cpu and not is_compiling()
-        # On a small clip, broadcasting and each line of Python cost as much as the arithmetic.
-        if plain and (terms := self._expanded.get(clip.shape)):
-            return affine(clip, terms, clip if self.inplace else None)
-        terms = self._terms(clip)
-        if plain and len(self._expanded) < _SMALL_SHAPES and not is_recording() and clip.numel() < SMALL:
-            self._expanded[clip.shape] = terms.expanded(clip.shape)
-        return apply(affine, clip, terms, self.inplace)
+        return apply(affine, clip, self._terms(clip), self.inplace)
 
     def inverse(self, clip: torch.Tensor | None = None) -> "torch.Tensor | Normalize":
         """Undo the normalization of `clip`. Without one, return the module that does so."""
@@ -84,19 +73,23 @@ class Normalize(torch.nn.Module):
             if terms and (channels == 1 or shape[self.channel_dim] == channels):
                 return terms
         _require_floating(clip)
-        flat = self._flat_terms(clip.dtype)
+        self._require_equal_sizes()
+        flat = self._flat[torch.float64 if clip.dtype == torch.float64 else torch.float32]
         along = self._statistic_shape(clip, flat.near.numel())
-        terms = flat.changed(lambda term: term.view(along).to(clip.device))
-        if not is_recording():
+        if torch.compiler.is_dynamo_compiling():
+            return flat.changed(lambda term: term.view(along).to(clip.device))
+        # Made anew, so that they are of the clip's kind: fake tensors do not mix with real ones.
+        terms = Terms.of(self.mean.reshape(along), 1 / self.std.reshape(along), clip.dtype, clip.device)
+        # While a model is exported, new tensors hold no values; and a trace must come out the same each time.
+        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
             self._prepared[clip.ndim, clip.dtype, clip.device] = terms.near.numel(), terms
         return terms
 
-    def _flat_terms(self, dtype: torch.dtype) -> Terms:
+    def _require_equal_sizes(self) -> None:
         if not self._flat:
             raise UsageError(
                 f"mean has {self.mean.size} values, but std has {self.std.size}", "give one number, or one a channel"
             )
-        return self._flat[torch.float64 if dtype == torch.float64 else torch.float32]
 
     def _statistic_shape(self, clip: torch.Tensor, channels: int) -> tuple[int, ...]:
         if channels == 1:

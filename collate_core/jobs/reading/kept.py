@@ -12,10 +12,12 @@ from collate_core.jobs.reading.feed import DECODED
 from collate_core.plan.samples import Samples
 from collate_core.spec.descriptors import write_exactly
 from collate_core.spec.listing import Listing
+from collate_core.store.scratch import NO_FILE
 from collate_core.store.shards import ShardFiles, read_exactly
 from collate_core.store.tensorfile import as_bytes, byte_count
 
 _SLOW_TO_READ = (*DECODED, "table")
+_SIGNATURE_BYTES = 64
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Spill:
     """A scratch file, small enough to stay in the page cache."""
 
     def __init__(self, listing: Listing, streams: Collection[str], lines: list[int]) -> None:
-        self.descriptor, self.size = -1, 0
+        self.descriptor, self.size = NO_FILE, 0
         self._places: dict[tuple[int, str], tuple[int, int]] = {}  # the offset of step 0, and the bytes of a step
         for name in sorted(streams):
             step_bytes = byte_count(listing.streams[name].dtype, listing.streams[name].shape)
@@ -47,18 +49,26 @@ class Spill:
         disk = os.statvfs(where)
         return 0 < self.size <= min(_memory() // 4, (disk.f_bavail * disk.f_frsize - reserved) // 2)
 
+    def reserve(self) -> bool:
+        """Take the space now, so that no quota or limit can stop the writing."""
+        try:
+            os.posix_fallocate(self.descriptor, 0, self.size + _SIGNATURE_BYTES)
+        except OSError:
+            os.ftruncate(self.descriptor, 0)
+            return False
+        return True
+
     def sign(self, listing: Listing) -> None:
         """Tell another process that the file is complete, and what it holds."""
         os.pwrite(self.descriptor, self._signature(listing), self.size)
 
     def is_signed(self, listing: Listing) -> bool:
-        signature = self._signature(listing)
-        return os.pread(self.descriptor, len(signature) + 1, self.size) == signature
+        return os.pread(self.descriptor, _SIGNATURE_BYTES, self.size) == self._signature(listing)
 
     def _signature(self, listing: Listing) -> bytes:
         sequences = ((listing.sequences[line], name) for line, name in self._places)
         held = [(listing.streams[name], each.sources[name], each.begin, each.stop) for each, name in sequences]
-        return digest(held, library_versions()).encode()
+        return digest(held, library_versions()).encode().ljust(_SIGNATURE_BYTES)
 
     def write(self, line: int, stream: str, step: int, get: Callable[[], np.ndarray]) -> None:
         if place := self._places.get((line, stream)):

@@ -111,7 +111,8 @@ class Packing:
         fitted = [name for name, statistics in listing.statistics.streams.items() if statistics.count]
         spill = Spill(listing, fitted, training_lines(listing))
         spill.descriptor = lent
-        if spill.is_signed(listing) and spill.fits(lent, files.space_needed(range(len(files.names)))):
+        # The space that the file takes is no longer free.
+        if spill.is_signed(listing) and spill.fits(lent, files.space_needed(range(len(files.names))) - spill.size):
             return spill
         os.ftruncate(lent, 0)  # the pack may need the space
         return None
