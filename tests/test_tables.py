@@ -115,6 +115,67 @@ def test_small_tables_give_the_values_written(text, values):
     np.testing.assert_array_equal(read(text)[1], values)
 
 
+def under(names, values=VALUES, **how):
+    return pd.DataFrame(values, columns=names).to_csv(**{"index": False} | how)
+
+
+WAVES = [400.5, 401.0, 401.5]
+WIDE = np.random.default_rng(1).normal(size=(60, 300)).round(6)
+NUMBERED = {
+    "fractions": under(WAVES),
+    "falling": under(WAVES[::-1]),
+    "whole and not": under(["400", "400.5", "401"]),
+    "whole": under([400, 410, 420]),
+    "decimal commas": under(["400,5", "401,0", "401,5"], sep=";", decimal=","),
+    "index": under([0.5, -0.25, 0.75], index=True),
+    "named index": under(WAVES, index=True, index_label="Unnamed: 0"),
+    "row names": pd.DataFrame(VALUES, [f"s{row}" for row in range(120)], [0.5, -0.25, 0.75]).to_csv(),
+    "labels": pd.DataFrame(VALUES, columns=WAVES).assign(label="oak").to_csv(index=False),
+    "dates": pd.DataFrame(VALUES, TIMES, [773869, 767541, 767542]).to_csv(),
+}
+
+
+@pytest.mark.parametrize("text", NUMBERED.values(), ids=NUMBERED)
+def test_numbers_that_plainly_name_the_columns_are_a_header(text):
+    source, values = read(text)
+    np.testing.assert_array_equal(values, VALUES)
+    assert len(source.channels) == 3
+
+
+@pytest.mark.parametrize("first", [[0, 0, 0], [1e6] * 3, [100, 200, 300], [0.1, 0.2, 0.3], [np.nan, 1, 2]])
+@pytest.mark.parametrize("format", ["%.18e", "%.6f"])
+def test_an_unusual_first_step_is_still_a_step(first, format):
+    np.savetxt("t.csv", np.vstack([first, VALUES]), format, ",")
+    np.testing.assert_array_equal(load("t.csv")[1], np.vstack([first, VALUES]))
+
+
+@pytest.mark.parametrize("rows", [2, 3, 5, 60])
+def test_columns_at_rising_levels_are_not_taken_for_a_header(rows):
+    for start in range(0, 300, 10):
+        values = (WIDE[:rows, start : start + 10] + 20 * np.arange(10)).round(6)
+        np.testing.assert_array_equal(read(under(None, values, header=False))[1], values)
+
+
+def test_the_summary_says_what_became_of_a_first_row_of_numbers():
+    assert read(under(None, header=False))[0].notes == ("no header was found, so the first row of numbers is step 0",)
+    assert read(under(WAVES))[0].notes == ("the first row of numbers was read as the header",)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        under([400.5, 401.0, 950.5]),
+        under([9.5, 10.0, 10.5]),
+        under(np.arange(300) / 100, WIDE),
+        under([f"{400 + column:.6f}" for column in range(300)], WIDE, float_format="%.6f"),
+    ],
+    ids=["uneven", "near", "among the values", "one format"],
+)
+def test_a_scale_that_might_be_a_step_is_refused(text):
+    with pytest.raises(DataError, match="line 1 could be a header or the first step"):
+        read(text)
+
+
 FAULTS = {
     "line 100 has 'oops' in the column b": with_line(csv(None), 100, "1,oops,3"),
     "line 2 has 'ERR' in the column a": with_line(csv(None), 2, "ERR,ERR,ERR"),

@@ -1,14 +1,19 @@
 """Which of a text table's first rows are its title, its header and its data."""
 
 import re
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from collate_core.sources.tables.cells import is_number, is_word
 from collate_core.sources.tables.columns import Kind
 from collate_core.sources.tables.dates import is_date
 from collate_core.spec.errors import DataError
 
+Verdict = Literal["yes", "maybe", "no"]
 _UNIT = re.compile(r"|\(.*\)|\[.*\]")
+_LONG_SCALE = 8  # this many numbers are hardly ever in order by chance
 
 
 class Row(NamedTuple):
@@ -26,6 +31,8 @@ def find_header(rows: list[Row], kinds: list[Kind], subject: str) -> tuple[list[
     if not full:
         if _numbers_are_names(rows[above:], kinds, subject):
             return rows[above].cells, above + 1
+        if above and _is_scale(rows[above - 1 :], kinds) != "no":  # a word beside the numbers settles it
+            return rows[above - 1].cells, above
         for count, row in enumerate(rows[:above]):
             is_title = count < top or row.cells[0].startswith(("#", "`", "sep="))
             if not is_title or (len(row.cells) >= len(kinds) and any(map(is_number, row.cells))):
@@ -89,24 +96,80 @@ def _counts_from_zero(cells: list[str]) -> bool:
 
 
 def _numbers_are_names(rows: list[Row], kinds: list[Kind], subject: str) -> bool:
-    """Whether a first row of whole numbers is a header, such as the `0,1,2` that pandas writes."""
+    """Whether a first row of numbers is a header, such as the `0,1,2` that pandas writes."""
     if len(rows) < 2:
         return False
-    first = rows[0].cells
-    if len(first) > 1 and not first[0] and _counts_from_zero(first[1:]):
+    if _leaves_index_unnamed(rows, kinds):
         return True
-    names, *below = (_of_kind("number", row.cells, kinds) for row in rows)
-    if not all(map(str.isdecimal, names)) or len(set(names)) < len(names) or not below[0]:
+    verdicts = _is_scale(rows, kinds), _is_numbering(rows, kinds)
+    if "maybe" in verdicts and "yes" not in verdicts:
+        raise DataError(
+            f"{subject} line {rows[0].line} could be a header or the first step: {' | '.join(rows[0].cells)[:80]}",
+            "give the columns names with letters, in that line or in a new one above it",
+        )
+    return "yes" in verdicts
+
+
+def _leaves_index_unnamed(rows: list[Row], kinds: list[Kind]) -> bool:
+    """Whether the first cell is empty, above dates, row names or rising row numbers."""
+    corner, *names = rows[0].cells
+    if corner or not names:
         return False
+    if kinds[0] == "date" or _counts_from_zero(names):
+        return True
+    index = [row.cells[0] for row in rows[1:]]
+    if len(index) < 2 or not all(index) or len(set(index)) < len(index):
+        return False
+    return kinds[0] == "text" or all(a < b for a, b in pairwise(map(_value, index)))
+
+
+def _value(cell: str) -> float:
+    return float(cell.replace(",", ".")) if is_number(cell) else np.nan
+
+
+def _is_scale(rows: list[Row], kinds: list[Kind]) -> Verdict:
+    """Whether the first row is a scale, such as wavelengths: numbers in order, and unlike the values below them."""
+    first, *below = (_of_kind("number", row.cells, kinds) for row in rows)
+    places = [place for place, cell in enumerate(first) if is_number(cell)]
+    names = [_value(first[place]) for place in places]
+    if len(names) < 3 or not _in_order(names):
+        return "no"
+    cells = [[row[place] for place in places] for row in below if len(row) > places[-1]]
+    if len(cells) < 2:
+        return "no"
+    values = np.array([list(map(_value, row)) for row in cells])
+    with np.errstate(all="ignore"):
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        # How far each name is outside its column, in that column's ranges. A few rows say little about the range.
+        distances = np.maximum(low - names, names - high) / (high - low) * min(len(values) / 40, 1)
+        gaps = np.abs(np.diff(names))
+        steady = gaps.max() <= 2 * gaps.min()
+    far, long = 2 * np.count_nonzero(distances > 1) > len(names), len(names) >= _LONG_SCALE
+    # One format for all rows, as np.savetxt has, speaks for a first step that is only unusual.
+    spelled = [*(first[place] for place in places), *cells[0], *cells[1]]
+    if len({len(cell.replace(",", ".").partition(".")[2]) for cell in spelled if is_number(cell)}) == 1:
+        return "maybe" if far and long else "no"
+    if far:
+        return "yes" if steady and (long or np.all((distances > 5) & (high > low))) else "maybe"
+    return "maybe" if steady and long and not any(map(_in_order, values.tolist())) else "no"
+
+
+def _in_order(numbers: list[float]) -> bool:
+    return all(a < b for a, b in pairwise(numbers)) or all(a > b for a, b in pairwise(numbers))
+
+
+def _is_numbering(rows: list[Row], kinds: list[Kind]) -> Verdict:
+    """Whether the first row holds whole numbers that count or identify the columns."""
+    names = _of_kind("number", rows[0].cells, kinds)
+    if not all(map(str.isdecimal, names)) or len(set(names)) < len(names):
+        return "no"
+    below = [_of_kind("number", row.cells, kinds) for row in rows[1:]]
+    if not below[0]:
+        return "no"
     fractions_below = not any(cell.lstrip("-").isdecimal() for row in below for cell in row)
     counts = _counts_from_zero(names)
     if counts and fractions_below and len(names) > 2:
-        return True
+        return "yes"
     # 0,1,2 over 3,4,5 or over 1,7,2 goes on counting, so it is data.
     goes_on = below[0][0] in ("1", str(len(names))) or len(names) == 1
-    if (fractions_below and (counts or len(names) > 2)) or (counts and not goes_on):
-        raise DataError(
-            f"{subject} line {rows[0].line} could be a header or the first step: {' | '.join(first)[:80]}",
-            "give the columns names with letters, in that line or in a new one above it",
-        )
-    return False
+    return "maybe" if (fractions_below and (counts or len(names) > 2)) or (counts and not goes_on) else "no"

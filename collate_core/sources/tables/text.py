@@ -7,7 +7,7 @@ import numpy as np
 
 from collate_core.sources.tables import parsing
 from collate_core.sources.tables.blocks import Block, cut_rows, data_end, read_blocks
-from collate_core.sources.tables.cells import MISSING, kind_of
+from collate_core.sources.tables.cells import MISSING, is_number, kind_of
 from collate_core.sources.tables.columns import Column, choose, table_source
 from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
 from collate_core.sources.tables.parsing import Dialect
@@ -68,7 +68,7 @@ def probe(location: Location, reading: Reading) -> Source:
         dtype="float64",
         channels=channels,
         cuts=cuts,
-        notes=notes,
+        notes=notes + _header_notes(layout),
         details=details,
     )
 
@@ -104,8 +104,16 @@ def _settle(layout: Layout, block: Block, dialect: Dialect) -> None:
         return
     for position, cells in zip(empty, parsing.texts(block, dialect, empty), strict=True):
         if (kind := kind_of([cell for cell in cells if cell not in MISSING][:100])) != "empty":
-            is_number = kind == "number"
-            layout.columns[position] = Column(layout.columns[position].name, kind if is_number else "text", is_number)
+            numeric = kind == "number"
+            layout.columns[position] = Column(layout.columns[position].name, kind if numeric else "text", numeric)
+
+
+def _header_notes(layout: Layout) -> tuple[str, ...]:
+    if not layout.named:
+        return ("no header was found, so the first row of numbers is step 0",)
+    if not layout.dates and any(is_number(column.name) for column in layout.columns):
+        return ("the first row of numbers was read as the header",)
+    return ()
 
 
 def _date_order(layout: Layout) -> DateOrder | None:
