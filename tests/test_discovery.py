@@ -130,6 +130,18 @@ def test_an_unknown_suffix_is_video_only_when_asked_for():
         find("d")
 
 
+@pytest.mark.parametrize(
+    "path, advice",
+    [
+        *[(f"a.csv.{suffix}", "decompress") for suffix in ("gz", "bz2", "xz", "ZST")],
+        *[(f"a.{suffix}", "unpack") for suffix in ("zip", "tar", "tar.gz", "zarr.zip::v")],
+    ],
+)
+def test_a_compressed_file_or_an_archive_must_be_opened_first(path, advice):
+    touch(path.partition("::")[0])
+    assert find(path).hints[path].startswith(f"{advice} it first")
+
+
 def test_a_zarr_folder_is_one_input():
     touch("d/a.zarr/zarr.json", "d/a.zarr/c/0", "d/b/.zarray", "d/b/0.0")
     found = find("d").candidates

@@ -11,6 +11,8 @@ from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
 from collate_core.spec.sequences import Format, Location, shown
 
 ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".7z", ".rar")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4")
 _SLOW_CHECK_SECONDS = 0.02
 _next_check: dict[tuple[str, str], float] = {}
 
@@ -47,6 +49,7 @@ def measure(format: Format, path: str, names: tuple[str, ...] = (), key: str | N
         size, mtime = _summed(_store_files(path))
     else:
         status = _status(path)
+        _require_unpacked(path)
         size, mtime = status.st_size, str(status.st_mtime_ns)
     return Location(format, path, size, mtime, names, key)
 
@@ -74,6 +77,14 @@ def _require_utf8(path: str) -> None:
     except UnicodeEncodeError:
         readable = os.fsencode(shown(path)).decode(errors="backslashreplace")
         raise CollateError(f"the name {readable} is not valid UTF-8", "rename it, for example with convmv") from None
+
+
+def _require_unpacked(path: str) -> None:
+    name = path.lower()
+    if name.endswith(_ARCHIVES):
+        raise DataError(f"{shown(path)} is an archive", "unpack it first, and name the files or the folder inside")
+    if name.endswith(_COMPRESSED):
+        raise DataError(f"{shown(path)} is a compressed file", "decompress it first, and name the result")
 
 
 def _status(path: str) -> os.stat_result:
