@@ -11,7 +11,8 @@ class Needs:
     """Samples are worked `block` at a time, and a step is held only while a block that needs it is still to come."""
 
     steps: np.ndarray  # by position: sequence after sequence, each ascending
-    pieces: list[tuple[int, int, int]]  # each sequence's line, and its range of positions
+    lines: list[int]  # of the sequences that have any
+    bounds: list[int]  # lines[i] has the positions bounds[i] to bounds[i + 1]
     positions: dict[str, np.ndarray]  # by take: (samples, T), with PADDING
     until: list[int]  # by block: the positions below this must have been read
     capacity: int  # the most steps that are held at once
@@ -40,8 +41,7 @@ class Needs:
 
         bounds = np.searchsorted(distinct, [0, *ends])
         self.steps = distinct - np.repeat(ends - high, np.diff(bounds))
-        spans = zip(plan.line[owners[firsts]].tolist(), bounds[:-1].tolist(), bounds[1:].tolist(), strict=True)
-        self.pieces = [span for span in spans if span[1] < span[2]]
+        self.lines, self.bounds = plan.line[owners[firsts]][np.diff(bounds) > 0].tolist(), np.unique(bounds).tolist()
         columns = np.cumsum([take.length for take in takes.values()])[:-1]
         self.positions = dict(zip(takes, np.split(table, columns, axis=1), strict=True))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,11 @@ class Samples:
 
     def without(self, lines: list[int]) -> "Samples":
         return replace(self, count=np.where(np.isin(self.line, lines), 0, self.count))
+
+    def reordered(self, order: np.ndarray) -> "Samples":
+        """`order` keeps each sequence in its split's place."""
+        arrays: dict[str, Any] = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return replace(self, **{name: each[order] for name, each in arrays.items() if isinstance(each, np.ndarray)})
 
     def steps(self, streams: list[str]) -> "Samples":
         """Every step that these samples can reach, each as a sample of its own."""

@@ -27,18 +27,18 @@ class Unit(NamedTuple):
 
 
 def _step_cost(source: Source) -> float:
-    values, stored = math.prod(source.shape), source.file.size / max(source.steps, 1)
-    if source.file.format in ("video", "images"):
-        return 50 + values / 2000 + stored / 20
-    return 0.02 + values / 1000 + (stored / 200 if source.file.format == "table" else 0)
+    values, file = math.prod(source.shape), source.file
+    if file.format in ("video", "images"):
+        return 50 + values / 2000 + file.size / max(source.steps, 1) / 20
+    return 0.02 + values / 1000 + (file.size / max(source.steps, 1) / 200 if file.format == "table" else 0)
 
 
 def cut_units(samples: Samples, listing: Listing, sample_bytes: int) -> list[Unit]:
     takes = samples.windows.takes.values()
     streams, length = {take.stream for take in takes}, sum(take.length for take in takes)
-    sources = [[listing.sequences[line].sources[name] for name in sorted(streams)] for line in samples.line.tolist()]
+    sources = [listing.sources(name, samples.line.tolist()) for name in sorted(streams)]
     read = np.minimum(samples.end - samples.begin, samples.count * max(samples.windows.span, length))
-    step_costs = np.array([sum(map(_step_cost, group)) for group in sources])
+    step_costs = sum(np.fromiter(map(_step_cost, group), float) for group in sources)
     costs = 100 * (samples.count > 0) + read * step_costs + samples.count * (sample_bytes / 2000 + length / 100)
     target = min(max(costs.sum() / _WANTED_UNITS, _CHEAPEST), _DEAREST)
     most = max(1, _MOST_INDEXED_STEPS // length)
@@ -51,7 +51,7 @@ def cut_units(samples: Samples, listing: Listing, sample_bytes: int) -> list[Uni
             start, gathered = low, 0.0
         gathered += cost
         if cost > 1.5 * target or high - low > most:
-            edges = _edges(samples, owner, sources[owner], round(cost / target), most)
+            edges = _edges(samples, owner, [group[owner] for group in sources], round(cost / target), most)
             units += [Unit(a, b, cost * (b - a) / (high - low)) for a, b in pairwise(edges)]
             start, gathered = high, 0.0
     if start < samples.bounds[-1]:

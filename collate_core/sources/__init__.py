@@ -30,8 +30,9 @@ _MODULES: dict[Format, str] = {
 
 class ArrayReader(Protocol):
     def read(self, start: int, out: np.ndarray) -> None:
-        """Fill C-contiguous `out`, of (count, *source.shape), from step `start` on. Starts never go back.
+        """Fill C-contiguous `out`, of (count, *source.shape), from step `start` on. Going back may be slow.
 
+        Along an S axis, steps past a sequence's end are those of the sequences that follow it.
         `out` may have a wider dtype than the source, if another file of the stream does.
         """
 

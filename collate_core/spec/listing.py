@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from collate_core.spec.options import InputOptions
-from collate_core.spec.sequences import Sequence, Skipped, Stream
+from collate_core.spec.sequences import Sequence, Skipped, Source, Stream
 from collate_core.spec.statistics import Statistics
 
 FORMAT = 1
@@ -26,6 +26,10 @@ class Listing(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def __len__(self) -> int:
         return len(self.sequences)
+
+    def sources(self, stream: str, lines: list[int]) -> list[Source]:
+        sequences = self.sequences
+        return [sequences[line].sources[stream] for line in lines]
 
     def without(self, lines: Collection[int]) -> "Listing":
         gone = set(lines)

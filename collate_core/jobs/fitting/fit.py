@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -14,8 +15,10 @@ from collate_core.jobs.reading.feed import Cursor, Feed, Outcome, Supply
 from collate_core.jobs.reading.kept import Spill
 from collate_core.jobs.reading.missing import missing_in
 from collate_core.jobs.reading.preparation import prepare
+from collate_core.jobs.reading.runs import RunCursor, runs_of
 from collate_core.jobs.running.devices import DeviceWork
 from collate_core.jobs.running.runner import Runner, Stage
+from collate_core.plan.reading_order import reading_order
 from collate_core.plan.samples import Samples, every_step
 from collate_core.plan.units import Unit, cut_units
 from collate_core.spec.errors import CollateError, UsageError
@@ -77,6 +80,7 @@ def fit(
     thorough = skips.allowed and bool(listing.options.split_time or len(names) < len(listing.streams))
     steps = every_step(listing, list(listing.streams) if thorough and not bad else names)
     steps = steps.without([line for line in range(len(listing)) if line not in training])
+    steps = steps.reordered(reading_order(steps, listing))
     units = cut_units(steps, listing, 0)
     shapes = {name: statistic_shape(listing.streams[name], chosen[name].per) for name in names}
     prepare(runner, listing, fitted=steps.windows.takes)
@@ -142,7 +146,7 @@ class _Fitter:
         self._job, self._feed, self._listing = job, Feed(job.supply, device), job.supply.listing
         self._missing = {name: missing_in(self._listing, name) for name in job.steps.windows.takes}
         self._sums = {name: self._accumulator(name, shape) for name, shape in job.shapes.items()}
-        self._empty = {name: accumulator.snapshot() for name, accumulator in self._sums.items()}
+        self._empty = self._snapshots()
         # Steps that are only checked go through a sum that nobody reads.
         checked = self._missing if job.thorough else ()
         self._unread = {
@@ -159,23 +163,46 @@ class _Fitter:
         feed.begin(broken)
         self._restore(self._empty)
         first, last = steps.at(np.array([unit.start, unit.stop - 1]))[0].tolist()
-        lines, begins = steps.line[first : last + 1].tolist(), steps.begin[first : last + 1].tolist()
-        bounds = steps.bounds[first : last + 2].tolist()
-        for line, begin, low, high in zip(lines, begins, bounds, bounds[1:], strict=False):
-            if low == high:
-                continue
-            before = {name: sums.snapshot() for name, sums in self._sums.items()} if feed.supply.skip else {}
-            mine = range(begin + max(unit.start, low) - low, begin + min(unit.stop, high) - low)
-            for name in self._missing:
-                self._add(line, name, mine, self._sums.get(name))
-                if self._job.thorough and self._listing.options.split_time and unit.start <= low:
-                    sequence = self._listing.sequences[line]
-                    self._add(line, name, range(sequence.begin), None)
-                    self._add(line, name, range(sequence.stop, sequence.steps), None)
-            if line in feed.bad:
-                self._restore(before)
+        owners = first + np.flatnonzero(steps.count[first : last + 1])
+        passed = np.maximum(unit.start - steps.bounds[owners], 0)
+        counts = np.minimum(unit.stop - steps.bounds[owners], steps.count[owners]) - passed
+        lines, begins = steps.line[owners].tolist(), steps.begin[owners] + passed
+        # Time splits have steps outside the sequences to check.
+        streams = [] if self._listing.options.split_time else self._missing
+        cuts = {cut for name in streams for run in runs_of(feed, name, lines) for cut in run}
+        for start, stop in pairwise(sorted(cuts) or range(len(lines) + 1)):
+            if stop - start == 1 or not self._add_run(lines[start:stop], begins[start:stop], counts[start:stop]):
+                for at in range(start, stop):
+                    self._add_sequence(lines[at], range(begins[at], begins[at] + counts[at]))
         moments = {name: np.stack(sums.moments()).tobytes() for name, sums in self._sums.items()}
         return _Fitted(feed.bad, feed.decoded, moments)
+
+    def _add_sequence(self, line: int, steps: range) -> None:
+        before, sequence = self._snapshots() if self._feed.supply.skip else {}, self._listing.sequences[line]
+        for name in self._missing:
+            self._add(line, name, steps, self._sums.get(name))
+            if self._job.thorough and self._listing.options.split_time and steps.start == sequence.begin:
+                self._add(line, name, range(sequence.begin), None)
+                self._add(line, name, range(sequence.stop, sequence.steps), None)
+        if line in self._feed.bad:
+            self._restore(before)
+
+    def _add_run(self, lines: list[int], begins: np.ndarray, counts: np.ndarray) -> bool:
+        """False, with nothing added, if any of the sequences has bad data."""
+        feed, before = self._feed, self._snapshots()
+        steps = np.arange(counts.sum()) + np.repeat(begins + counts - np.cumsum(counts), counts)
+        for name, missing in self._missing.items():
+            cursor, room = RunCursor(feed, lines, name, counts, steps), feed.room(name, self._block[name])
+            for start in range(0, len(steps), len(room)):
+                cursor.read(block := room[: len(steps) - start])
+                absent = (self._sums.get(name) or self._unread[name]).add(block)
+                if (absent and not missing.masked) or (feed.bad and not feed.bad.keys().isdisjoint(lines)):
+                    self._restore(before)
+                    return False
+        return True
+
+    def _snapshots(self) -> dict[str, object]:
+        return {name: sums.snapshot() for name, sums in self._sums.items()}
 
     def _restore(self, snapshots: dict[str, object]) -> None:
         for name, snapshot in snapshots.items():

@@ -17,7 +17,7 @@ from collate_core.spec import pulse
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
 from collate_core.spec.listing import Listing
 from collate_core.spec.pictures import Framing, Picture
-from collate_core.spec.sequences import Location
+from collate_core.spec.sequences import Location, Source
 
 DECODED = ("video", "images")
 _GAP_BYTES = 1 << 14  # a shorter gap is quicker to read than to pass over
@@ -74,6 +74,7 @@ class Feed:
     def __init__(self, supply: Supply, device: str) -> None:
         self.supply, self.engine = supply, open_engine(device)
         self._rooms: dict[str, Steps] = {}
+        self._arrays: dict[str, tuple[Source, sources.ArrayReader]] = {}
         self.begin({})
 
     def begin(self, broken: dict[int, str]) -> None:
@@ -97,6 +98,17 @@ class Feed:
             self._rooms[name] = self.engine.steps(count, self.supply.listing.streams[name])
         return self._rooms[name][:count]
 
+    def array(self, name: str, source: Source) -> sources.ArrayReader:
+        """A stream's last reader stays open: the next sequence is often another range of what it has decoded."""
+        if name not in self._arrays or self._arrays[name][0] != source:
+            self.close_array(name)
+            self._arrays[name] = source, sources.open_array(source)
+        return self._arrays[name][1]
+
+    def close_array(self, name: str) -> None:
+        if name in self._arrays:
+            self._arrays.pop(name)[1].close()
+
 
 class Cursor:
     """Hands out the given ascending steps of one stream of one sequence, some at a time."""
@@ -116,6 +128,7 @@ class Cursor:
                 self._read(out, last)
         except Exception as error:
             self.close()
+            self._feed.close_array(self._name)
             if not isinstance(error, DataError):
                 raise_blaming(file, error)
             check_unchanged(file)
@@ -129,9 +142,8 @@ class Cursor:
         return self._line not in self._feed.bad
 
     def close(self) -> None:
-        for reader in (self._array, self._pictures):
-            if reader is not None:
-                reader.close()
+        if self._pictures is not None:
+            self._pictures.close()
         self._array = self._pictures = None
 
     def _read(self, out: Steps, last: bool) -> None:
@@ -142,10 +154,10 @@ class Cursor:
             if self._array is None and framing:
                 self._pictures = self._fitting(framing)
             elif self._array is None:
-                self._array = sources.open_array(self._source)
+                self._array = self._feed.array(self._name, self._source)
         steps, self._done = self._steps[self._done : self._done + len(out)], self._done + len(out)
         if self._array is not None:
-            engine.load(out, partial(_read_steps, self._array, steps))
+            engine.load(out, partial(read_steps, self._array, steps))
         elif self._pictures is not None and framing:
             engine.render(self._pictures, framing, out)
             if last:
@@ -179,7 +191,7 @@ def is_folder(file: Location) -> bool:
     return len(file.names) > 1 or file.format == "zarr"
 
 
-def _read_steps(reader: sources.ArrayReader, steps: np.ndarray | range, out: np.ndarray) -> None:
+def read_steps(reader: sources.ArrayReader, steps: np.ndarray | range, out: np.ndarray) -> None:
     first = int(steps[0])
     if isinstance(steps, range) or steps[-1] - first + 1 == len(steps):
         reader.read(first, out)

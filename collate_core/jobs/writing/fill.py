@@ -11,6 +11,7 @@ from msgspec import field
 from collate_core.engines import BLOCK_BYTES
 from collate_core.jobs.reading.feed import Cursor, Feed, Outcome, Supply
 from collate_core.jobs.reading.missing import missing_in
+from collate_core.jobs.reading.runs import RunCursor, runs_of
 from collate_core.plan.needs import Needs
 from collate_core.plan.rows import Rows
 from collate_core.plan.units import Unit
@@ -44,23 +45,33 @@ class _Ring:
 
     def __init__(self, feed: Feed, name: str, needs: Needs) -> None:
         self.name, self.needs, self.steps = name, needs, feed.room(name, needs.capacity)
-        self._feed, self._pieces = feed, iter(needs.pieces)
-        self._loaded = self._piece_end = 0
+        self._cursors, self._loaded, self._cursor_end = _cursors(feed, name, needs), 0, 0
 
     def load(self, until: int) -> None:
         while self._loaded < until:
-            if self._loaded == self._piece_end:
-                line, start, self._piece_end = next(self._pieces)
-                self._cursor = Cursor(self._feed, line, self.name, self.needs.steps[start : self._piece_end])
+            if self._loaded == self._cursor_end:
+                self._cursor, self._cursor_end = next(self._cursors)
             slot = self._loaded % len(self.steps)
-            count = min(min(until, self._piece_end) - self._loaded, len(self.steps) - slot)
+            count = min(min(until, self._cursor_end) - self._loaded, len(self.steps) - slot)
             sound = self._cursor.read(self.steps[slot : slot + count])
-            self._loaded = self._loaded + count if sound else self._piece_end
+            self._loaded = self._loaded + count if sound else self._cursor_end
 
     def slots(self, positions: np.ndarray) -> np.ndarray:
         if len(self.steps) == len(self.needs.steps):
             return positions
         return np.where(positions == PADDING, PADDING, positions % len(self.steps))
+
+
+def _cursors(feed: Feed, name: str, needs: Needs) -> Iterator[tuple[Cursor | RunCursor, int]]:
+    """Each with the position at which it ends."""
+    for start, stop in runs_of(feed, name, needs.lines):
+        lines, bounds = needs.lines[start:stop], needs.bounds[start : stop + 1]
+        steps = needs.steps[bounds[0] : bounds[-1]]
+        alone = len(lines) == 1
+        yield (
+            Cursor(feed, lines[0], name, steps) if alone else RunCursor(feed, lines, name, np.diff(bounds), steps),
+            bounds[-1],
+        )
 
 
 class Filler:

@@ -14,6 +14,7 @@ from collate_core.jobs.reading.preparation import prepare
 from collate_core.jobs.running.devices import DeviceWork, run_on_device
 from collate_core.jobs.running.runner import Runner, Stage
 from collate_core.jobs.writing.fill import Fill, Filled, Filler
+from collate_core.plan.reading_order import in_reading_order
 from collate_core.plan.units import cut_units
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import RunOptions
@@ -43,7 +44,8 @@ def fill_shards(
         records = [record for stage in (_BY_UNIT, _BY_SHARD) for record in journal.earlier(stage).values()]
         return summed(map(_decoded, records), listing, skips)
     row_bytes = sum(byte_count(*row) for row in job.files.data.values())
-    job = replace(job, units=cut_units(job.rows.samples, listing, row_bytes))
+    rows = in_reading_order(job.rows, listing)
+    job = replace(job, rows=rows, units=cut_units(rows.samples, listing, row_bytes))
     job.rows.of(np.arange(1))  # shuffle once, before the workers have their copies
     os.makedirs(job.files.folder, exist_ok=True)
     # One way of filling makes the files anew, which voids what the other has recorded.

@@ -42,8 +42,7 @@ class DirectReader:
 
 class BoxReader:
     def __init__(self, source: Source) -> None:
-        self._location = source.file
-        self._wanted = {} if source.index is None else {"S": range(source.index, source.index + 1)}
+        self._location, self._index = source.file, source.index or 0
         with archives.reading_from(source.file):
             self._layout = lay_out(source.file, source.details["keys"], source.details.get("axes"))
             self._values = [self._open(part) for part in self._layout.parts]
@@ -53,9 +52,20 @@ class BoxReader:
         return Slabs(part, data) if isinstance(data, Chunked) else part.array.mapped(self._location.path)
 
     def read(self, start: int, out: np.ndarray) -> None:
-        if not len(out):
-            return
-        wanted, letters, channel = self._wanted | {"T": range(start, start + len(out))}, "T" + self._layout.axes, 0
+        steps = self._layout.sizes["T"]
+        while len(out):
+            index, first = divmod(self._index * steps + start, steps)
+            count = min(len(out), steps - first)
+            # Whole sequences are read together, as far as they lie in the same slabs.
+            reach = (values.sequences_from(index) for values in self._values if isinstance(values, Slabs))
+            sequences = min(len(out) // count, *reach, len(out)) if count == steps else 1
+            block, out = np.split(out, [sequences * count])
+            wanted = {"S": range(index, index + sequences), "T": range(first, first + count)}
+            self._read_box(wanted, block.reshape(sequences, count, *block.shape[1:]))
+            start += len(block)
+
+    def _read_box(self, wanted: dict[str, range], out: np.ndarray) -> None:
+        letters, channel = "ST" + self._layout.axes, 0
         for part, values in zip(self._layout.parts, self._values, strict=True):
             box, shape, inner = part.locate(wanted)
             with archives.reading_from(self._location):

@@ -11,7 +11,7 @@ import numpy as np
 
 from collate_core.sources.arrays.layout import Layout, Part
 from collate_core.sources.arrays.stored import Box, Chunked
-from collate_core.spec import pulse
+from collate_core.spec import limits, pulse
 
 _SMALL = 1 << 20  # smaller slabs cost more in calls than they save
 _LARGE = 8 << 20  # starting in the middle of a slab this large is no longer cheap
@@ -77,13 +77,22 @@ class Slabs:
                 sides[self.axis] = shape[self.axis]
         self.nbytes = math.prod(sides) * part.array.dtype.itemsize
         self.length = sides[self.axis] * max(1, _SMALL // self.nbytes)
-        self._held: tuple[Box, np.ndarray] | None = None
+        self._held: list[tuple[Box, np.ndarray]] = []
+        apart = across is not None and across != self.axis
+        self._sequences = sides[across or 0] * max(1, _SMALL // self.nbytes) if apart else limits.SEQUENCES
+
+    def sequences_from(self, index: int) -> int:
+        """How many sequences lie between this one and the end of its slab."""
+        return self._sequences - index % self._sequences
 
     def _slab(self, box: Box) -> np.ndarray:
-        if self._held is None or self._held[0] != box:
-            self._held = None
-            self._held = box, (_recent.get if self.shared else _decode)(self._data, self._array.dtype, box)
-        return self._held[1]
+        for held, slab in self._held:
+            if held == box:
+                return slab
+        # The slab before stays too, for ranges that overlap.
+        self._held = [(held, slab) for held, slab in self._held[-1:] if slab.nbytes <= IN_MEMORY // 2]
+        self._held.append((box, (_recent.get if self.shared else _decode)(self._data, self._array.dtype, box)))
+        return self._held[-1][1]
 
     def _whole_chunks(self, box: Box) -> list[slice]:
         return [

@@ -1,6 +1,7 @@
 """Steps from a table that can only be entered at its cuts."""
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -18,26 +19,31 @@ class TableReader:
         self._firsts = [0, *(source.cuts or ())]
         self._number = -1  # of the part that `_batches` comes from
         self._batches: Iterator[np.ndarray] = iter(())
-        self._first, self._held = 0, np.empty(0)
+        self._next = 0  # the step that `_batches` gives next
+        self._held: deque[tuple[int, np.ndarray]] = deque(maxlen=2)  # two batches, for ranges that overlap
 
     def read(self, start: int, out: np.ndarray) -> None:
         rows = out.reshape(len(out), -1) if len(out) else out
         while len(rows):
-            self._reach(start)
-            held = self._held[start - self._first :][: len(rows)]
+            held = self._rows_from(start)[: len(rows)]
             rows[: len(held)] = held
             rows, start = rows[len(held) :], start + len(held)
 
-    def _reach(self, step: int) -> None:
+    def _rows_from(self, step: int) -> np.ndarray:
+        for first, batch in self._held:
+            if first <= step < first + len(batch):
+                return batch[step - first :]
         number = bisect_right(self._firsts, step) - 1
-        if number != self._number or step < self._first:
-            self._number, self._first, self._held = number, self._firsts[number], np.empty(0)
-            self._batches = self._part(number)
-        while step >= self._first + len(self._held):
+        if number != self._number or step < self._next:
+            self._number, self._next, self._batches = number, self._firsts[number], self._part(number)
+        for batch in self._batches:
             pulse.beat()
-            if (batch := next(self._batches, None)) is None:
-                raise DataError(f"{self._source.file} ends before step {step:,} of {self._source.steps:,}", SKIP_HINT)
-            self._first, self._held = self._first + len(self._held), batch
+            self._held.append((first := self._next, batch))
+            self._next += len(batch)
+            if step < self._next:
+                return batch[step - first :]
+        raise DataError(f"{self._source.file} ends before step {step:,} of {self._source.steps:,}", SKIP_HINT)
 
     def close(self) -> None:
-        self._number, self._batches, self._held = -1, iter(()), np.empty(0)
+        self._number, self._batches = -1, iter(())
+        self._held.clear()
