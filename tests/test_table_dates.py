@@ -106,3 +106,23 @@ def test_a_time_of_day_may_be_written_with_dots():
     frame.iloc[[0, 2, 1]].to_csv("b.csv", sep=";", decimal=",", index=False)
     with pytest.raises(DataError, match="line 4: the date column date must increase"):
         load("b.csv")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+@pytest.mark.parametrize("spell", [str, datetime.timestamp, lambda time: time, lambda time: f"{time:%d/%m/%Y %H:%M}"])
+def test_dates_may_repeat_only_if_axes_say_that_rows_are_steps_and_never_fall(name, spell):
+    def save(times):
+        frame = table().assign(date=list(map(spell, times)))
+        frame.to_csv(name, index=False) if name == "t.csv" else frame.to_parquet(name)
+
+    twice = sorted(TIMES[:60] * 2)
+    save(twice)
+    for key in (None, "a"):
+        with pytest.raises(DataError, match="must increase") as refusal:
+            load(name, key=key)
+        assert "--axes TC" in refusal.value.hint
+    np.testing.assert_array_equal(load(name, axes="TC")[1], VALUES)
+    for times in (twice[::-1], twice[:60] * 2):
+        save(times)
+        with pytest.raises(DataError, match="must increase"):
+            load(name, axes="TC")

@@ -91,6 +91,7 @@ def test_no_row_is_lost_or_gained_without_a_header_of_words(text):
     [
         ("0,1,2\n3,4,5\n6,7,8\n", [[0, 1, 2], [3, 4, 5], [6, 7, 8]]),
         ("7\n", [[7]]),
+        ("x\n\n1\n2\n", [[np.nan], [1], [2]]),
         ('x\n1\n""\n3\n', [[1], [np.nan], [3]]),
         ("a,b\n,\n1,NA\n,\n,4\n,\n", [[np.nan] * 2, [1, np.nan], [np.nan] * 2, [np.nan, 4]]),
         ("a\tb\n1\t2\n\t\n3\t4\n", [[1, 2], [np.nan] * 2, [3, 4]]),
@@ -98,10 +99,12 @@ def test_no_row_is_lost_or_gained_without_a_header_of_words(text):
         ("a;b\n" + "1;2\n" * 199 + "1;2,5\n", [[1, 2]] * 199 + [[1, 2.5]]),
         ("date,a\n2024-10-27T02:30+02:00,1\n2024-10-27T02:10+01:00,2\n", [[1], [2]]),
         ("Month,a\n1949-12,1\n1950-01,2\n", [[1], [2]]),
+        ("2024-01-01,7,8,9\n2024-01-02,.5,.5,.5\n", [[7, 8, 9], [0.5] * 3]),
     ],
     ids=[
         "counting",
         "one value",
+        "first value missing",
         "one column",
         "empty cells",
         "bare tabs",
@@ -109,10 +112,33 @@ def test_no_row_is_lost_or_gained_without_a_header_of_words(text):
         "late comma",
         "summer time",
         "months",
+        "dated first row",
     ],
 )
 def test_small_tables_give_the_values_written(text, values):
     np.testing.assert_array_equal(read(text)[1], values)
+
+
+@pytest.mark.parametrize("header", [["v"], [], ["", ""]], ids=["header", "none", "empty lines"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_an_empty_line_in_a_lone_column_is_a_missing_value(header, end, monkeypatch):
+    values = VALUES[:, :1].copy()
+    values[[1, 3, 4, 100]] = np.nan
+    lines = ["" if np.isnan(value) else str(value) for value in values[:, 0]]
+    for size in range(100, 112):  # some block ends between a CR and its LF
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", size)
+        np.testing.assert_array_equal(read(end.join([*header, *lines, "", "", ""]))[1], values)
+
+
+@pytest.mark.parametrize("header", [["v"], []])
+@pytest.mark.parametrize("end", ["\n\n", "\r\r\n"])
+def test_a_lone_column_may_be_double_spaced_if_it_is_so_throughout(header, end):
+    lines = [*header, *map(str, VALUES[:, 0])]
+    np.testing.assert_array_equal(read(end.join(lines) + end)[1], VALUES[:, :1])
+    with pytest.raises(DataError, match="line 203 breaks the double spacing"):
+        read(end.join([*lines[:100], "", *lines[100:]]))
+    with pytest.raises(DataError, match="line 200 breaks the double spacing"):
+        read(end.join(lines[:100]) + "\n" + end.join(lines[100:]))
 
 
 def under(names, values=VALUES, **how):
@@ -206,6 +232,22 @@ FAULTS = {
 def test_a_bad_table_names_its_fault(cause):
     with pytest.raises(DataError, match=f"t.csv.*{cause}"):
         read(FAULTS[cause])
+
+
+@pytest.mark.parametrize(
+    "spelling", ["{}-", "{}.25-", "1.{:03},25-", "$-{}", "{}.5 kg", "<0.{}", "1.{}D+03", "USD {}.50", "tensor({}.5)"]
+)
+def test_numbers_in_a_spelling_that_is_not_read_are_an_error_and_no_text(spelling):
+    text = table().assign(d=[spelling.format(row) for row in range(120)]).to_csv(index=False)
+    with pytest.raises(DataError, match=r"line 2 has .* in the column d, which is not a plain number"):
+        read(text)
+    np.testing.assert_array_equal(read(text, key="a,b,c")[1], VALUES)
+
+
+@pytest.mark.parametrize("spelling", ["v1.{}", "{}.5.png", "{}a", "10.100.100.{}", "1.5T", "run {}.5", "{}-7"])
+def test_names_with_digits_are_text(spelling):
+    text = table().assign(d=[spelling.format(row) for row in range(120)]).to_csv(index=False)
+    np.testing.assert_array_equal(read(text)[1], VALUES)
 
 
 def test_columns_left_out_are_named_and_a_key_chooses_others():

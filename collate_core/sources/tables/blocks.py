@@ -31,6 +31,7 @@ class Block:
     starts: np.ndarray  # of each row that is not empty
     ends: np.ndarray
     tidy: bool  # no row is left out
+    empty: list[int]  # where the empty rows were, among all rows
 
     def rows_alone(self) -> bytes:
         if self.tidy:
@@ -71,8 +72,11 @@ def data_end(file: BinaryIO, start: int, size: int, separator: str) -> int:
     return start
 
 
-def read_blocks(file: BinaryIO, start: int, end: int, width: int, separator: str, blank: str) -> Iterator[Block]:
-    """Blocks that follow each other from `start` to `end`. A row of nothing but spaces and `blank` is empty."""
+def read_blocks(file: BinaryIO, start: int, end: int, width: int, separator: str, blank: str | None) -> Iterator[Block]:
+    """Blocks that follow each other from `start` to `end`.
+
+    A row of nothing but spaces and `blank` is empty, and is left out. If `blank` is None, every row is kept.
+    """
     # Small blocks stay in the cache, but parsing has a cost for each column of each block.
     wanted = usual = min(BLOCK_BYTES + max(width - 64, 0) * _COLUMN_BYTES, limits.LINE_BYTES // 2)
     while start < end:
@@ -94,15 +98,15 @@ def read_blocks(file: BinaryIO, start: int, end: int, width: int, separator: str
             wanted = min(4 * wanted, limits.LINE_BYTES + 1)
 
 
-def cut_rows(path: str, offset: int, data: bytes, separator: str, blank: str, final: bool) -> Block:
+def cut_rows(path: str, offset: int, data: bytes, separator: str, blank: str | None, final: bool) -> Block:
     """The whole rows at the start of `data`. If it is `final`, its last row needs no line end."""
     codes = np.frombuffer(data, np.uint8)
     is_end = codes == _LF
     if b"\r" in data:
         returns = np.flatnonzero(codes == _CR)
         is_end[returns[~is_end[np.minimum(returns + 1, len(data) - 1)]]] = True
-    if final:
-        is_end[-1:] = True
+    if final or data.endswith(b"\r"):  # the LF of a CRLF may be still to come
+        is_end[-1:] = final
     ends = np.flatnonzero(is_end) + 1
     if b'"' in data and (np.searchsorted(np.flatnonzero(codes == _QUOTE), ends) & 1).any():
         ends = _outside_quotes(data, ends, separator)
@@ -110,16 +114,20 @@ def cut_rows(path: str, offset: int, data: bytes, separator: str, blank: str, fi
             row = place(path, offset + int(ends[-1:].sum()))
             raise DataError(f"{row} has a quote that does not end with its cell", QUOTE_HINT)
     starts = np.concatenate(([0], ends))[:-1]
-    nothing = (_SPACES.replace(b"\t", b"") if separator == "\t" else _SPACES) + blank.encode()
-    # An empty row starts, and goes on, with bytes of an empty row. Few others do.
-    is_nothing = _byte_table(nothing)
-    doubtful = np.flatnonzero(is_nothing.take(codes.take(starts)))
-    doubtful = doubtful[is_nothing[codes[np.minimum(starts[doubtful] + 1, ends[doubtful] - 1)]]]
-    empty = [row for row in doubtful.tolist() if not data[starts[row] : ends[row]].strip(nothing)]
     size = int(ends[-1]) if len(ends) else 0
+    empty = [] if blank is None else _empty_rows(data, starts, ends, separator, blank)
     if empty:
         starts, ends = np.delete(starts, empty), np.delete(ends, empty)
-    return Block(path, offset, data, size, starts, ends, not empty)
+    return Block(path, offset, data, size, starts, ends, not empty, empty)
+
+
+def _empty_rows(data: bytes, starts: np.ndarray, ends: np.ndarray, separator: str, blank: str) -> list[int]:
+    nothing = (_SPACES.replace(b"\t", b"") if separator == "\t" else _SPACES) + blank.encode()
+    # An empty row starts, and goes on, with bytes of an empty row. Few others do.
+    codes, is_nothing = np.frombuffer(data, np.uint8), _byte_table(nothing)
+    doubtful = np.flatnonzero(is_nothing.take(codes.take(starts)))
+    doubtful = doubtful[is_nothing[codes[np.minimum(starts[doubtful] + 1, ends[doubtful] - 1)]]]
+    return [row for row in doubtful.tolist() if not data[starts[row] : ends[row]].strip(nothing)]
 
 
 @cache

@@ -101,6 +101,8 @@ def _numbers_are_names(rows: list[Row], kinds: list[Kind], subject: str) -> bool
         return False
     if _leaves_index_unnamed(rows, kinds):
         return True
+    if any(map(is_date, _of_kind("date", rows[0].cells, kinds))):
+        return False
     verdicts = _is_scale(rows, kinds), _is_numbering(rows, kinds)
     if "maybe" in verdicts and "yes" not in verdicts:
         raise DataError(

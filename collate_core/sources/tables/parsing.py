@@ -27,7 +27,9 @@ def _options(dialect: Dialect, columns: tuple[int, ...], numbers: bool, quotes: 
     return (
         csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
         # Not looking for quotes saves a sixth of the time.
-        csv.ParseOptions(delimiter=dialect.separator, quote_char=quotes and '"', newlines_in_values=True),
+        csv.ParseOptions(
+            delimiter=dialect.separator, quote_char=quotes and '"', newlines_in_values=True, ignore_empty_lines=False
+        ),
         csv.ConvertOptions(
             include_columns=wanted,
             column_types=dict.fromkeys(wanted, pa.float64() if numbers else pa.string()),
@@ -114,5 +116,6 @@ def _not_a_number(place: str, cell: str, column: str, decimal: str) -> DataError
         )
     return DataError(
         f"{found}, which is not a plain number",
-        "correct it, empty it for --missing mask, remove the row if it holds units, or choose other columns with --key",
+        "write it as in -1234.5, empty it for --missing mask, remove the row if it holds units, "
+        "or choose other columns with --key",
     )

@@ -33,6 +33,7 @@ class Layout:
     named: bool
     dates: list[int]  # the date column, and then any column that holds its time of day
     start: int  # the byte where the data begins
+    double_spaced: bool  # one column, with an empty line after each row
 
 
 def sniff(path: str) -> Layout:
@@ -42,6 +43,7 @@ def sniff(path: str) -> Layout:
         with suppress(DataError):
             layout = _layout(head, path)
             plain = all(column.kind not in ("text", "empty") for column in layout.columns)
+            plain &= len(layout.columns) > 1  # the spacing of a lone column shows only in more rows
             if plain and layout.decimal == "." and layout.named and layout.start == len(head[0].encode()):
                 return layout
         return _layout(_sample(chain(head, lines)), path)
@@ -70,9 +72,16 @@ def _layout(lines: list[str], path: str) -> Layout:
     columns = [_column(names, position, kind_of(sample)) for position, sample in enumerate(cells)]
     # Rows of bare separators right below a header may be steps, so the data begins where the header ends.
     skipped = rows[above - 1].last_line if names else body[0].line - 1 if above else 0
+    # In one column an empty line is a missing value, unless it is above all rows or follows each of them.
+    top = (rows[above - 1] if names else body[0]).line
+    double_spaced = len(columns) == 1 and len(body) > 2 and not "".join(lines[top::2]).strip()
+    if names:
+        skipped += double_spaced
+    elif len(columns) == 1:
+        skipped = next(line for line in range(skipped, top) if lines[line].strip())
     start = sum(len(line.encode()) for line in lines[:skipped]) + _mark_length(path)
     decimal = decimal_mark([each for each, column in zip(cells, columns, strict=True) if column.readable], separator)
-    return Layout(separator, decimal, columns, bool(names), _date_columns(columns, cells), start)
+    return Layout(separator, decimal, columns, bool(names), _date_columns(columns, cells), start, double_spaced)
 
 
 def _sample(lines: Iterable[str]) -> list[str]:

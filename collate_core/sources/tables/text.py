@@ -1,14 +1,15 @@
 """CSV and TSV files. Probing counts rows and checks dates; numbers are parsed only when they are read."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 import numpy as np
 
 from collate_core.sources.tables import parsing
-from collate_core.sources.tables.blocks import Block, cut_rows, data_end, read_blocks
+from collate_core.sources.tables.blocks import Block, cut_rows, data_end, place, read_blocks
 from collate_core.sources.tables.cells import MISSING, is_number, kind_of
-from collate_core.sources.tables.columns import Column, choose, table_source
+from collate_core.sources.tables.columns import Column, choose, dates_may_repeat, table_source
 from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
 from collate_core.sources.tables.parsing import Dialect
 from collate_core.sources.tables.reader import TableReader
@@ -25,14 +26,15 @@ def probe(location: Location, reading: Reading) -> Source:
     layout = sniff(location.path)
     separator, columns = layout.separator, layout.columns
     dialect = Dialect(separator, ".", len(columns))
-    # Bare separators are an empty row if they lack a date or a name. Otherwise they are a step of missing values.
-    blank = separator + '"' if any(column.kind in ("date", "text", "index") for column in columns) else ""
-    order = _date_order(layout)
-    firsts, offsets, tidy = [0], [], True
+    blank, order = _blank(layout), _date_order(layout, reading)
+    firsts, offsets, tidy, lines = [0], [], True, 0
     with open(location.path, "rb", buffering=0) as file:
         end = data_end(file, layout.start, location.size, separator)
         for block in read_blocks(file, layout.start, end, len(columns), separator, blank):
             tidy &= block.tidy
+            if layout.double_spaced:
+                _check_spacing(block, lines)
+                lines += len(block.starts) + len(block.empty)
             if not len(block.starts):
                 continue
             offsets.append((block.offset, block.size))
@@ -94,6 +96,28 @@ def open_array(source: Source) -> TableReader:
     return TableReader(source, values)
 
 
+def _blank(layout: Layout) -> str | None:
+    """What an empty row may hold besides spaces. None if even an empty line is a step, of one missing value."""
+    if len(layout.columns) == 1 and not layout.double_spaced:
+        return None
+    # Bare separators are an empty row if they lack a date or a name. Otherwise they are a step of missing values.
+    labelled = any(column.kind in ("date", "text", "index") for column in layout.columns)
+    return layout.separator + '"' if labelled else ""
+
+
+def _check_spacing(block: Block, lines_before: int) -> None:
+    """Empty lines can only be passed over for as long as every second line is one."""
+    expected = range(1 - lines_before % 2, len(block.starts) + len(block.empty), 2)
+    if odd := set(expected).symmetric_difference(block.empty):
+        row = min(odd) - bisect_left(block.empty, min(odd))
+        offset = int(block.starts[row]) if row < len(block.starts) else block.size
+        raise DataError(
+            f"{place(block.path, block.offset + offset)} breaks the double spacing of the rows above it, "
+            "so an empty line could be a missing value",
+            "write each missing value as NaN, and remove the empty lines",
+        )
+
+
 def _settle(layout: Layout, block: Block, dialect: Dialect) -> None:
     """Learn what the first rows left open: the kind of a column that was empty, and the decimal mark."""
     if layout.decimal is None and layout.separator == ";" and b"," in block.data:
@@ -116,11 +140,12 @@ def _header_notes(layout: Layout) -> tuple[str, ...]:
     return ()
 
 
-def _date_order(layout: Layout) -> DateOrder | None:
+def _date_order(layout: Layout, reading: Reading) -> DateOrder | None:
     if not layout.dates:
         return None
     column = layout.columns[layout.dates[0]]
-    return DateOrder(column.name or "(unnamed)", numeric_moment if column.readable else written_moment)
+    moment = numeric_moment if column.readable else written_moment
+    return DateOrder(column.name or "(unnamed)", moment, dates_may_repeat(reading))
 
 
 def _refuse_total(block: Block, separator: str) -> None:
