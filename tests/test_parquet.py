@@ -54,3 +54,12 @@ def test_cut_or_ragged_parquet_is_bad_data():
     Path("t.parquet").write_bytes(Path("t.parquet").read_bytes()[:-20])
     with pytest.raises(DataError, match=r"t\.parquet is damaged"):
         load("t.parquet")
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+def test_columns_of_mixed_types_keep_the_order_of_the_key(statistics):
+    columns = {"a": [1, 2, 3], "b": [4, 5, None], "v": [[6, 7]] * 3, "c": pa.array([8, 9, 10], pa.int8())}
+    pq.write_table(pa.table(columns), "t.parquet", row_group_size=2, write_statistics=statistics)
+    expected = [[4, 1, 8, 6, 7, 1], [5, 2, 9, 6, 7, 2], [np.nan, 3, 10, 6, 7, 3]]
+    np.testing.assert_array_equal(load("t.parquet", key="b,a,c,v,a")[1], expected)
+    assert load("t.parquet", key="a,c,v")[0].dtype == "int64"

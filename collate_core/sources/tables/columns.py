@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import defaultdict
 from typing import Any, Literal, NamedTuple
 
 from collate_core.spec.axes import parse_axes
@@ -40,7 +41,10 @@ def choose(columns: list[Column], location: Location, reading: Reading) -> tuple
     names = [column.name for column in columns]
     if key := location.key or reading.key:
         wanted = [key] if key in names else [name.strip() for name in key.split(",")]
-        return [_position(name, columns, location) for name in wanted], ()
+        places = defaultdict(list)
+        for position, name in enumerate(names):
+            places[name.casefold()].append(position)
+        return [_position(name, places[name.casefold()], columns, location) for name in wanted], ()
     chosen = [position for position, column in enumerate(columns) if column.kind == "number"]
     rest = [column.name or "(unnamed)" for column in columns if column.kind not in ("number", "empty")]
     if not chosen:
@@ -55,11 +59,10 @@ def choose(columns: list[Column], location: Location, reading: Reading) -> tuple
     return chosen, tuple(notes)
 
 
-def _position(name: str, columns: list[Column], location: Location) -> int:
-    names = [column.name for column in columns]
-    found = [position for position, other in enumerate(names) if other == name]
-    found = found or [position for position, other in enumerate(names) if other.casefold() == name.casefold()]
+def _position(name: str, in_any_case: list[int], columns: list[Column], location: Location) -> int:
+    found = [position for position in in_any_case if columns[position].name == name] or in_any_case
     if not found:
+        names = [column.name for column in columns]
         near = difflib.get_close_matches(name, names, 1)
         raise UsageError(
             f"{location} has no column {name!r}; its columns are {_listed(list(filter(None, names)))}",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, groupby, islice
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location, Reading, Source
 
 _BATCH_VALUES = 1 << 18
+_COLUMN_VALUES = 512  # a batch has a cost for each column, so that of a wide table is larger
 
 
 def _blaming(location: Location) -> AbstractContextManager[None]:
@@ -27,12 +28,23 @@ def _blaming(location: Location) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _opened(location: Location) -> Iterator[pq.ParquetFile]:
+def _opened(location: Location, footer: pq.FileMetaData = None) -> Iterator[pq.ParquetFile]:
     # Arrow would take a path with a colon for a URL. Small buffers keep a huge row group out of memory.
     with pa.OSFile(location.path) as stream:
         with _blaming(location):
-            file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
+            file = pq.ParquetFile(
+                stream, metadata=footer, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+            )
         yield file
+
+
+def _batches(
+    file: pq.ParquetFile, names: list[str], width: int, groups: list[int] | None = None
+) -> Iterator[pa.RecordBatch]:
+    rows = max(_BATCH_VALUES, _COLUMN_VALUES * len(names), width) // width
+    for batch in file.iter_batches(rows, groups, list(dict.fromkeys(names)), use_threads=False):
+        pulse.beat()
+        yield batch.select(names)
 
 
 def _arrays(file: pq.ParquetFile, name: str, rows: int = _BATCH_VALUES) -> Iterator[pa.Array]:
@@ -78,7 +90,7 @@ def probe(location: Location, reading: Reading) -> Source:
             _check_dates(file, dated[0], location, reading)
         widths = [_width(file, field, location) for field in fields]
         dtype = common_dtype(_dtype(field.type) or "" for field in fields)
-        if not is_float(dtype) and any(_has_nulls(file, field.name) for field in fields):
+        if not is_float(dtype) and _has_nulls(file, [field.name for field in fields]):
             dtype = "float64"
         groups = [group for group in range(metadata.num_row_groups) if metadata.row_group(group).num_rows]
         ends = list(accumulate(metadata.row_group(group).num_rows for group in groups))
@@ -102,14 +114,19 @@ def _width(file: pq.ParquetFile, field: pa.Field, location: Location) -> int:
     raise DataError(f"{location} row 0 has no values in the column {field.name}", "give every row a whole vector")
 
 
-def _has_nulls(file: pq.ParquetFile, name: str) -> bool:
-    metadata = file.metadata
-    paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
-    if name in paths:
-        recorded = [metadata.row_group(g).column(paths.index(name)).statistics for g in range(metadata.num_row_groups)]
-        if all(statistics is not None and statistics.has_null_count for statistics in recorded):
-            return any(statistics.null_count for statistics in recorded)
-    return any((array.flatten() if _is_vector(array.type) else array).null_count for array in _arrays(file, name))
+def _has_nulls(file: pq.ParquetFile, names: list[str]) -> bool:
+    metadata, schema = file.metadata, file.schema
+    leaves = {schema.column(leaf).path: leaf for leaf in range(metadata.num_columns)}
+    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+    unknown = []
+    for name in names:
+        recorded = [group.column(leaves[name]).statistics if name in leaves else None for group in groups]
+        if not all(statistics is not None and statistics.has_null_count for statistics in recorded):
+            unknown.append(name)
+        elif any(statistics.null_count for statistics in recorded):
+            return True
+    arrays = (array for batch in _batches(file, unknown, len(unknown)) for array in batch.columns) if unknown else ()
+    return any((array.flatten() if _is_vector(array.type) else array).null_count for array in arrays)
 
 
 def _check_dates(file: pq.ParquetFile, column: Column, location: Location, reading: Reading) -> None:
@@ -144,35 +161,39 @@ def _as_numpy(array: pa.Array, dtype: str | None) -> np.ndarray:
 def open_array(source: Source) -> TableReader:
     names, widths = source.details["columns"], source.details["widths"]
     firsts = [0, *(source.cuts or ())]
+    footer = None  # it describes every column of every row group, so it is read once
 
     def values(number: int) -> Iterator[np.ndarray]:
+        nonlocal footer
         first = firsts[number]
-        rows, group = max(_BATCH_VALUES // sum(widths), 1), source.details["groups"][number]
-        with _opened(source.file) as file:
-            batches = file.iter_batches(rows, [group], list(dict.fromkeys(names)), use_threads=False)
+        with _opened(source.file, footer) as file:
+            footer = file.metadata
+            batches = _batches(file, names, sum(widths), [source.details["groups"][number]])
             while True:
                 with _blaming(source.file):
                     if (batch := next(batches, None)) is None:
                         return
-                    parts = [
-                        _matrix(batch.column(name), width, source, name, first)
-                        for name, width in zip(names, widths, strict=True)
-                    ]
-                yield np.concatenate(parts, axis=1)
+                    matrix = np.concatenate(list(_matrices(batch, source, first)), axis=1)
+                yield matrix
                 first += len(batch)
 
     return TableReader(source, values)
 
 
-def _matrix(array: pa.Array, width: int, source: Source, name: str, first: int) -> np.ndarray:
-    if _is_vector(array.type):
-        lengths = _as_numpy(array.value_lengths(), "float64")
-        if len(odd := np.flatnonzero(lengths != width)):
-            raise DataError(
-                f"{source.file} row {first + odd[0]} has {np.nan_to_num(lengths[odd[0]]):.0f} values in the column "
-                f"{name}, but row 0 has {width}",
-                "give every row a vector of the same length",
-            )
-        array = array.flatten()
-    # Arrow cannot mark a missing float16.
-    return _as_numpy(array, "float32" if source.dtype == "float16" else source.dtype).reshape(-1, width)
+def _matrices(batch: pa.RecordBatch, source: Source, first: int) -> Iterator[np.ndarray]:
+    """The values of the columns, from left to right. Neighbours of one type are converted in one call."""
+    dtype = "float32" if source.dtype == "float16" else source.dtype  # Arrow cannot mark a missing float16
+    columns = zip(batch.columns, source.details["columns"], source.details["widths"], strict=True)
+    for type, run in groupby(columns, lambda column: column[0].type):
+        if not _is_vector(type):
+            yield _as_numpy(pa.concat_arrays([array for array, _, _ in run]), dtype).reshape(-1, len(batch)).T
+            continue
+        for array, name, width in run:
+            lengths = _as_numpy(array.value_lengths(), "float64")
+            if len(odd := np.flatnonzero(lengths != width)):
+                raise DataError(
+                    f"{source.file} row {first + odd[0]} has {np.nan_to_num(lengths[odd[0]]):.0f} values in the column "
+                    f"{name}, but row 0 has {width}",
+                    "give every row a vector of the same length",
+                )
+            yield _as_numpy(array.flatten(), dtype).reshape(-1, width)

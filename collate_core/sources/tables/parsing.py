@@ -12,6 +12,8 @@ from collate_core.sources.tables.blocks import Block
 from collate_core.sources.tables.cells import MISSING, is_number, value_of
 from collate_core.spec.errors import DataError
 
+_SHORT_COLUMN_BYTES = 2048  # Arrow takes as long to set a column up as NumPy does to parse this much
+
 
 class Dialect(Struct, frozen=True):
     separator: str
@@ -48,7 +50,24 @@ def _by_arrow(data: bytes, rows: int, dialect: Dialect, columns: tuple[int, ...]
     return table.combine_chunks().to_batches()[0] if table.num_rows == rows else None
 
 
+def _by_numpy(data: bytes, dialect: Dialect, columns: tuple[int, ...]) -> np.ndarray | None:
+    """None unless the rows are plain: whole, unquoted, and with a number in each of these columns."""
+    if dialect.decimal != "." or dialect.width == 1 or b'"' in data:
+        return None
+    lines, separator = data.splitlines(), dialect.separator.encode()
+    if {line.count(separator) for line in lines} != {dialect.width - 1}:
+        return None
+    try:
+        return np.loadtxt(
+            lines, delimiter=dialect.separator, usecols=columns, comments=None, encoding="latin-1", ndmin=2
+        )
+    except ValueError:
+        return None
+
+
 def quick_numbers(data: bytes, rows: int, dialect: Dialect, columns: tuple[int, ...]) -> np.ndarray | None:
+    if len(data) < _SHORT_COLUMN_BYTES * len(columns) and (values := _by_numpy(data, dialect, columns)) is not None:
+        return values
     batch = _by_arrow(data, rows, dialect, columns, numbers=True)
     return None if batch is None else np.asarray(batch.to_tensor(null_to_nan=True))
 

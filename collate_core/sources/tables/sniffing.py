@@ -124,7 +124,7 @@ def _column(names: list[str] | None, position: int, kind: Kind) -> Column:
     name = names[position] if names else str(position)
     if kind == "number":
         # Each level of an index that pandas writes is an unnamed column on the left.
-        is_index = names is not None and not any(names[: position + 1])
+        is_index = names is not None and not name and not any(islice(names, position))
         return Column(name, "index" if is_index else numeric_kind(name), True)
     return Column(name, kind, kind == "empty")
 
