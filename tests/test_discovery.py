@@ -165,6 +165,64 @@ def test_numbered_images_are_one_sequence_in_numeric_order(names, how):
     assert (found.id, found.files["x"].names) == ("clip", tuple(names))
 
 
+def order(numbers, pattern, **flags):
+    """The numbers as their frames are ordered, or why they are not."""
+    frames("clip", numbers, pattern)
+    found, by_name = find("clip", **flags), {pattern.format(number): number for number in numbers}
+    return (
+        found.skipped[0].reason if found.skipped else [by_name[name] for name in found.candidates[0].files["x"].names]
+    )
+
+
+@pytest.mark.parametrize(
+    "pattern, numbers",
+    [
+        ("t_{}.png", "0.05 0.1 0.15 0.2 0.25 0.3"),
+        ("t_{}.png", "0.0 0.25 0.5 0.75 1.0 1.25"),
+        ("t_{}.png", "0 0,5 1 1,5"),
+        ("t{}s_cam2.png", "9.50 9.75 10.00 10.25"),
+        ("{}.png", "0.2 0.30000000000000004 0.4"),
+        ("{}.png", "0.933 0.967 1.000 1.033"),
+        ("t_{}.png", "-1.0 -0.5 -0.0 0.5"),
+        ("t{}.png", "-2 -1 0 1"),
+        ("t_{}.png", "0.0 5e-05 0.0001 0.00015"),
+        ("t{}.png", "9.0e-01 1.0e+00 1.1e+00"),
+        ("v1.{}.png", "8 9 10 11"),
+        ("shot010.{}.png", "0999 1000 1001"),
+        ("frame-{}.png", "1 2 3"),
+        ("-{}.png", "001 002"),
+        ("s01e{}.png", "09 10"),
+        ("9f3e-{}.png", "8 9 10"),
+        ("day-{}.png", "2024-01-09 2024-01-10"),
+    ],
+)
+def test_decimals_signs_and_exponents_are_told_from_counters(pattern, numbers):
+    assert order(numbers.split(), pattern) == numbers.split()
+
+
+@pytest.mark.parametrize(
+    "numbers", ["1305031102.175304 1305031102.21121 1305031103.011267", "0.05 0.1 0.25", "0.1 0.2 0.5 1.0 2.0"]
+)
+def test_uneven_decimals_are_a_gap_and_keep_their_order_when_it_is_allowed(numbers):
+    assert "has a gap" in order(numbers.split(), "{}.png")
+    assert order(numbers.split(), "{}.png", allow_gaps=True) == numbers.split()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_times_as_python_prints_them_are_never_out_of_order(seed):
+    rng = random.Random(seed)
+    scale = 10 ** rng.randint(1, 6)
+    times = sorted(tick / scale for tick in rng.sample(range(-30, 300), rng.randint(2, 30)))
+    found = order(times, "t_{}.png", allow_gaps=True)
+    assert found == times or "is unclear" in found
+
+
+@pytest.mark.parametrize("numbers", ["1.9 1.11 1.12", "1.3 1.12 1.21", "0.05 0.1 0.20", "-3 -2 -1"])
+def test_numbers_that_can_be_read_in_two_orders_are_refused(numbers):
+    assert "is unclear" in order(numbers.split(), "t_{}.png", allow_gaps=True)
+    assert "rename" in find("clip").hints["clip"]
+
+
 def test_a_gap_in_frames_names_the_flag_that_allows_it():
     frames("clip", [1, 2, 4])
     [gap] = find("clip").skipped
@@ -174,7 +232,13 @@ def test_a_gap_in_frames_names_the_flag_that_allows_it():
 
 @pytest.mark.parametrize(
     "most, other",
-    [("img_{}.JPG", "x_{}.JPG"), ("c1_{}.png", "c2_{}.png"), ("{}.png", "depth_{}.png"), ("{}.png", "{}_m.png")],
+    [
+        ("img_{}.JPG", "x_{}.JPG"),
+        ("c1_{}.png", "c2_{}.png"),
+        ("c1.{:04}.png", "c2.{:04}.png"),
+        ("{}.png", "depth_{}.png"),
+        ("{}.png", "{}_m.png"),
+    ],
 )
 def test_several_name_patterns_suggest_a_glob_that_works(most, other):
     frames("my [clip]", range(3), most)
