@@ -94,6 +94,12 @@ def test_ranges_in_any_order_inflate_each_slab_once(monkeypatch):
     assert calls() == 9  # of 334 rows
 
 
+def test_a_fit_and_its_pack_inflate_a_file_once(monkeypatch):
+    calls = count_calls(monkeypatch, npz._Member, "read_into")
+    pack(save("npz", numbers(300, 3)), window=25, normalize="zscore")
+    assert calls() == 1
+
+
 def test_ranges_in_any_order_begin_a_row_group_once(monkeypatch):
     calls = count_calls(monkeypatch, reader, "bisect_right")
     ranges = list_ranges(save("parquet", numbers(3000, 3)), np.random.default_rng(1).permutation(148) * 20, 50)

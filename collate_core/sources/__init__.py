@@ -75,6 +75,11 @@ def load_whole(location: Location) -> np.ndarray:
     return values
 
 
+def is_slow_to_read(source: Source) -> bool:
+    """Whether reading it again would take longer than keeping a copy of its steps."""
+    return _MODULES[source.file.format] != "arrays" or "deflated" in source.details
+
+
 def suits_gpu(source: Source) -> bool:
     """Whether `read_pictures` would try to decode it on a GPU that it was offered."""
     return source.file.format == "video" and module_for("video").suits_gpu(source)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from collate_core import sources
 from collate_core.jobs.inputs.identity import digest, library_versions
-from collate_core.jobs.reading.feed import DECODED
 from collate_core.plan.samples import Samples
 from collate_core.spec.descriptors import write_exactly
 from collate_core.spec.listing import Listing
@@ -16,7 +16,6 @@ from collate_core.store.scratch import NO_FILE
 from collate_core.store.shards import ShardFiles, read_exactly
 from collate_core.store.tensorfile import as_bytes, byte_count
 
-_SLOW_TO_READ = (*DECODED, "table")
 _SIGNATURE_BYTES = 64
 
 
@@ -40,7 +39,9 @@ class Spill:
                 sequence = listing.sequences[line]
                 # A time split's windows may reach back to steps that the fit never sees.
                 reaches_back = listing.options.split_time and sequence.begin
-                if sequence.sources[name].file.format in _SLOW_TO_READ and not reaches_back:
+                # Sequences along an S axis are read in runs, which pass this file by.
+                source = sequence.sources[name]
+                if source.index is None and sources.is_slow_to_read(source) and not reaches_back:
                     self._places[line, name] = self.size - sequence.begin * step_bytes, step_bytes
                     self.size += (sequence.stop - sequence.begin) * step_bytes
 

@@ -9,7 +9,7 @@ from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.formats import npy
 from collate_core.sources.arrays.layout import Layout, lay_out
 from collate_core.sources.arrays.slabs import cheap_starts
-from collate_core.sources.arrays.stored import Raw
+from collate_core.sources.arrays.stored import Chunked, Raw
 from collate_core.sources.pixels import PICTURE_DEPTHS
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError, UsageError
@@ -38,6 +38,8 @@ def _probe(location: Location, reading: Reading) -> list[Source]:
         keys = archives.choose_keys(location, location.key or reading.key, "--key {}")
         layout = lay_out(location, keys, reading.axes)
     details = _direct_details(layout) or {"keys": keys} | ({"axes": reading.axes} if reading.axes else {})
+    if any(isinstance(part.array.data, Chunked) and part.array.data.deflated for part in layout.parts):
+        details["deflated"] = True
     source = Source(
         location,
         layout.sizes["T"],

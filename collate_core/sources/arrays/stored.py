@@ -27,6 +27,7 @@ class Chunked:
     read_into: Callable[[Box, np.ndarray], None]  # the box is made of whole chunks, and the array is in `order`
     order: Literal["C", "F"] = "C"
     sequential: bool = False  # a chunk is reached only through those before it
+    deflated: bool = False  # inflating is slower than reading a copy back
 
 
 @dataclass(frozen=True, eq=False)

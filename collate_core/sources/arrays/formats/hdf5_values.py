@@ -81,7 +81,7 @@ def data_of(dataset: h5py.Dataset, filters: tuple[int, ...]) -> Raw | Chunked:
         if offset is not None and dataset.id.get_storage_size() == math.prod(dataset.shape) * dtype.itemsize:
             return Raw(offset)
         if chunks and filters in _OWN_PIPELINES and math.prod(chunks) * dtype.itemsize >= _SMALL_CHUNK:
-            return Chunked(chunks, partial(_read_by_chunk, dataset, filters))
+            return Chunked(chunks, partial(_read_by_chunk, dataset, filters), deflated=_DEFLATE in filters)
     # Without chunks, whole rows: a piece of each row would be a read of its own.
     rows = (1, *dataset.shape[1:]) if dataset.shape else ()
-    return Chunked(chunks or rows, partial(_read_by_library, dataset))
+    return Chunked(chunks or rows, partial(_read_by_library, dataset), deflated=_DEFLATE in filters)

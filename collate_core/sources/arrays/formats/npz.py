@@ -75,6 +75,7 @@ def open_archive(path: str) -> Archive:
         if info.compress_type == zipfile.ZIP_STORED and array.nbytes > _CHUNK_BYTES:
             return replace(array, data=Raw(_data_offset(path, info) + raw.offset, raw.order))
         member = _Member(archive, info, array, raw)
-        return replace(array, data=Chunked(member.chunks, member.read_into, raw.order, sequential=True))
+        deflated = info.compress_type != zipfile.ZIP_STORED
+        return replace(array, data=Chunked(member.chunks, member.read_into, raw.order, True, deflated))
 
     return LazyArchive(lambda: list(members), entry)
