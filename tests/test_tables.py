@@ -210,6 +210,7 @@ FAULTS = {
     "line 102 has '12 %' in the column c": with_line(with_line(csv(None), 101, "1,2,12 %"), 5, ""),
     r"line 2 has '\?' in the column b": "a,b\n" + "1,?\n" * 60 + "1,2\n",
     r"line 2 has '\$5' in the column b": "a,b\n1,$5\n2,$6\n3,$7\n",
+    "line 1 has '1.5-' in the column 0": "1.5-,2.5-,3.5-\n" + csv(None, header=False),
     "line 1 is neither": "1.5,#DIV/0!,3\n" + csv(None, header=False),
     "line 1 is neither .* 2 columns": "x\n1,5\n2,5\n3,5\n",
     "line 1 could be a header": "773869,767541,767542\n" + csv(None, header=False),

@@ -20,6 +20,8 @@ _DRESSED_NUMBER = re.compile(rf"[-+(\u2212]?[$€£¥]?\s?-?{_WHOLE}(?:[.,]\d++)
 _MEASURE = re.compile(
     r"(?:[A-Z]{3} |[a-z][\w.]{0,15}\()?\W{0,3}" + _WHOLE + r"[.,]\d++(?:[DdEe][-+\u2212]?\d++)?\s?[^\d\s._]{0,6}"
 )
+_FRACTION = _WHOLE + r"[.,]\d++"
+_ODD_NEGATIVE = re.compile(rf"{_FRACTION}-|\({_FRACTION}\)|\u2212{_FRACTION}")  # unlike 2.5%, never a column's name
 _IP_ADDRESS = re.compile(r"\d+(\.\d+){3}")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]*+,[0-9]++(?:[eE][-+]?[0-9]++)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -31,7 +33,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    return cell not in _PLACEHOLDERS and not is_number(cell)
+    return cell not in _PLACEHOLDERS and not is_number(cell) and not _ODD_NEGATIVE.fullmatch(cell)
 
 
 def value_of(cell: str, decimal: str) -> float | None:

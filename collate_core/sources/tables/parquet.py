@@ -123,7 +123,7 @@ def _has_nulls(file: pq.ParquetFile, names: list[str]) -> bool:
         recorded = [group.column(leaves[name]).statistics if name in leaves else None for group in groups]
         if not all(statistics is not None and statistics.has_null_count for statistics in recorded):
             unknown.append(name)
-        elif any(statistics.null_count for statistics in recorded):
+        elif any(statistics and statistics.null_count for statistics in recorded):
             return True
     arrays = (array for batch in _batches(file, unknown, len(unknown)) for array in batch.columns) if unknown else ()
     return any((array.flatten() if _is_vector(array.type) else array).null_count for array in arrays)
