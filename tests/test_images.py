@@ -19,7 +19,7 @@ from collate_core.spec.sequences import Reading
 
 @pytest.fixture(autouse=True)
 def without_imagecodecs_or_warnings(monkeypatch, recwarn):
-    monkeypatch.setattr("collate_core.sources.images.formats.tiff_pages.find_spec", lambda name: None)
+    monkeypatch.setattr("collate_core.sources.images.formats.tiff_pages._has_codecs", lambda: False)
     yield
     assert not recwarn.list
 
@@ -114,6 +114,7 @@ def test_png_keeps_every_bit_under_every_filter(samples, dtype, interlaced):
     pixels[10:] //= np.iinfo(dtype).max // 3  # few levels, so that the Paeth filter meets ties
     write_png("a.png", pixels, interlaced)
     assert np.array_equal(read("a.png")[0], over_black(pixels) if samples in (2, 4) else pixels)
+    assert np.array_equal(read("a.png", kind="array")[0], pixels)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (40, 1, 1), (1, 40, 3), (9, 2, 3)])
@@ -128,6 +129,7 @@ def test_a_colour_declared_transparent_is_black(dtype, samples):
     pixels = np.array([[[7] * samples, [9] * samples]], dtype)
     write_png("a.png", pixels, extra=[(b"tRNS", b"\0\7" * samples)])
     assert read("a.png")[0, 0].tolist() == [[0] * samples, [9] * samples]
+    assert np.array_equal(read("a.png", kind="array")[0], pixels)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +205,43 @@ def test_transparent_pixels_are_laid_over_black(name, options):
     pixels[0, :, 3] = 0
     Image.fromarray(pixels).save(name, **options)
     assert np.array_equal(read(name)[0], over_black(pixels))
-    assert "black" in probe(name).notes[0]
+    assert "black; --kind array" in probe(name).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "options"),
+    [
+        *[("a.tif", mode, {"compression": how}) for mode in ("LA", "RGBA", "CMYK") for how in ("raw", "tiff_lzw")],
+        ("a.webp", "RGBA", {"lossless": True, "exact": True}),
+    ],
+)
+def test_an_array_has_every_band_as_stored(name, mode, options):
+    pixels = noise(9, 7, len(mode))
+    Image.frombytes(mode, (7, 9), pixels.tobytes()).save(name, **options)
+    assert np.array_equal(read(name, kind="array")[0], pixels)
+    assert not probe(name, kind="array").notes
+
+
+@pytest.mark.parametrize("alpha", ["assocalpha", "unassalpha"])
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_a_band_tagged_as_alpha_changes_no_other_band_of_an_array(dtype, alpha):
+    values = noise(5, 6, 4).astype(dtype)
+    tifffile.imwrite("a.tif", values, photometric="rgb", extrasamples=[alpha])
+    assert np.array_equal(read("a.tif")[0], values)
+
+
+@pytest.mark.parametrize(("dtype", "tags"), [(np.uint16, []), (np.uint8, [(34735, "H", 4, (1, 1, 0, 0))])])
+def test_a_deep_or_geographic_tiff_whose_alpha_looks_like_data_needs_a_kind(dtype, tags):
+    pixels = noise(8, 6, 4, dtype=dtype)
+    pixels[:5] = 0
+    tifffile.imwrite("a.tif", pixels, photometric="rgb", extratags=tags)
+    with pytest.raises(UsageError, match=r"a\.tif is tagged as alpha.*\n.*--kind array"):
+        probe("a.tif")
+    assert np.array_equal(read("a.tif", kind="array")[0], pixels)
+    assert np.array_equal(read("a.tif", kind="picture")[0], over_black(pixels))
+    pixels[6:, :, 3] = np.iinfo(dtype).max
+    tifffile.imwrite("a.tif", pixels, photometric="rgb", extratags=tags)
+    assert np.array_equal(read("a.tif")[0], over_black(pixels))
 
 
 def test_a_palette_gives_colours_or_as_an_array_its_indices():
@@ -246,8 +284,55 @@ def test_every_frame_of_one_file_is_a_step(name, options):
     first.save(name, save_all=True, append_images=rest, **options)
     assert np.array_equal(read(name), frames)
     assert np.array_equal(read(name, steps=[2, 4]), frames[[2, 4]])
+    assert probe(name).cuts == (None if name == "a.tif" else ())  # an animation can only be read from its start
     with pytest.raises(DataError, match=r"holds 5 frames\n.*--stream"):
         probe(name, name)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"imagej": True}, {"metadata": None}, {"compression": "zlib"}, {"ome": True, "byteorder": ">"}]
+)
+def test_a_piece_of_a_tiff_stack_is_read_without_the_pages_before_it(options):
+    frames = noise(200, 5, 6, dtype=np.uint16)
+    tifffile.imwrite("a.tif", frames, **options)
+    source = probe("a.tif", kind="array")
+    with tifffile.TiffFile("a.tif") as tiff, open("a.tif", "r+b") as file:
+        file.seek(tiff.pages[10].offset)
+        file.write(b"\xff\xff")
+    reader, out = sources.open_array(source), np.empty((40, 1, 5, 6), np.uint16)
+    for start in (160, 33, 73, 112):
+        reader.read(start, out)
+        assert np.array_equal(out[:, 0], frames[start : start + 40])
+    reader.close()
+
+
+@pytest.mark.parametrize("options", [{"imagej": True}, {"imagej": True, "byteorder": ">"}, {}])
+def test_a_stack_with_one_page_for_all_its_frames_is_read_unless_it_is_cut(options):
+    frames = noise(30, 17, 23, dtype=np.uint16)
+    tifffile.imwrite("a.tif", frames, truncate=True, **options)
+    assert np.array_equal(read("a.tif")[..., 0], frames)
+    data = Path("a.tif").read_bytes()
+    for size in (len(data) - 1, len(data) // 2, len(data) // 15):
+        Path("a.tif").write_bytes(data[:size])
+        with pytest.raises(DataError, match="cut short"):
+            probe("a.tif")
+
+
+@pytest.mark.parametrize("codecs", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3,), {"photometric": "rgb", "tile": (16, 16), "predictor": True}),
+        ((4,), {"photometric": "rgb", "extrasamples": ["assocalpha"], "rowsperstrip": 3, "bigtiff": True}),
+        ((), {"photometric": "miniswhite", "byteorder": ">"}),
+    ],
+)
+def test_lzw_pages_are_the_same_with_and_without_imagecodecs(shape, options, codecs, monkeypatch):
+    pytest.importorskip("imagecodecs", reason="it writes the files")
+    monkeypatch.setattr("collate_core.sources.images.formats.tiff_pages._has_codecs", lambda: codecs)
+    frames = noise(2, 20, 18, *shape)
+    tifffile.imwrite("a.tif", frames, compression="lzw", **options)
+    assert np.array_equal(read("a.tif", kind="array").squeeze(), frames)
 
 
 def test_the_poster_of_an_animated_png_is_no_frame():
@@ -298,9 +383,11 @@ def test_tiff_with_white_as_zero_is_inverted_and_bands_are_kept():
 
 def test_a_thumbnail_is_no_frame():
     with tifffile.TiffWriter("a.tif") as tiff:
-        for shape, reduced in (((8, 8), 0), ((2, 2), 1), ((8, 8), 0)):
-            tiff.write(noise(*shape), subfiletype=reduced, metadata=None)
-    assert np.array_equal(read("a.tif")[..., 0], [noise(8, 8)] * 2)
+        for frame in noise(70, 8, 8):
+            tiff.write(frame[:2, :2], subfiletype=1, metadata=None)
+            tiff.write(frame, metadata=None)
+    assert np.array_equal(read("a.tif")[..., 0], noise(70, 8, 8))
+    assert np.array_equal(read("a.tif", steps=[31, 65])[..., 0], noise(70, 8, 8)[[31, 65]])
 
 
 def test_channels_stored_as_pages_are_not_taken_for_time():

@@ -1,10 +1,10 @@
 """Opens an image with its format's module, chosen by the first bytes: files are often misnamed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
 from io import BufferedReader
-from typing import BinaryIO, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,25 +20,28 @@ _MODULES = {b"\xff\xd8": "jpeg", b"\x89P": "png", b"II": "tiff", b"MM": "tiff"}
 class Image(Protocol):
     """What the `open_image(file)` of each format gives. Any exception means that the file is bad."""
 
-    def __len__(self) -> int: ...
+    def headers(self) -> Iterable[Header]:
+        """One for each frame."""
 
     def header(self, frame: int) -> Header: ...
 
-    def pixels(self, frame: int, indices: bool) -> np.ndarray:
-        """(height, width, channels), not yet turned. With `indices`, a palette is not looked up."""
+    def pixels(self, frame: int, stored: bool) -> np.ndarray:
+        """(height, width, channels), not yet turned. If `stored`, its bands as the file holds them."""
 
 
 @cache
-def _opener(module: str) -> Callable[[BinaryIO], Image]:
+def _opener(module: str) -> Callable[..., Image]:
     return import_module(f"{__package__}.formats.{module}").open_image
 
 
-def open_image(file: BufferedReader) -> Image:
+def open_image(file: BufferedReader, details: dict[str, Any] | None = None) -> Image:
+    """`details` are those that probing took from a TIFF of several frames. No other format has any."""
+    if details:
+        return _opener("tiff")(file, details)
     return _opener(_MODULES.get(file.peek(2)[:2], "pillow"))(file)
 
 
-def checked_header(image: Image, frame: int, path: str) -> Header:
-    header = image.header(frame)
+def checked(header: Header, path: str) -> Header:
     if not header.height or not header.width:
         raise ValueError(f"its size is {header.height}x{header.width}")
     if (pixels := header.height * header.width) > limits.FRAME_PIXELS:

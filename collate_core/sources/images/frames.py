@@ -25,11 +25,12 @@ class Header(NamedTuple):
 
     height: int  # as stored
     width: int
-    channels: int  # without alpha
+    channels: int  # of its picture, so without alpha
+    bands: int  # as stored: with alpha, and 1 for a palette
     dtype: str
     turn: Turn = UPRIGHT
     alpha: bool = False
-    palette: bool = False
+    doubtful: bool = False  # what is tagged as alpha may be a band of data
 
 
 def turn_for(orientation: object) -> Turn:
@@ -56,8 +57,6 @@ def upright(pixels: np.ndarray, turn: Turn) -> np.ndarray:
 def over_black(pixels: np.ndarray) -> np.ndarray:
     """Drop the last channel, which is alpha. Transparent pixels may hold any colour, and none of it may show."""
     colours, alpha = pixels[..., :-1], np.ascontiguousarray(pixels[..., -1])
-    if pixels.dtype.kind != "u":
-        return colours * alpha[..., None]
     top = np.iinfo(pixels.dtype).max
     if alpha.min() == top:
         return colours

@@ -1,11 +1,15 @@
-"""Describes a sequence of images from their headers alone."""
+"""Describes a sequence of images from their headers."""
 
 import os
 import shlex
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from collate_core.sources.damage import blaming
-from collate_core.sources.images.files import KIND, checked_header, open_image
+from collate_core.sources.images.files import KIND, checked, open_image
 from collate_core.sources.images.frames import Header
 from collate_core.sources.pixels import PICTURE_DEPTHS
 from collate_core.spec import pulse
@@ -14,24 +18,35 @@ from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
 from collate_core.spec.sequences import Location, Look, Reading, Source, shown
 
 
-def _headers(location: Location) -> tuple[int, dict[Header, str]]:
-    """The number of frames, and each distinct header with the first file that has it."""
+def _headers(location: Location) -> tuple[int, dict[Header, str], dict[str, Any]]:
+    """The number of frames, each distinct header with the first file that has it, and a stack's details."""
     steps, found = 0, dict[Header, str]()
     for name in location.names:
-        path = os.path.join(location.path, name)
+        path, before = os.path.join(location.path, name), steps
         with open(path, "rb") as file, blaming(path, KIND):
             image = open_image(file)
-            if len(image) > 1 and len(location.names) > 1:
-                pattern = os.path.join(shown(location.path), "{id}" + os.path.splitext(name)[1])
-                raise DataError(
-                    f"{shown(path)} is numbered as one frame of its folder, but holds {len(image)} frames",
-                    f"to make each file a sequence, use --stream {shlex.quote('x=' + pattern)}",
-                )
-            for frame in range(len(image)):
-                found.setdefault(checked_header(image, frame, path), path)
+            for header in image.headers():
+                found.setdefault(checked(header, path), path)
+                steps += 1
                 pulse.beat()
-            steps += len(image)
-    return steps, found
+        if steps - before > 1 and len(location.names) > 1:
+            pattern = os.path.join(shown(location.path), "{id}" + os.path.splitext(name)[1])
+            raise DataError(
+                f"{shown(path)} is numbered as one frame of its folder, but holds {steps - before} frames",
+                f"to make each file a sequence, use --stream {shlex.quote('x=' + pattern)}",
+            )
+    return steps, found, getattr(image, "details", {}) if steps > len(location.names) else {}
+
+
+def _require_transparency(path: str) -> None:
+    """Most of what a true alpha shows is opaque, whereas a band such as near infrared is hardly ever at its peak."""
+    with open(path, "rb") as file, blaming(path, KIND):
+        alpha = open_image(file).pixels(0, stored=True)[..., -1]
+    if 2 * np.count_nonzero(alpha == np.iinfo(alpha.dtype).max) <= np.count_nonzero(alpha):
+        raise UsageError(
+            f"the last band of {shown(path)} is tagged as alpha, but looks like data: little of it is opaque",
+            "use --kind array to keep every band, or --kind picture to lay the others over black",
+        )
 
 
 def _size(header: Header) -> tuple[int, int]:
@@ -47,17 +62,21 @@ def _require_equal(found: dict[Header, str], shapes: Sequence[tuple[int, ...]], 
 
 
 def probe(location: Location, reading: Reading) -> list[Source]:
-    steps, found = _headers(location)
+    steps, found, details = _headers(location)
     dtype = common_dtype(header.dtype for header in found)
+    # Each frame of an animation is drawn over the one before it.
+    cuts = () if steps > len(location.names) and not details else None
+    source = partial(Source, location, steps, "CHW", dtype=dtype, cuts=cuts, details=details)
     notes: tuple[str, ...] = ()
-    if any(header.alpha for header in found):
-        notes += ("transparent pixels are laid over black",)
     if reading.kind != "array" and all(header.dtype in PICTURE_DEPTHS for header in found):
         counts = [header.channels for header in found]
         if not set(counts) <= {1, 3}:  # grey frames may stand among coloured ones
             _require_equal(found, [(count,) for count in counts], "a channel count", SKIP_HINT)
-        shape = (max(counts), *_size(next(iter(found))))
-        return [Source(location, steps, "CHW", shape, dtype, Look(PICTURE_DEPTHS[dtype]), notes=notes)]
+        if reading.kind is None and (doubtful := [path for header, path in found.items() if header.doubtful]):
+            _require_transparency(doubtful[0])
+        if any(header.alpha for header in found):
+            notes += ("transparent pixels are laid over black; --kind array keeps every band as stored",)
+        return [source((max(counts), *_size(next(iter(found)))), look=Look(PICTURE_DEPTHS[dtype]), notes=notes)]
     if reading.kind == "picture":
         header, path = next(item for item in found.items() if item[0].dtype not in PICTURE_DEPTHS)
         raise UsageError(
@@ -66,6 +85,6 @@ def probe(location: Location, reading: Reading) -> list[Source]:
         )
     if reading.kind is None:
         notes += (f"{dtype} images are read as arrays, in their own units",)
-    shapes = [(1 if header.palette else header.channels, *_size(header)) for header in found]
+    shapes = [(header.bands, *_size(header)) for header in found]
     _require_equal(found, shapes, "a shape", "images that are read as arrays are not resized: give them one shape")
-    return [Source(location, steps, "CHW", shapes[0], dtype, notes=notes)]
+    return [source(shapes[0], notes=notes)]

@@ -8,13 +8,13 @@ from typing import TypeVar
 import numpy as np
 
 from collate_core.sources.damage import blaming
-from collate_core.sources.images.files import KIND, Image, checked_header, open_image
+from collate_core.sources.images.files import KIND, Image, checked, open_image
 from collate_core.sources.images.formats.jpeg import Jpeg, PlaneDecoder
 from collate_core.sources.images.frames import Header, upright
 from collate_core.sources.pixels import picture_from
 from collate_core.spec import pulse
 from collate_core.spec.pictures import Picture
-from collate_core.spec.sequences import Location, Source
+from collate_core.spec.sequences import Source
 
 T = TypeVar("T")
 
@@ -22,8 +22,8 @@ T = TypeVar("T")
 class _Frames:
     """Keeps the last file open, so that its next frame follows cheaply."""
 
-    def __init__(self, location: Location) -> None:
-        self._location, self._files = location, ExitStack()
+    def __init__(self, source: Source) -> None:
+        self._location, self._details, self._files = source.file, source.details, ExitStack()
         self._open: tuple[int, Image] | None = None
 
     def decode(self, step: int, decode: Callable[[Image, int, Header], T]) -> T:
@@ -34,9 +34,10 @@ class _Frames:
         with blaming(path, KIND):
             if self._open is None or self._open[0] != number:
                 self.close()
-                self._open = number, open_image(self._files.enter_context(open(path, "rb")))  # noqa: SIM115
+                file = self._files.enter_context(open(path, "rb"))  # noqa: SIM115
+                self._open = number, open_image(file, self._details)
             image = self._open[1]
-            return decode(image, frame, checked_header(image, frame, path))
+            return decode(image, frame, checked(image.header(frame), path))
 
     def close(self) -> None:
         self._open = None
@@ -49,15 +50,15 @@ def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | No
     def picture(image: Image, frame: int, header: Header) -> Picture:
         if isinstance(image, Jpeg) and image.ordinary:
             return planes.decode(image, header.turn)
-        return picture_from(image.pixels(frame, indices=False), header.turn)
+        return picture_from(image.pixels(frame, stored=False), header.turn)
 
-    with closing(_Frames(source.file)) as frames:
+    with closing(_Frames(source)) as frames:
         for step in steps.tolist():
             yield frames.decode(step, picture)
 
 
 def _values(image: Image, frame: int, header: Header) -> np.ndarray:
-    return upright(image.pixels(frame, indices=True), header.turn).transpose(2, 0, 1)
+    return upright(image.pixels(frame, stored=True), header.turn).transpose(2, 0, 1)
 
 
 class _ArrayReader(_Frames):
@@ -67,4 +68,4 @@ class _ArrayReader(_Frames):
 
 
 def open_array(source: Source) -> _ArrayReader:
-    return _ArrayReader(source.file)
+    return _ArrayReader(source)

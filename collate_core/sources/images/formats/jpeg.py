@@ -50,7 +50,7 @@ class Jpeg:
         bits, height, width, components = struct.unpack_from(">BHHB", frame)
         if bits != 8:
             raise ValueError(f"it has {bits} bits a sample, and only 8-bit JPEG is read")
-        self._header = Header(height, width, 1 if components == 1 else 3, "uint8", exif_turn(exif))
+        self._header = Header(height, width, 1 if components == 1 else 3, components, "uint8", exif_turn(exif))
         self.ordinary = (
             ycbcr
             and frame[6::3] in (b"\1", b"\1\2\3", b"\0\1\2")
@@ -59,16 +59,16 @@ class Jpeg:
             and not markers.isdisjoint(_SEQUENTIAL)
         )
 
-    def __len__(self) -> int:
-        return 1  # what phones append, such as a gain map, is no frame
+    def headers(self) -> list[Header]:
+        return [self._header]  # what phones append, such as a gain map, is no frame
 
     def header(self, frame: int) -> Header:
         return self._header
 
-    def pixels(self, frame: int, indices: bool) -> np.ndarray:
+    def pixels(self, frame: int, stored: bool) -> np.ndarray:
         from collate_core.sources.images.formats import pillow
 
-        return pillow.open_image(self._file).pixels(frame, indices)
+        return pillow.open_image(self._file).pixels(frame, stored)
 
     def without_metadata(self) -> bytes:
         scans = self._file.read()

@@ -1,6 +1,7 @@
 """WebP, BMP, and the rarer kinds of PNG and JPEG."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import BinaryIO
 
 import numpy as np
@@ -23,7 +24,7 @@ def samples(image: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(image))
 
 
-def colours(image: Image.Image, grey: bool) -> np.ndarray:
+def _colours(image: Image.Image, grey: bool) -> np.ndarray:
     """For an image of at most 8 bits a sample."""
     if image.has_transparency_data:
         return over_black(samples(image.convert("RGBA")))[..., : 1 if grey else 3]
@@ -42,16 +43,19 @@ class PillowImage:
         # An animated PNG may begin with a poster, which is no part of the animation.
         self._first = int(image.info.get("default_image", False))
         self._frames = getattr(image, "n_frames", 1) - self._first
-        palette = image.mode == "P" and self._frames == 1
-        grey = image.mode in _GREYS or (palette and self._has_grey_palette())
+        still = self._frames == 1
+        grey = image.mode in _GREYS or (image.mode == "P" and still and self._has_grey_palette())
+        # Each frame of an animated GIF may have a palette of its own, and so its indices mean nothing.
+        self._as_stored = image.mode != "1" and (still or image.format != "GIF")
+        channels = 1 if grey else 3
         self._header = Header(
             image.height,
             image.width,
-            1 if grey else 3,
+            channels,
+            len(image.getbands()) if self._as_stored else channels,
             "uint16" if image.mode == "I;16" else "uint8",
             exif_turn(image.info.get("exif")),
             image.has_transparency_data,
-            palette,
         )
 
     def _has_grey_palette(self) -> bool:
@@ -62,19 +66,19 @@ class PillowImage:
         entries = np.frombuffer(bytes(data), np.uint8).reshape(-1, len(mode))[:, :3]
         return bool((entries == entries[:, :1]).all())
 
-    def __len__(self) -> int:
-        return self._frames
+    def headers(self) -> Iterable[Header]:
+        return repeat(self._header, self._frames)
 
     def header(self, frame: int) -> Header:
         return self._header
 
-    def pixels(self, frame: int, indices: bool) -> np.ndarray:
+    def pixels(self, frame: int, stored: bool) -> np.ndarray:
         image, header = self._image, self._header
         if self._frames + self._first > 1:
             image.seek(self._first + frame)
-        if (indices and header.palette) or header.dtype == "uint16":
+        if (stored and self._as_stored) or header.dtype == "uint16":
             return samples(image)
-        return colours(image, header.channels == 1)
+        return _colours(image, header.channels == 1)
 
 
 open_image = PillowImage

@@ -50,31 +50,35 @@ def _compressed_pixels(rest: bytes) -> bytes:
 class Png:
     """One frame with 8 or 16 bits a sample, and no palette."""
 
-    def __init__(self, file: BinaryIO, header: Header, samples: int, plain: bool) -> None:
-        self._file, self._header, self._samples, self._plain = file, header, samples, plain
+    def __init__(self, file: BinaryIO, header: Header, plain: bool) -> None:
+        self._file, self._header, self._plain = file, header, plain
+        self._start = file.tell()
 
-    def __len__(self) -> int:
-        return 1
+    def headers(self) -> list[Header]:
+        return [self._header]
 
     def header(self, frame: int) -> Header:
         return self._header
 
-    def pixels(self, frame: int, indices: bool) -> np.ndarray:
+    def pixels(self, frame: int, stored: bool) -> np.ndarray:
         pixels = self._unfiltered() if self._plain else self._from_ffmpeg()
+        if stored:
+            return pixels[..., : self._header.bands]  # FFmpeg makes alpha of a transparent colour
         return over_black(pixels) if pixels.shape[2] > self._header.channels else pixels
 
     def _unfiltered(self) -> np.ndarray:
         from collate_core.sources.images.formats.png_filters import unfilter
 
-        height, width, _, dtype, *_ = self._header
+        height, width, _, bands, dtype, *_ = self._header
         stored = np.dtype(dtype).newbyteorder(">")
-        pixel_bytes = self._samples * stored.itemsize
+        pixel_bytes = bands * stored.itemsize
         size = height * (1 + width * pixel_bytes)
+        self._file.seek(self._start)
         lines = zlib_ng.decompressobj().decompress(_compressed_pixels(self._file.read()), size)
         if len(lines) < size:
             raise ValueError("it is cut short")
         rows = unfilter(lines, height, width * pixel_bytes, pixel_bytes)
-        return rows.view(stored).reshape(height, width, self._samples).astype(dtype, copy=False)
+        return rows.view(stored).reshape(height, width, bands).astype(dtype, copy=False)
 
     def _from_ffmpeg(self) -> np.ndarray:
         from collate_core.sources.images.formats.ffmpeg import Decoder
@@ -95,6 +99,5 @@ def open_image(file: BinaryIO) -> Image:
 
         return pillow.open_image(file)
     samples = _SAMPLES[colour]
-    alpha = keyed or samples in (2, 4)
-    header = Header(height, width, 1 if samples < 3 else 3, f"uint{bits}", exif_turn(chunks.get(b"eXIf")), alpha)
-    return Png(file, header, samples, plain)
+    alpha, turn = keyed or samples in (2, 4), exif_turn(chunks.get(b"eXIf"))
+    return Png(file, Header(height, width, 1 if samples < 3 else 3, samples, f"uint{bits}", turn, alpha), plain)
