@@ -110,19 +110,9 @@ def test_a_time_of_day_may_be_written_with_dots():
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
 @pytest.mark.parametrize("spell", [str, datetime.timestamp, lambda time: time, lambda time: f"{time:%d/%m/%Y %H:%M}"])
-def test_dates_may_repeat_only_if_axes_say_that_rows_are_steps_and_never_fall(name, spell):
-    def save(times):
-        frame = table().assign(date=list(map(spell, times)))
-        frame.to_csv(name, index=False) if name == "t.csv" else frame.to_parquet(name)
-
-    twice = sorted(TIMES[:60] * 2)
-    save(twice)
-    for key in (None, "a"):
-        with pytest.raises(DataError, match="must increase") as refusal:
-            load(name, key=key)
-        assert "--axes TC" in refusal.value.hint
-    np.testing.assert_array_equal(load(name, axes="TC")[1], VALUES)
-    for times in (twice[::-1], twice[:60] * 2):
-        save(times)
+def test_dates_may_not_repeat_whatever_the_flags(name, spell):
+    frame = table().assign(date=list(map(spell, sorted(TIMES[:60] * 2))))
+    frame.to_csv(name, index=False) if name == "t.csv" else frame.to_parquet(name)
+    for flags in ({}, {"key": "a"}, {"axes": "TC"}):
         with pytest.raises(DataError, match="must increase"):
-            load(name, axes="TC")
+            load(name, **flags)

@@ -27,11 +27,6 @@ def numeric_kind(name: str) -> Kind:
     return "index" if _INDEX_NAME.fullmatch(name) else "number"
 
 
-def dates_may_repeat(reading: Reading) -> bool:
-    """`--axes TC` changes nothing else in a table, so it is never there by chance, as `--key` is on stacked series."""
-    return reading.axes == "TC"
-
-
 def _listed(names: list[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 

@@ -1,6 +1,5 @@
 """Dates as people write them. Only their order matters, so 01/02/2024 needs no guess: either reading may increase."""
 
-import operator
 import re
 from collections.abc import Callable, Iterable
 from datetime import date
@@ -10,10 +9,6 @@ from functools import lru_cache
 from collate_core.spec.errors import DataError
 
 _ORDER_HINT = "sort the rows by date and give each series its own file; if the order is right, remove that column"
-_REPEAT_HINT = (
-    "if rows with one date belong to different series, give each series its own file; "
-    "if they are steps of one series, say so with --axes TC"
-)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -119,9 +114,8 @@ def is_date(text: str) -> bool:
 class DateOrder:
     """Checks that a column increases, a stretch of rows at a time."""
 
-    def __init__(self, column: str, moment: Callable[[str], Moment], may_repeat: bool) -> None:
+    def __init__(self, column: str, moment: Callable[[str], Moment]) -> None:
         self._column, self._moment = column, moment
-        self.follows = operator.ge if may_repeat else operator.gt
         self._last: Moment = (None, None)
         self._last_text, self._rising = "", (True, True)
 
@@ -130,8 +124,8 @@ class DateOrder:
         (last_a, last_b), (rising_a, rising_b), last_text = self._last, self._rising, self._last_text
         for position, text in enumerate(texts):
             a, b = self._moment(text)
-            rising_a = rising_a and a is not None and (last_a is None or self.follows(a, last_a))
-            rising_b = rising_b and b is not None and (last_b is None or self.follows(b, last_b))
+            rising_a = rising_a and a is not None and (last_a is None or a > last_a)
+            rising_b = rising_b and b is not None and (last_b is None or b > last_b)
             if a is None and b is None:
                 found = repr(text[:LONGEST]) if text else "nothing"
                 raise DataError(
@@ -141,7 +135,7 @@ class DateOrder:
             if not (rising_a or rising_b):
                 raise DataError(
                     f"{place(position)}: the date column {self._column} must increase, but {text} follows {last_text}",
-                    _REPEAT_HINT if (a, b) == (last_a, last_b) else _ORDER_HINT,
+                    _ORDER_HINT,
                 )
             last_a, last_b, last_text = a, b, text
         self._last, self._rising, self._last_text = (last_a, last_b), (rising_a, rising_b), last_text

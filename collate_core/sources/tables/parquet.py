@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from collate_core.sources.damage import blaming
 from collate_core.sources.tables.cells import kind_of
-from collate_core.sources.tables.columns import Column, choose, dates_may_repeat, numeric_kind, table_source
+from collate_core.sources.tables.columns import Column, choose, numeric_kind, table_source
 from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
 from collate_core.sources.tables.reader import TableReader
 from collate_core.spec import pulse
@@ -87,7 +87,7 @@ def probe(location: Location, reading: Reading) -> Source:
         chosen, notes = choose(columns, location, reading)
         fields = [schema.field(position) for position in chosen]
         if dated := sorted((column for column in columns if column.kind == "date"), key=lambda each: each.readable):
-            _check_dates(file, dated[0], location, reading)
+            _check_dates(file, dated[0], location)
         widths = [_width(file, field, location) for field in fields]
         dtype = common_dtype(_dtype(field.type) or "" for field in fields)
         if not is_float(dtype) and _has_nulls(file, [field.name for field in fields]):
@@ -129,15 +129,15 @@ def _has_nulls(file: pq.ParquetFile, names: list[str]) -> bool:
     return any((array.flatten() if _is_vector(array.type) else array).null_count for array in arrays)
 
 
-def _check_dates(file: pq.ParquetFile, column: Column, location: Location, reading: Reading) -> None:
-    order = DateOrder(column.name, numeric_moment if column.readable else written_moment, dates_may_repeat(reading))
+def _check_dates(file: pq.ParquetFile, column: Column, location: Location) -> None:
+    order = DateOrder(column.name, numeric_moment if column.readable else written_moment)
     first = 0
     for array in _arrays(file, column.name):
         rows: Sequence[int] = range(len(array))
         if not array.null_count and (pa.types.is_temporal(array.type) or column.readable):
             # Text is only made for the ends of the batch, and for the first pair that is out of order.
             ticks = _as_numpy(array.view(f"int{array.type.bit_width}") if not column.readable else array, None)
-            falls = np.flatnonzero(~order.follows(ticks[1:], ticks[:-1]))[:1].tolist()
+            falls = np.flatnonzero(~(ticks[1:] > ticks[:-1]))[:1].tolist()
             rows = sorted({0, *falls, *(row + 1 for row in falls), len(array) - 1})
             if pa.types.is_timestamp(array.type):
                 array = array.view(pa.timestamp(array.type.unit))  # in UTC, which needs no table of zones

@@ -18,7 +18,7 @@ _ZERO, _FIVE, _COLON, _POINT = b"05:."
 
 
 def check_dates(order: DateOrder, block: Block, dialect: Dialect, columns: tuple[int, ...], numeric: bool) -> None:
-    if columns == (0,) and _starts_with_rising_iso_dates(block, order):
+    if columns == (0,) and _starts_with_rising_iso_dates(block):
         rows = sorted({0, len(block.starts) - 1})
         order.check((block.cells(row, dialect.separator)[0] for row in rows), lambda at: block.place(rows[at]))
         return
@@ -29,7 +29,7 @@ def check_dates(order: DateOrder, block: Block, dialect: Dialect, columns: tuple
     order.check(map(" ".join, zip(*parsing.texts(block, dialect, columns), strict=True)), block.place)
 
 
-def _starts_with_rising_iso_dates(block: Block, order: DateOrder) -> bool:
+def _starts_with_rising_iso_dates(block: Block) -> bool:
     """Dates of one width and one zone, year first, sort as their bytes do. That needs no parsing."""
     first = _ISO_DATE.match(block.data, int(block.starts[0]))
     if not first or block.starts[-1] + len(first[0]) > block.size:
@@ -39,7 +39,7 @@ def _starts_with_rising_iso_dates(block: Block, order: DateOrder) -> bool:
     # Each byte is that of the outline, or up to 9 more where the date has a digit.
     outline = np.frombuffer((date.translate(_DIGITS_TO_ZERO) + zone) * len(dates), np.uint8)
     leeway = np.frombuffer((date.translate(_NINE_FOR_A_DIGIT) + bytes(len(zone))) * len(dates), np.uint8)
-    return bool((dates.view(np.uint8) - outline <= leeway).all() and order.follows(dates[1:], dates[:-1]).all())
+    return bool((dates.view(np.uint8) - outline <= leeway).all() and (dates[1:] > dates[:-1]).all())
 
 
 def _rising_numbers(block: Block, dialect: Dialect, columns: tuple[int, ...]) -> np.ndarray | None:

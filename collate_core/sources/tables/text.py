@@ -9,7 +9,7 @@ import numpy as np
 from collate_core.sources.tables import parsing
 from collate_core.sources.tables.blocks import Block, cut_rows, data_end, place, read_blocks
 from collate_core.sources.tables.cells import MISSING, is_number, kind_of
-from collate_core.sources.tables.columns import Column, choose, dates_may_repeat, table_source
+from collate_core.sources.tables.columns import Column, choose, table_source
 from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
 from collate_core.sources.tables.parsing import Dialect
 from collate_core.sources.tables.reader import TableReader
@@ -26,7 +26,7 @@ def probe(location: Location, reading: Reading) -> Source:
     layout = sniff(location.path)
     separator, columns = layout.separator, layout.columns
     dialect = Dialect(separator, ".", len(columns))
-    blank, order = _blank(layout), _date_order(layout, reading)
+    blank, order = _blank(layout), _date_order(layout)
     firsts, offsets, tidy, lines = [0], [], True, 0
     with open(location.path, "rb", buffering=0) as file:
         end = data_end(file, layout.start, location.size, separator)
@@ -140,12 +140,11 @@ def _header_notes(layout: Layout) -> tuple[str, ...]:
     return ()
 
 
-def _date_order(layout: Layout, reading: Reading) -> DateOrder | None:
+def _date_order(layout: Layout) -> DateOrder | None:
     if not layout.dates:
         return None
     column = layout.columns[layout.dates[0]]
-    moment = numeric_moment if column.readable else written_moment
-    return DateOrder(column.name or "(unnamed)", moment, dates_may_repeat(reading))
+    return DateOrder(column.name or "(unnamed)", numeric_moment if column.readable else written_moment)
 
 
 def _refuse_total(block: Block, separator: str) -> None:
