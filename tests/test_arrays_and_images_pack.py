@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -84,6 +85,21 @@ def test_numbered_stacks_pack_as_their_error_suggests(tmp_path):
         pack("stacks", window=3, jobs=1)
     pack(stream="x=stacks/{id}.tif", window=3, jobs=1)
     assert load()["x"][:, :, 0, 0, 0].tolist() == [[10, 11, 12], [20, 21, 22]]
+
+
+def test_images_read_as_arrays_pass_through_a_pipe_with_every_band():
+    Image.new("RGBA", (2, 2), (10, 20, 30, 0)).save("bands.png")
+    sh("collate-tool scan bands.png --kind array | collate-tool pack --window 1")
+    assert load()["x"][0, 0, :, 0, 0].tolist() == [10, 20, 30, 0]
+
+
+def test_ranges_of_a_stack_may_overlap():
+    first, *rest = (Image.new("L", (2, 2), page) for page in range(80))
+    for name in ("stack.tif", "stack.png", "stack.webp"):
+        first.save(name, save_all=True, append_images=rest, lossless=True)
+        Path("list.csv").write_text(f"path,begin,end\n{name},30,70\n{name},0,40\n{name},10,50\n")
+        pack(list="list.csv", kind="array", window=40, jobs=1, overwrite=True)
+        assert load()["x"][:, :, 0, 0, 0].tolist() == [list(range(at, at + 40)) for at in (30, 0, 10)]
 
 
 def test_forked_workers_read_one_compressed_hdf5_file():

@@ -12,7 +12,7 @@ import zarr
 from collate_core import DataError, open_pack, pack
 from collate_core.sources.arrays import slabs
 from collate_core.sources.arrays.formats import npz
-from collate_core.sources.tables import blocks, parquet, reader
+from collate_core.sources.tables import blocks, parquet
 from command import contents, load, manifest
 
 
@@ -101,10 +101,10 @@ def test_a_fit_and_its_pack_inflate_a_file_once(monkeypatch):
 
 
 def test_ranges_in_any_order_begin_a_row_group_once(monkeypatch):
-    calls = count_calls(monkeypatch, reader, "bisect_right")
+    calls = count_calls(monkeypatch, parquet, "_batches")
     ranges = list_ranges(save("parquet", numbers(3000, 3)), np.random.default_rng(1).permutation(148) * 20, 50)
     pack(list=ranges, window=25, jobs=1)
-    assert calls() == 19  # batches of 166 rows
+    assert calls() == 1
 
 
 @pytest.mark.parametrize("flags", [{}, {"split": "train=0.7,val=0.3", "dilation": 2}])

@@ -83,7 +83,7 @@ def read_listing(file: BinaryIO, subject: str, start: bytes = b"") -> Listing:
 
 def _is_sound(source: Source) -> bool:
     file = source.file
-    pictures = source.axes == "CHW" if source.look else file.format not in ("video", "images")
+    pictures = source.axes == "CHW" if source.look else file.format != "video"
     return pictures and is_sound(source) and not any("\0" in name for name in (file.path, *file.names))
 
 

@@ -29,9 +29,11 @@ class Missing(NamedTuple):
             where += f", {'channel' if axis == 'C' else axis} {position}{name}"
         where += "" if "C" in source.axes else ", channel 0"
         sequence = "" if source.index is None else f"sequence {source.index}, "
+        lone_column = source.file.format == "table" and source.shape == (1,)
         return DataError(
             f"{source.file} has a missing value ({'NaN' if np.isnan(value) else f'{value:g}'}) at {sequence}{where}",
-            "add --missing mask to leave such values out of the statistics, write 0 and mark them",
+            "add --missing mask to leave such values out of the statistics, write 0 and mark them"
+            + "; in a table of one column an empty line is one too, so remove any that is not a step" * lone_column,
         )
 
 

@@ -25,6 +25,7 @@ class _Frames:
     def __init__(self, source: Source) -> None:
         self._location, self._details, self._files = source.file, source.details, ExitStack()
         self._open: tuple[int, Image] | None = None
+        self._frame = 0
 
     def decode(self, step: int, decode: Callable[[Image, int, Header], T]) -> T:
         names = self._location.names
@@ -32,11 +33,12 @@ class _Frames:
         path = os.path.join(self._location.path, names[number])
         pulse.beat()
         with blaming(path, KIND):
-            if self._open is None or self._open[0] != number:
+            # Pillow fails to rewind an animated PNG.
+            if self._open is None or self._open[0] != number or frame < self._frame:
                 self.close()
                 file = self._files.enter_context(open(path, "rb"))  # noqa: SIM115
                 self._open = number, open_image(file, self._details)
-            image = self._open[1]
+            image, self._frame = self._open[1], frame
             return decode(image, frame, checked(image.header(frame), path))
 
     def close(self) -> None:
