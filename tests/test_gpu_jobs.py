@@ -48,6 +48,14 @@ def test_an_array_job_fits_masks_and_pads_as_on_the_cpu():
     assert_packed_as_on_the_cpu(save("series", arrays), **flags)
 
 
+def test_short_sequences_of_one_file_are_read_and_skipped_as_on_the_cpu():
+    values = np.random.default_rng(0).normal(size=(200, 8, 3)).astype(np.float32)
+    values[7, 1, 0] = np.nan
+    np.savez_compressed("all.npz", x=values)
+    report = assert_packed_as_on_the_cpu("all.npz", axes="STC", normalize="zscore", window=4, on_error="skip")
+    assert report.sequences == 199
+
+
 def test_a_missing_value_is_named_as_on_the_cpu():
     with pytest.raises(CollateError, match=r"a\.npy has a missing value \(NaN\) at step 1"):
         pack(save("series", {"a": np.float32([2, np.nan, 4])}), window=3, device="cuda", jobs=1)

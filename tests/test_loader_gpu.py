@@ -54,5 +54,7 @@ def test_stack_normalize_and_denormalize_work_on_the_gpu():
     same(stack([{"x": clip} for clip in clips], pad=0, device="cuda"), expected.to("cuda"))
     normalize = Normalize([1, 2, 3], 4, channel_dim=-1)
     torch.testing.assert_close(normalize(expected.x.cuda()).cpu(), normalize(expected.x))
+    compiled = torch.compile(Normalize([1, 2, 3], 4, channel_dim=-1), backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(expected.x.cuda()).cpu(), normalize(expected.x))
     data = open_pack(packed(save("series", {"a": clips[1].numpy()}), window=5, normalize="zscore"))
     torch.testing.assert_close(data.denormalize("x", data[0]["x"].cuda()).cpu(), clips[1])
