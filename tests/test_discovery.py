@@ -193,6 +193,9 @@ def order(numbers, pattern, **flags):
         ("-{}.png", "001 002"),
         ("s01e{}.png", "09 10"),
         ("9f3e-{}.png", "8 9 10"),
+        ("frame{}.0.png", "8 9 10"),
+        ("scene_1e-{}.png", "001 002 003"),
+        ("cam_20240101120000.{}.png", "8 9 10 11"),
         ("day-{}.png", "2024-01-09 2024-01-10"),
     ],
 )
@@ -206,6 +209,20 @@ def test_decimals_signs_and_exponents_are_told_from_counters(pattern, numbers):
 def test_uneven_decimals_are_a_gap_and_keep_their_order_when_it_is_allowed(numbers):
     assert "has a gap" in order(numbers.split(), "{}.png")
     assert order(numbers.split(), "{}.png", allow_gaps=True) == numbers.split()
+
+
+@pytest.mark.parametrize("pattern", ["cam1.{}.png", "cam_20240101120000.{}.png"])
+@pytest.mark.parametrize("numbers", ["1 6 11 16 21", "1001 1003 1005"])
+def test_a_counter_after_a_dot_has_its_gaps_and_its_order(pattern, numbers):
+    assert "has a gap" in order(numbers.split(), pattern)
+    assert order(numbers.split(), pattern, allow_gaps=True) == numbers.split()
+
+
+def test_two_cameras_with_full_counters_are_not_one_run_of_decimals():
+    for camera in (1, 2):
+        frames("clip", range(10), f"cam{camera}.{{}}.png")
+    with pytest.raises(CollateError, match="several name patterns"):
+        find("clip", allow_gaps=True)
 
 
 @pytest.mark.parametrize("seed", range(20))

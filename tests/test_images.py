@@ -467,3 +467,9 @@ def test_real_tiffs_hold_what_tifffile_reads(corpus):
     assert len(paths) == 3
     for path in paths:
         assert np.array_equal(read(path).transpose(0, 3, 1, 2).squeeze(), tifffile.imread(path))
+
+
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+def test_a_tiff_in_ycbcr_becomes_rgb(compression):
+    Image.new("RGB", (16, 16), (200, 30, 90)).convert("YCbCr").save("a.tif", compression=compression)
+    np.testing.assert_allclose(read("a.tif").mean((0, 1, 2)), (200, 30, 90), atol=2)

@@ -124,6 +124,15 @@ def test_short_sequences_along_an_axis_match_numpy(kind, axes, flags):
     np.testing.assert_allclose(tensors["x"], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["npy", "zarr"])
+def test_a_list_picks_sequences_along_an_axis_in_its_own_order(kind):
+    values, picks = numbers(30, 8, 3), [7, 2, 3, 29, 0]
+    path = save(kind, values)
+    Path("list.csv").write_text("path\n" + "".join(f"{path}#{index}\n" for index in picks))
+    pack(list="list.csv", axes="STC", window=8)
+    np.testing.assert_array_equal(load()["x"], values[picks])
+
+
 @pytest.mark.parametrize("normalize", ["zscore", None])
 def test_a_missing_value_is_blamed_on_its_own_sequence(normalize):
     values = numbers(300, 8, 3)

@@ -66,7 +66,7 @@ def _numbered(folder: str, members: dict[str, list[str]], suffix: str) -> Iterat
         yield from ((name, 0, name) for name in members)
         return
     try:
-        found = numbers.read([parts[place] for parts in names], names[0][place - 1][-1:])
+        found = numbers.read([parts[place] for parts in names], names[0][place - 1])
     except numbers.AmbiguousError as readings:
         examples = ", ".join(sorted(members)[:3])
         raise DataError(

@@ -31,7 +31,8 @@ def _stored(path: str) -> str | None:
     spellings = (unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path), path.rpartition("#")[0])
     if "::" in path and os.path.lexists(path.partition("::")[0]):
         return path
-    return next(filter(os.path.isfile, spellings), None) or next(filter(os.path.isdir, spellings[:2]), None)
+    folders = spellings if spellings[2].lower().endswith(".zarr") else spellings[:2]
+    return next(filter(os.path.isfile, spellings), None) or next(filter(os.path.isdir, folders), None)
 
 
 def choose(ids: Iterable[str], lists: list[list[Entry]], root: str) -> tuple[set[str], list[Skipped]]:

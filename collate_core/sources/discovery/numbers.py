@@ -13,7 +13,10 @@ _EXPONENT = r"[0-9]{1,3}(?![0-9])"
 _REAL = rf"[0-9]+(?:[.,][0-9]+(?:[eE]{_EXPONENT})?)?(?:[eE][-+]{_EXPONENT})?"
 NUMBER = re.compile(rf"((?:(?<![0-9])-)?(?:{_DATE}|{_REAL}))")
 _POINT = re.compile("[.,]")
-_UNIX_DIGITS = 9
+_NAME_OF_A_THING = re.compile(
+    r"(?i)(?<![a-z])(?!(?:time|[txyz])$)[a-z]+$"
+)  # the cam of cam1.01, but not the t of t1.01
+_UNIX_DIGITS = (9, 10)
 _FLOAT_DIGITS = 13  # as in 0.30000000000000004
 
 
@@ -34,7 +37,7 @@ def is_gap(distance: Number, step: Number) -> bool:
 def read(texts: list[str], before: str) -> list[tuple[str, Number]]:
     """For the matches of NUMBER that count some frames: the start that is only a part of the name, and the value.
 
-    `before` is the character in front of them, if any.
+    `before` is the text in front of them.
     """
     bare = [text.removeprefix("-") for text in texts]
     if all(map(str.isdigit, bare)):
@@ -46,7 +49,7 @@ def read(texts: list[str], before: str) -> list[tuple[str, Number]]:
         return [(start, int(text[len(start) :])) for start, text in zip(starts, texts, strict=True)]
     else:
         values = list(map(_decimal, bare))
-    signed = _dash_is_minus(texts, before)
+    signed = _dash_is_minus(texts, before[-1:])
     return [
         (("", -value) if signed else ("-", value)) if text[0] == "-" else ("", value)
         for text, value in zip(texts, values, strict=True)
@@ -70,16 +73,25 @@ def _dash_is_minus(texts: list[str], before: str) -> bool:
 def _ends_in_counter(texts: list[str], before: str) -> bool:
     """Whether only the last digits count, as in cam1.0001."""
     if any("e" in text.lower() for text in texts):
-        # A hash may end in 3e, and be followed by -001.
-        return before.isalnum() and len({text.rstrip("0123456789") for text in texts}) == 1
+        # A name may end in 3e, and be followed by -001.
+        return len({text.rstrip("0123456789") for text in texts}) == 1
     parts = [(whole, fraction) for whole, fraction, *_ in (_POINT.split(text + ".") for text in texts)]
     widths = {len(fraction) for _, fraction in parts}
     values = sorted(map(_decimal, texts))
+    if len({fraction for _, fraction in parts}) == 1:
+        return False
     if len(widths) == 1:
-        return _starts_over(values)
+        # The order is the same either way, and a counter's gaps and restarts are the more strictly checked.
+        wholes = {whole for whole, _ in parts}
+        named = bool(_NAME_OF_A_THING.search(before))
+        return (
+            named
+            or (len(wholes) == 1 and wholes != {"0"} and len(parts[0][0]) not in _UNIX_DIGITS)
+            or _starts_over(values)
+        )
     # A counter is padded no further than its shortest, and a decimal of free length does not end in 0.
     longer = [fraction for _, fraction in parts if len(fraction) > max(1, min(widths))]
-    too_long = len(parts[0][0]) >= _UNIX_DIGITS or max(widths) >= _FLOAT_DIGITS
+    too_long = (len(parts[0][0]) in _UNIX_DIGITS and max(widths) > 3) or max(widths) >= _FLOAT_DIGITS
     decimal = too_long or 0 in widths or any(fraction[0] == "0" for fraction in longer)
     counter = any(fraction[-1] == "0" for fraction in longer)
     if decimal != counter:
@@ -87,8 +99,10 @@ def _ends_in_counter(texts: list[str], before: str) -> bool:
     pairs = sorted((int(whole), int(fraction or 0), _decimal(f"{whole}.{fraction}")) for whole, fraction in parts)
     if len(set(values)) == len(values) and [value for *_, value in pairs] == values:
         return False  # the order is the same either way
-    if _is_even(values) and not _is_even(sorted(count for _, count, _ in pairs)):
-        return False
+    even_counts = _is_even(sorted(count for _, count, _ in pairs))
+    # Three decimals may have even digits by chance.
+    if _is_even(values) != even_counts and not (even_counts and len(pairs) < 4):
+        return even_counts
     raise AmbiguousError("decimals, or counters after a dot")
 
 

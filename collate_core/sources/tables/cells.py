@@ -14,14 +14,11 @@ _NUMBER = r"[-+]?+(?:(?:[0-9]++[.,]?+[0-9]*+|[.,][0-9]++)(?:[eE][-+]?+[0-9]++)?+
 _ONE_NUMBER = re.compile(_NUMBER)
 _ALL_NUMBERS = re.compile(rf"(?:{_NUMBER}\n)++")
 _WHOLE = r"(?:\d{1,3}(?:[,.'\s]\d{3})++|\d++)"
-# Such as $1,234.50, 12 % or 119.25-: meant as a number, so its column is reported and not passed over as text.
-_DRESSED_NUMBER = re.compile(rf"[-+(\u2212]?[$€£¥]?\s?-?{_WHOLE}(?:[.,]\d++)?\s?[%$€£¥]?[-)\u2212]?")
-# Any other dress around a fraction: 1.5 kg, <0.5, 1.5D+03, 12.50 CR, USD 1.50, tensor(1.5). Not v1.5 or 1.5.png.
-_MEASURE = re.compile(
-    r"(?:[A-Z]{3} |[a-z][\w.]{0,15}\()?\W{0,3}" + _WHOLE + r"[.,]\d++(?:[DdEe][-+\u2212]?\d++)?\s?[^\d\s._]{0,6}"
-)
 _FRACTION = _WHOLE + r"[.,]\d++"
-_ODD_NEGATIVE = re.compile(rf"{_FRACTION}-|\({_FRACTION}\)|\u2212{_FRACTION}")  # unlike 2.5%, never a column's name
+# Such as $1,234.50, 12 % or 119.25-: meant as a number, so its column is reported and not passed over as text.
+_DRESSED_NUMBER = re.compile(rf"[-+(\u2212]?[$€£¥]?\s?-?{_WHOLE}(?:[.,]\d++)?\s?[%$€£¥]?\)?|{_FRACTION}-")
+# Unlike 2.5% or (0,1), never a column's name.
+_ODD_NEGATIVE = re.compile(rf"{_FRACTION}-|\({_WHOLE}\.\d++\)|\u2212{_FRACTION}")
 _IP_ADDRESS = re.compile(r"\d+(\.\d+){3}")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]*+,[0-9]++(?:[eE][-+]?[0-9]++)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -55,9 +52,6 @@ def kind_of(cells: Sequence[str]) -> Kind:
     if 2 * sum(is_date(cell) for cell in few if not is_number(cell)) >= len(few):
         return "date"
     words = [cell for cell in words if not _DRESSED_NUMBER.fullmatch(cell) or _IP_ADDRESS.fullmatch(cell)]
-    measures = set(filter(_MEASURE.fullmatch, words))
-    if len(measures) > 3:  # fewer are classes, such as 1.5T and 3.0T
-        words = [cell for cell in words if cell not in measures or _IP_ADDRESS.match(cell)]
     numbers = len(values) - len(words)
     return "number" if numbers and (numbers >= len(words) or len(set(words)) <= 2) else "text"
 

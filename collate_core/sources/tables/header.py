@@ -122,7 +122,7 @@ def _leaves_index_unnamed(rows: list[Row], kinds: list[Kind]) -> bool:
     index = [row.cells[0] for row in rows[1:]]
     if len(index) < 2 or not all(index) or len(set(index)) < len(index):
         return False
-    return kinds[0] == "text" or all(a < b for a, b in pairwise(map(_value, index)))
+    return kinds[0] == "text" or (all(map(str.isdecimal, index)) and all(a < b for a, b in pairwise(map(int, index))))
 
 
 def _value(cell: str) -> float:
@@ -152,7 +152,7 @@ def _is_scale(rows: list[Row], kinds: list[Kind]) -> Verdict:
     if len({len(cell.replace(",", ".").partition(".")[2]) for cell in spelled if is_number(cell)}) == 1:
         return "maybe" if far and long else "no"
     if far:
-        return "yes" if steady and (long or np.all((distances > 5) & (high > low))) else "maybe"
+        return "yes" if steady and long else "maybe"
     return "maybe" if steady and long and not any(map(_in_order, values.tolist())) else "no"
 
 

@@ -75,10 +75,8 @@ def _layout(lines: list[str], path: str) -> Layout:
     # In one column an empty line is a missing value, unless it is above all rows or follows each of them.
     top = (rows[above - 1] if names else body[0]).line
     double_spaced = len(columns) == 1 and len(body) > 2 and not "".join(lines[top::2]).strip()
-    if names:
-        skipped += double_spaced
-    elif len(columns) == 1:
-        skipped = next(line for line in range(skipped, top) if lines[line].strip())
+    if len(columns) == 1:
+        skipped = next(line for line in range(skipped, body[0].line) if lines[line].strip())
     start = sum(len(line.encode()) for line in lines[:skipped]) + _mark_length(path)
     decimal = decimal_mark([each for each, column in zip(cells, columns, strict=True) if column.readable], separator)
     return Layout(separator, decimal, columns, bool(names), _date_columns(columns, cells), start, double_spaced)

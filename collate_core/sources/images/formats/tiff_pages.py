@@ -128,7 +128,8 @@ def _shown_to_pillow(page: TiffPage, file: BinaryIO, tags: dict[str, Any]) -> np
         file.seek(offset)
         copy.write(file.read(count))
     copy.seek(0)
-    return np.atleast_3d(np.asarray(plugin.TiffImageFile(copy)))
+    image = plugin.TiffImageFile(copy)
+    return np.atleast_3d(np.asarray(image.convert("RGB") if image.mode == "YCbCr" else image))
 
 
 def _from_pillow(page: TiffPage, file: BinaryIO) -> np.ndarray:
