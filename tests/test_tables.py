@@ -93,6 +93,7 @@ def test_no_row_is_lost_or_gained_without_a_header_of_words(text):
     [
         ("0,1,2\n3,4,5\n6,7,8\n", [[0, 1, 2], [3, 4, 5], [6, 7, 8]]),
         ("7\n", [[7]]),
+        ("# sensor\n# in volts\n1\n2\n", [[1], [2]]),
         ("x\n\n1\n2\n", [[1], [2]]),
         ('x\n1\n""\n3\n', [[1], [np.nan], [3]]),
         ("a,b\n,\n1,NA\n,\n,4\n,\n", [[np.nan] * 2, [1, np.nan], [np.nan] * 2, [np.nan, 4]]),
@@ -106,6 +107,7 @@ def test_no_row_is_lost_or_gained_without_a_header_of_words(text):
     ids=[
         "counting",
         "one value",
+        "comments",
         "a line below the header",
         "one column",
         "empty cells",

@@ -45,7 +45,7 @@ def find_header(rows: list[Row], kinds: list[Kind], subject: str) -> tuple[list[
     # Group names repeat, and units come after the names.
     header = min(full, key=lambda count: (_doubts(rows[count].cells), count < top)) if len(full) > 1 else full[0]
     start = header + 1
-    while start < above and _is_units(rows[start].cells, kinds):
+    while start < above and (rows[start].cells[0].startswith("# ") or _is_units(rows[start].cells, kinds)):
         start += 1
     return rows[header].cells, start
 
