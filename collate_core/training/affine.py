@@ -18,7 +18,8 @@ from torch.compiler import is_compiling
 from collate_core.training.memory import new_tensor
 
 _SMALL = 1 << 15  # elements below which any planning costs more than it saves
-_LARGE = 1 << 20  # elements from which a result is worth memory that is used again, and a single pass
+_LARGE = 1 << 20  # elements from which a result is worth memory that is used again
+_PAST_CACHE = 1 << 23  # elements from which a second pass would read main memory again
 _SHORT_ROW = 64  # elements below which starting torch's inner loop costs more than running it
 _MOST_FOLDED = 4  # of shift * scale: rounding it then costs no more than a rest that is dropped
 
@@ -120,7 +121,7 @@ def _apply_large(formula: Formula, tensor: Tensor, terms: Terms, out: Tensor) ->
     if tensor.dtype != terms.near.dtype:
         wide = new_tensor(tensor.shape, terms.near.dtype).copy_(tensor)
         return out.copy_(formula(wide, terms, wide))
-    if formula is affine and terms.rest is None:
+    if formula is affine and terms.rest is None and tensor.numel() >= _PAST_CACHE:
         near, _, scale, _ = terms.widened(tensor.shape)
         if near.shape[-1:] == tensor.shape[-1:]:
             # The same bits in one pass: unreduced (0) and never clipped, the Huber loss has the gradient (a - b) * c.
