@@ -38,7 +38,8 @@ class _Driver(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, options: RunOptions) -> None:
+    def __init__(self, options: RunOptions, temporary: bool) -> None:
+        self._temporary = temporary
         os.umask(umask := os.umask(0o077))
         self._options = replace(options, ray=None)
         self._driver = _Driver(os.getcwd(), umask, library_versions())
@@ -66,7 +67,8 @@ class Cluster:
                 for reference in ready:
                     yield from _outcome(reference)
         finally:
-            for reference in reversed(running):
+            # Ray aborts this process if a task is cancelled just as it starts, so those that end anyway are left.
+            for reference in () if self._temporary else reversed(running):
                 ray.cancel(reference, force=True)
 
     def _share_out(self, tasks: int, gpus: int) -> tuple[int, int]:
@@ -91,12 +93,12 @@ def connect(options: RunOptions) -> Iterator[Cluster]:
         raise UsageError(
             f"--device {options.device} names a GPU, but with --ray the cluster picks", "use --device cuda"
         )
-    with ray_session(options):
+    with ray_session(options) as temporary:
         import ray
 
         if options.device != "cpu" and not ray.cluster_resources().get("GPU"):
             raise CollateError("--device cuda was asked for, but the Ray cluster has no GPU", "use --device cpu")
-        yield Cluster(options)
+        yield Cluster(options, temporary)
 
 
 def _outcome(reference: Any) -> Done:

@@ -28,14 +28,14 @@ _CONFINED = {
 
 
 @contextlib.contextmanager
-def ray_session(options: RunOptions) -> Iterator[None]:
-    """A program that has already called `ray.init` keeps its own session."""
+def ray_session(options: RunOptions) -> Iterator[bool]:
+    """Gives whether the cluster ends with the session. A program that has already called `ray.init` keeps its own."""
     with contextlib.ExitStack() as stack:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            if not _import_ray().is_initialized():
+            if new := not _import_ray().is_initialized():
                 _start(options, stack)
-        yield
+        yield new and options.ray == "local"
 
 
 def _import_ray() -> Any:
