@@ -41,7 +41,8 @@ class Needs:
 
         bounds = np.searchsorted(distinct, [0, *ends])
         self.steps = distinct - np.repeat(ends - high, np.diff(bounds))
-        self.lines, self.bounds = plan.line[owners[firsts]][np.diff(bounds) > 0].tolist(), np.unique(bounds).tolist()
+        filled = np.diff(bounds) > 0
+        self.lines, self.bounds = plan.line[owners[firsts]][filled].tolist(), [0, *bounds[1:][filled].tolist()]
         columns = np.cumsum([take.length for take in takes.values()])[:-1]
         self.positions = dict(zip(takes, np.split(table, columns, axis=1), strict=True))
 

@@ -54,11 +54,9 @@ class Terms(NamedTuple):
         """Repeated along a row, for one long inner loop: (3,) becomes (224, 3), and (3, 1, 1) becomes (3, 1, 224)."""
         row = shape[-1:] if shape[-1] >= _SHORT_ROW else shape[-2:]
         wanted = np.broadcast_shapes(self.near.shape, row)
-        return (
-            self
-            if row.numel() < _SHORT_ROW or math.prod(wanted) > _SMALL
-            else self.changed(lambda term: term.expand(wanted).contiguous())
-        )
+        if row.numel() < _SHORT_ROW or math.prod(wanted) > _SMALL:
+            return self
+        return self.changed(lambda term: term.expand(wanted).contiguous())
 
 
 def _folds(shift: np.ndarray, scale: np.ndarray) -> bool:
