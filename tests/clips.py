@@ -11,7 +11,6 @@ from av.video.reformatter import Interpolation
 from collate_core.spec.sequences import Location
 
 ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-TAGS = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 os.environ.setdefault("SVT_LOG", "0")
 
 
@@ -125,7 +124,7 @@ def located(path):
 
 def decoded(path, stream=0):
     """Every frame of the stream with this index, from PyAV with its default settings."""
-    with av.open(os.path.abspath(path), **TAGS) as container:
+    with av.open(os.path.abspath(path)) as container:
         container.streams[stream].codec_context.thread_count = 1
         yield from container.decode(container.streams[stream])
 

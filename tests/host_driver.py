@@ -11,6 +11,17 @@ from collate_core.engines.kernels.compiler import lowered
 from collate_core.engines.kernels.host import host_machine
 
 MEMORY = 1 << 32
+# With one thread and no queue, these have nothing to do. Any other call that is not defined below is an error.
+_NEEDLESS = {
+    *(
+        "cuDeviceGet",
+        "cuDevicePrimaryCtxSetFlags_v2",
+        "cuDevicePrimaryCtxRetain",
+        "cuCtxSetCurrent",
+        "cuGetErrorString",
+    ),
+    *("cuStreamCreate", "cuStreamSynchronize", "cuStreamWaitEvent", "cuEventCreate", "cuEventRecord"),
+}
 _EVERY_THREAD = """
 declare i64 @body(i64, i64, i64)
 define void @launch(i64 %table, i64 %count) {
@@ -40,7 +51,7 @@ def _linked(variant):
 
 
 class HostDriver:
-    """Calls that it does not define succeed and do nothing."""
+    compute_mode = 0
 
     def __init__(self):
         self.blocks, self.peak, self.started = {}, 0, False
@@ -48,8 +59,7 @@ class HostDriver:
     def __getattr__(self, name):
         def call(*arguments):
             plain = [a.value if isinstance(a, ctypes.c_uint64) else getattr(a, "_obj", a) for a in arguments]
-            action = getattr(HostDriver, "_" + name.removesuffix("_v2"), lambda *given: 0)
-            return action(self, *plain) or 0
+            return 0 if name in _NEEDLESS else getattr(HostDriver, "_" + name.removesuffix("_v2"))(self, *plain) or 0
 
         return call
 
@@ -59,6 +69,9 @@ class HostDriver:
     def _cuDeviceGetCount(self, count):
         count.value = 1
         return 0 if self.started else 3
+
+    def _cuDeviceGetAttribute(self, value, attribute, device):
+        value.value = {20: self.compute_mode}[attribute]
 
     def _cuMemAlloc(self, address, size, flags=0):
         if size > MEMORY:

@@ -9,12 +9,13 @@ import collate_core
 
 CORE = Path(collate_core.__file__).parent
 MAY_IMPORT = {
+    "system": {"__version__"},
     "spec": set(),
     "sources": {"spec"},
     "plan": {"spec"},
     "engines": {"spec"},
     "store": {"spec"},
-    "jobs": {"spec", "sources", "plan", "engines", "store", "__version__"},
+    "jobs": {"spec", "sources", "plan", "engines", "store"},
     "training": {"spec", "plan", "engines", "store"},
     "preview": {"spec", "plan", "store", "training"},
 }
@@ -40,7 +41,7 @@ def test_imports_point_downwards_and_never_at_the_terminal(layer):
             package, _, rest = name.partition(".")
             assert package not in ("typer", "rich", "collate_cli"), path
             if package == "collate_core":
-                assert rest.partition(".")[0] in {layer, *MAY_IMPORT[layer]}, f"{path} imports {name}"
+                assert rest.partition(".")[0] in {layer, "system", *MAY_IMPORT[layer]}, f"{path} imports {name}"
 
 
 def test_every_public_name_loads():

@@ -1,6 +1,8 @@
 """Every array format against plain NumPy."""
 
 import os
+import subprocess
+import sys
 
 import h5py
 import ml_dtypes
@@ -9,6 +11,7 @@ import pytest
 import torch
 import zarr
 from safetensors.torch import save_file
+from scipy.io import savemat
 
 from array_files import (
     KEYED,
@@ -30,6 +33,7 @@ from collate_core.sources.arrays import array_keys, load_whole
 from collate_core.sources.discovery.locations import locate
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.pictures import Framing
+from command import load, sh
 
 
 @pytest.mark.filterwarnings("error")
@@ -191,7 +195,7 @@ def test_fill_values_scale_and_offset_are_honoured(name):
     packing = {"scale_factor": np.float64(0.5), "add_offset": np.float64(270), "_FillValue": np.int16(-1)}
     np.testing.assert_array_equal(unpacked("a", [4, -1, -2], "i2", **packing), [272, np.nan, 269])
     np.testing.assert_array_equal(unpacked("b", [1, -999.9], "f4", missing_value=np.float64(-999.9)), [1, np.nan])
-    np.testing.assert_array_equal(unpacked("c", [2**24 + 1, 0], "i4", _FillValue=np.int32(0)), [2**24 + 1, np.nan])
+    np.testing.assert_array_equal(unpacked("c", [2**24 + 1, 7], "i4", _FillValue=np.int32(7)), [2**24 + 1, np.nan])
     unsigned = unpacked("d", [-2, -1], "i1", _Unsigned="true", _FillValue=np.int8(-1))
     np.testing.assert_array_equal(unsigned, [254, np.nan])
     assert unpacked("e", [-2, 0], "i2", _Unsigned="true").tolist() == [65534, 0]
@@ -284,3 +288,61 @@ def test_real_numpy_and_torch_files_hold_what_those_libraries_read(corpus):
     poses, (frame,) = corpus / "arrays/mmpose_h36m_body3d.npz", corpus.glob("arrays/*/*.pt")
     assert np.array_equal(read(poses, key="part", axes="TNC"), np.load(poses)["part"])
     assert np.array_equal(read(frame, axes="(T:1,H)WC", kind="array")[0], torch.load(frame))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "expected"),
+    [
+        ({"valid_range": np.int16([0, 200])}, [np.nan, 10, 30, np.nan]),
+        ({"valid_min": np.int16(0)}, [np.nan, 10, 30, 127]),
+        ({"valid_max": np.int16(60)}, [-2, 10, 30, np.nan]),
+        ({"valid_range": np.float32([10, 30])}, [np.nan, 10, 30, np.nan]),  # in the units of the unpacked values
+    ],
+)
+@pytest.mark.parametrize("name", WITH_ATTRIBUTES)
+def test_values_outside_the_valid_range_are_missing(name, attributes, expected):
+    WRITERS[name](name, {"v": np.int16([-4, 20, 60, 254])}, attributes={"scale_factor": np.float32(0.5), **attributes})
+    np.testing.assert_array_equal(read(name), expected)
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("int32", -2147483647), ("int16", -32767)])
+def test_integers_become_floats_only_if_netcdfs_default_fill_is_among_them(dtype, fill):
+    write_netcdf3("holed.nc", {"v": np.array([1, fill, 3], dtype)})
+    write_hdf5("chunked.nc", {"v": np.array([1, fill, 3], dtype)}, {"_Netcdf4Dimid": 0}, compression="gzip")
+    write_netcdf3("whole.nc", {"v": np.array([1, 2, 3], dtype)})
+    for values in (read("holed.nc"), read("chunked.nc"), load_whole(locate("holed.nc"))):
+        np.testing.assert_array_equal(values, [1, np.nan, 3])
+    assert read("whole.nc").dtype == dtype
+
+
+def test_the_default_fill_of_zarr_2_marks_nothing():
+    rain = np.float32([0, 0, 0, 2, 4, 0])
+    WRITERS["v2.zarr"]("a.zarr", {"rain": rain}, attributes={"_FillValue": 0}, dimensions=("time",))
+    assert read("a.zarr").tolist() == rain.tolist()
+
+
+def test_matlab_files_keep_matlabs_order_of_axes():
+    speed = counting(10, 3, dtype="float64")
+    savemat("5.mat", {"speed": speed, "rate": 100.0, "note": "fast"})
+    savemat("struct.mat", {"run": {"speed": speed}}, do_compression=True)
+    for name, options in (("73.mat", {}), ("73z.mat", {"compression": "gzip", "chunks": (2, 4)})):
+        with h5py.File(name, "w", userblock_size=512) as file:
+            file.create_dataset("speed", data=speed.T, **options).attrs["MATLAB_class"] = np.bytes_("double")
+            file.create_dataset("note", data=np.uint16([[104], [105]])).attrs["MATLAB_class"] = np.bytes_("char")
+        with open(name, "r+b") as file:
+            file.write(b"MATLAB 7.3 MAT-file")
+    for name in ("5.mat", "struct.mat::run/speed", "73.mat", "73z.mat"):
+        np.testing.assert_array_equal(read(name), speed, strict=True)
+
+
+def test_a_filter_of_hdf5plugin_is_read_without_being_asked():
+    code = "import h5py, hdf5plugin; h5py.File('a.h5', 'w').create_dataset('v', data=[1., 2.], **hdf5plugin.Zstd())"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    sh("collate-tool pack a.h5 --window 2")
+    assert load()["x"].tolist() == [[1, 2]]
+
+
+def test_an_hdf5_name_that_is_not_utf8_is_spelled_with_escapes():
+    with h5py.File("a.h5", "w") as file:
+        file[b"caf\xe9/v"] = [1.0, 2.0]
+    assert read("a.h5").tolist() == read(r"a.h5::caf\xe9/v").tolist() == [1, 2]

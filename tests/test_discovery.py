@@ -109,7 +109,7 @@ def test_an_unknown_suffix_is_video_only_when_asked_for():
 @pytest.mark.parametrize(
     "path, advice",
     [
-        *[(f"a.csv.{suffix}", "decompress") for suffix in ("gz", "bz2", "xz", "ZST")],
+        *[(f"a.npy.{suffix}", "decompress") for suffix in ("gz", "bz2", "xz", "ZST")],
         *[(f"a.{suffix}", "unpack") for suffix in ("zip", "tar", "tar.gz", "zarr.zip::v")],
     ],
 )
@@ -251,11 +251,3 @@ def test_a_changed_input_is_an_error_that_cannot_be_skipped(path, file, change):
     with pytest.raises(CollateError, match=f"{path} changed since it was listed") as error:
         check_unchanged(location)
     assert not isinstance(error.value, DataError)
-
-
-def test_fps_needs_a_video_among_the_inputs():
-    frames("clip", [1, 2])
-    touch("clip.mp4")
-    assert ids("clip.mp4", fps=10) == ["clip.mp4"]
-    with pytest.raises(UsageError, match="--fps is for video"):
-        find("clip", fps=10)

@@ -56,6 +56,8 @@ def test_rarer_streams_give_the_cpus_pictures_wherever_they_are_decoded(made, se
 def test_the_summary_says_where_frames_were_decoded():
     moving_clip("clips/large.mp4", 8, size=(360, 640))
     moving_clip("clips/small.mp4", 4)
-    done = sh(f"{sys.executable} -m collate_cli pack clips --resize 32 --crop 32 --window 4 --device cuda --jobs 1")
+    done = sh(
+        f"{sys.executable} -m collate_cli pack clips --resize 32 --crop 32 --window 4 --device cuda --decoder nvdec --jobs 1"
+    )
     assert "8 frames on the GPU with NVDEC" in done.stderr and "4 frames on the CPU" in done.stderr
     assert len(load()["x"]) == 3

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import host_driver
 from clips import moving_clip
-from collate_core import CollateError, pack, scan
+from collate_core import CollateError, normalize, pack, scan
 from collate_core.jobs.running import devices
 from collate_core.jobs.running.pool import Crew, run_tasks
 from collate_core.spec.options import RunOptions
@@ -20,10 +21,10 @@ from test_nvdec import decoder  # noqa: F401
 pytestmark = pytest.mark.usefixtures("decoder")
 
 
-def assert_packed_as_on_the_cpu(paths, **flags):
+def assert_packed_as_on_the_cpu(paths, trust=None, **flags):
     """With one job the GPU does everything; with more, the CPU takes a share."""
     expected = pack(paths, "cpu", **flags)
-    reports = [pack(paths, f"jobs{jobs}", device="cuda", jobs=jobs, **flags) for jobs in (1, 3)]
+    reports = [pack(paths, f"jobs{jobs}", device="cuda", decoder=trust, jobs=jobs, **flags) for jobs in (1, 3)]
     for report, folder in zip(reports, ("jobs1", "jobs3"), strict=True):
         assert report.statistics == expected.statistics
         assert contents(folder) | {"manifest.json": None} == contents("cpu") | {"manifest.json": None}
@@ -31,13 +32,13 @@ def assert_packed_as_on_the_cpu(paths, **flags):
     return reports[0]
 
 
-@pytest.mark.parametrize("normalize", ["imagenet", "zscore"])
-def test_a_video_job_has_the_cpus_bytes_whoever_does_the_work(normalize):
+@pytest.mark.parametrize("method", ["imagenet", "zscore"])
+def test_a_video_job_has_the_cpus_bytes_whoever_does_the_work(method):
     for seed in range(3):
         moving_clip(f"clips/{seed}.mp4", 20, size=(360, 640), seed=seed, gop=8, b_frames=2, options={"qp": "30"})
     flags = {"resize": 32, "crop": 32, "window": 4, "stride": 3, "tail": "pad", "layout": "CTHW", "shuffle": True}
-    report = assert_packed_as_on_the_cpu("clips", normalize=normalize, dtype="float16", **flags)
-    assert normalize == "zscore" or list(report.decoded) == ["nvdec"]
+    report = assert_packed_as_on_the_cpu("clips", "nvdec", normalize=method, dtype="float16", **flags)
+    assert method == "zscore" or list(report.decoded) == ["nvdec"]
 
 
 def test_an_array_job_fits_masks_and_pads_as_on_the_cpu():
@@ -104,3 +105,22 @@ def test_a_gpu_job_has_a_process_for_each_core_and_threads_only_for_nvdec(jobs):
         on_gpu, on_cpu = devices.crews_for(devices.DeviceWork(print, decodes.__bool__), run)
         assert on_gpu.processes > 0 and on_gpu.processes + on_cpu.processes == jobs
         assert (on_gpu.threads > 1) == decodes
+
+
+def test_nvdec_gets_only_what_a_cpu_has_decoded_unless_it_is_trusted():
+    for seed in range(2):
+        moving_clip(f"clips/{seed}.mp4", 8, size=(360, 640), seed=seed, options={"qp": "30"})
+    Path("splits.csv").write_text("path,split\nclips/0.mp4,train\nclips/1.mp4,val\n")
+    job = {"window": 4, "device": "cuda", "jobs": 1, "overwrite": True}
+    report = pack("clips", resize=32, **job)
+    assert report.decoded == {"cpu": 16} and "--decoder nvdec" in report.notes[-1]
+    assert pack("clips", resize=32, decoder="nvdec", **job).decoded == {"nvdec": 16}
+    assert pack(normalize(list="splits.csv", resize=32, device="cuda", jobs=1), **job).decoded == {"cpu": 8, "nvdec": 8}
+    assert pack(normalize("clips", resize=32, device="cuda", decoder="nvdec", jobs=1), **job).decoded == {"cpu": 16}
+
+
+def test_a_gpu_in_exclusive_mode_has_one_feeder(monkeypatch):
+    work, run = devices.DeviceWork(print, lambda: True), RunOptions(device="cuda", jobs=16)
+    assert devices.crews_for(work, run)[0].processes == 6
+    monkeypatch.setattr(host_driver.HostDriver, "compute_mode", 3)
+    assert devices.crews_for(work, run)[0].processes == 1

@@ -13,9 +13,10 @@ import pytest
 
 from clips import moving_clip
 from collate_core import normalize, pack
-from collate_core.jobs.reading import handover, kept
+from collate_core.jobs.reading import handover
 from collate_core.store.listing_file import listing_lines
 from collate_core.store.scratch import NO_FILE
+from collate_core.system import quotas
 from command import contents, sh
 from mishaps import killed_at, start, wait_until
 
@@ -66,10 +67,16 @@ def test_what_the_fit_did_not_see_is_decoded():
 
 
 def test_a_table_is_handed_over_too():
-    np.savetxt("series.csv", np.random.default_rng(0).random((200, 3)), delimiter=",")
-    process, pipe = waiting_pack("--window=8", "--context=past")
-    listing = normalize("series.csv", split_time="train=0.5,val=0.5", pipe=pipe)
-    frames_decoded(process, listing, window=8, context="past")
+    np.savetxt("series.csv", np.arange(200.0) % 7, "%.1f")
+    process, pipe = waiting_pack("--window=8")
+    listing = normalize("series.csv", pipe=pipe)
+    pack(listing, "clean", window=8)
+    # The same size and time, so only a pack that parses the file again would see other values.
+    before = os.stat("series.csv")
+    np.savetxt("series.csv", np.zeros(200), "%.1f")
+    os.utime("series.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    process.communicate(b"".join(listing_lines(listing)).decode())
+    assert contents("out") == contents("clean")
 
 
 @pytest.mark.parametrize("change", [{"crop": "16x32"}, {"paths": ["clips/2.mp4", "clips/3.mp4"]}])
@@ -99,7 +106,7 @@ def test_a_resumed_fit_hands_nothing_over(monkeypatch):
 
 
 def test_frames_that_do_not_fit_in_memory_are_decoded_again(monkeypatch):
-    monkeypatch.setattr(kept, "_memory", lambda: 1000)
+    monkeypatch.setattr(quotas, "memory", lambda: 1000)
     process, pipe = waiting_pack("--window=4")
     assert frames_decoded(process, normalize("clips", pipe=pipe), window=4) == 128
 

@@ -213,3 +213,19 @@ def test_the_example_learns():
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples/train.py"))
     losses = example["train"](example["make_pack"](Path.cwd()), epochs=3)
     assert all(map(math.isfinite, losses)) and losses[-1] < losses[0] / 4
+
+
+def test_a_loader_made_before_the_process_group_takes_torchruns_rank(monkeypatch):
+    data = open_pack(packed(counting([8]), window=1))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(UsageError, match="RANK is not set"):
+        data.loader(4)
+    monkeypatch.setenv("RANK", "1")
+    assert [batch.start.tolist() for batch in data.loader(4)] == [[1, 3, 5, 7]]
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_transform_that_raises_stop_iteration_does_not_end_the_epoch(threads):
+    data = open_pack(packed(counting([8]), window=1), transform=lambda sample: next(iter(())))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(data.loader(2, threads=threads))

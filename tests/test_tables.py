@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import tracemalloc
+from csv import field_size_limit
 from pathlib import Path
 
 import numpy as np
@@ -167,8 +168,52 @@ def test_numbers_that_plainly_name_the_columns_are_a_header(text):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_long_scale_far_from_the_values_is_a_header(order):
-    np.testing.assert_array_equal(read(under((400 + np.arange(300) / 2)[::order], WIDE))[1], WIDE)
+def test_a_doubtful_first_row_is_an_error_that_the_flag_settles(order):
+    scale = (400 + np.arange(300) / 2)[::order]
+    with pytest.raises(DataError, match="--header yes or --header no"):
+        read(under(scale, WIDE))
+    np.testing.assert_array_equal(read(under(scale, WIDE), header=True)[1], WIDE)
+    np.testing.assert_array_equal(read(under(scale, WIDE), header=False)[1], np.vstack([scale, WIDE]))
+
+
+def test_the_flag_overrules_a_guess_and_loses_no_row():
+    assert read("7,3\n1,2\n", header=True)[0].channels == ("7", "3")
+    assert read("Readings\n\nid,1.5\n1,2\n3,4\n", header=True)[1].tolist() == [[1, 2], [3, 4]]
+    assert read("0,1,2\n.5,.5,.5\n.5,.5,.5\n", header=False)[1].shape == (3, 3)
+    with pytest.raises(DataError, match="line 1 has 'a'"):
+        read(csv(None), header=False)
+
+
+def test_text_in_another_encoding_keeps_its_odd_bytes_apart():
+    source, values = read("place,T (°C),T (ºC)\nKöln,1.5,2\nKöln,2.5,3\n".encode("cp1252"))
+    assert source.channels == (r"T (\xb0C)", r"T (\xbaC)") and values.tolist() == [[1.5, 2], [2.5, 3]]
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.TSV.bz2", "t.txt.xz"])
+def test_a_compressed_table_is_read_and_a_cut_one_is_named(name):
+    table().to_csv(name, index=False)
+    np.testing.assert_array_equal(load(name)[1], VALUES)
+    Path(name).write_bytes(Path(name).read_bytes()[:-20])
+    with pytest.raises(DataError, match="is damaged"):
+        load(name)
+
+
+@pytest.mark.parametrize("separator", [" ", ",", "\t"])
+def test_rs_header_is_one_name_short(separator):
+    source, values = read('"a" "b"\n"1" 0.5 NA\n"2" 1.5 7\n"3" 2.5 8\n'.replace(" ", separator))
+    assert source.channels == ("a", "b")
+    np.testing.assert_array_equal(values, [[0.5, np.nan], [1.5, 7], [2.5, 8]])
+
+
+@pytest.mark.parametrize("word", ["?", "no data"])
+def test_a_word_may_stand_for_missing_values(word):
+    values = read("a,b\n" + f"1,{word}\n" * 99 + "2,3\n", missing_text=word)[1]
+    np.testing.assert_array_equal(values, [[1, np.nan]] * 99 + [[2, 3]])
+
+
+def test_the_limit_of_the_csv_module_is_left_as_it_was():
+    read(csv())
+    assert field_size_limit() == 131072
 
 
 def test_a_first_value_that_is_missing_above_rising_fractions_makes_no_header():

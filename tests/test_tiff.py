@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from collate_core import sources
+from collate_core import fit_stats, sources
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from image_files import (
     noise,
@@ -160,3 +160,13 @@ def test_real_tiffs_hold_what_tifffile_reads(corpus):
 def test_a_tiff_in_ycbcr_becomes_rgb(compression):
     Image.new("RGB", (16, 16), (200, 30, 90)).convert("YCbCr").save("a.tif", compression=compression)
     np.testing.assert_allclose(read("a.tif").mean((0, 1, 2)), (200, 30, 90), atol=2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stored", "tag"),
+    [("f4", -9999, "-9999"), ("f4", np.finfo("f4").min, "-3.40282e+38"), ("i2", -32768, "-32768"), ("u2", 0, "0")],
+)
+def test_a_no_data_value_is_missing(dtype, stored, tag):
+    tifffile.imwrite("a.tif", np.array([[stored, 100], [300, stored]], dtype), extratags=[(42113, "s", 0, tag)])
+    found = fit_stats("a.tif", missing="mask").streams["x"]
+    assert (found.mean, found.std, found.count) == ([200], [100], [2])

@@ -1,6 +1,7 @@
 """Files that are cut, corrupt, or not what they seem."""
 
 import os
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -9,6 +10,8 @@ import pytest
 
 from clips import cut_short, id_clip, located, moving_clip, remux
 from collate_core import sources
+from collate_core.sources.video import container, probing
+from collate_core.sources.video.bitstream import Bitstream
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Reading
@@ -185,3 +188,56 @@ def test_random_damage_gives_every_step_or_a_data_error(name, codec):
             assert len(checksums(source)) == source.steps
         except DataError as error:
             assert name in error.message
+
+
+def nested(packets):
+    """Each slice behind a delimiter and a start code, under one length, as some phones write them."""
+    for number, packet in enumerate(packets):
+        if number:
+            body = b"\x09\x30\0\0\0\1" + bytes(packet)[4:]
+            packet = copied(packet, len(body).to_bytes(4) + body)
+        yield packet
+
+
+def copied(packet, data):
+    copy = av.Packet(data)
+    copy.pts, copy.dts, copy.time_base, copy.is_keyframe = packet.pts, packet.dts, packet.time_base, packet.is_keyframe
+    return copy
+
+
+def test_several_units_under_one_length_lose_no_frame():
+    remux(id_clip("plain.mp4", 30, b_frames=2), "nested.mp4", nested)
+    assert shown_ids(probed("nested.mp4")) == list(range(30))
+
+
+def test_a_packet_that_gives_no_frame_is_an_error(monkeypatch):
+    monkeypatch.setattr(Bitstream, "may_have_slice", lambda self, packet: True)
+    monkeypatch.setattr(probing, "all_frames", lambda *given: islice(container.all_frames(*given), 0, None, 2))
+    with pytest.raises(DataError, match="only 10 of its 20 frames can be decoded"):
+        probed(id_clip("a.ts", 20, b_frames=2))
+
+
+def test_a_whole_picture_that_is_not_marked_as_a_keyframe_is_not_passed_over():
+    def unmarked(packets):
+        packets[4].is_keyframe = False
+        return packets[2:]
+
+    remux(id_clip("a.avi", 12, codec="mpeg4", gop=4), "cut.avi", unmarked)
+    assert shown_ids(probed("cut.avi")) == list(range(4, 12))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "settings",
+    [{"codec": "ffv1", "options": {"level": "3", "slicecrc": "1"}}, {"codec": "libx265", "params": ":hash=1"}],
+    ids=["ffv1", "hevc"],
+)
+def test_a_frame_that_fails_its_checksum_is_damage(settings, threads):
+    def flipped(packets):
+        data = bytearray(bytes(packets[3]))
+        data[-4 if settings["codec"] == "libx265" else len(data) // 2] ^= 1
+        return [*packets[:3], copied(packets[3], bytes(data)), *packets[4:]]
+
+    assert len(checksums(probed(moving_clip("sound.mkv", 6, **settings)), threads=threads)) == 6
+    with pytest.raises(DataError, match=r"bad\.mkv is damaged"):
+        checksums(probed(remux("sound.mkv", "bad.mkv", flipped)), threads=threads)

@@ -1,5 +1,6 @@
 """Colour, geometry and pixel formats, as the CPU engine renders them."""
 
+import struct
 from fractions import Fraction
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from clips import accurate_rgb, decoded, flat_frame, id_clip, ids, moving_clip, 
 from collate_core.sources.video.frames import Display, display_of, picture_of
 from collate_core.spec.errors import DataError
 from collate_core.spec.pictures import Resize
+from command import load, sh
 from watching import pictures, probed, rendered, shown_ids
 
 LIMITED, FULL = 1, 2
@@ -100,8 +102,8 @@ def test_white_is_white_in_five_bits():
 
 def test_common_frames_are_not_copied_and_share_one_form():
     first, second = decoded(id_clip("a.mp4", 2))
-    picture = picture_of(first, display_of(first))
-    assert picture.form is picture_of(second, display_of(second)).form
+    picture = picture_of(first, display_of(first, (1, 1), (0, 0, 0, 0)))
+    assert picture.form is picture_of(second, display_of(second, (1, 1), (0, 0, 0, 0))).form
     assert [plane.ctypes.data for plane in picture.planes] == [plane.buffer_ptr for plane in first.planes]
 
 
@@ -191,7 +193,7 @@ def test_sound_with_a_cover_has_no_video():
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
-def test_the_largest_of_several_streams_is_read(name):
+def test_the_default_track_is_read_or_else_the_largest(name):
     with av.open(name, "w") as container:
         streams = [container.add_stream("libx264", 10, width=size, height=size) for size in (32, 64, 48)]
         for time in range(3):
@@ -200,7 +202,38 @@ def test_the_largest_of_several_streams_is_read(name):
                 frame.pts = time
                 container.mux(stream.encode(frame))
         container.mux([packet for stream in streams for packet in stream.encode(None)])
-    assert rendered(probed(name)).shape == (3, 64, 64, 3)
+    side = 32 if name == "a.mp4" else 64  # only MP4 marks its first track as the default
+    assert rendered(probed(name)).shape == (3, side, side, 3)
+    assert rendered(probed(name, key="2")).shape == (3, 48, 48, 3)
+    with pytest.raises(DataError, match="has 3 video tracks, so none is number 3"):
+        probed(name, key="3")
+
+
+@pytest.mark.parametrize("margins", [(16, 16, 8, 24), (3, 0, 5, 2)])
+def test_a_crop_in_the_container_is_applied(margins):
+    whole, (top, bottom, left, right) = moving_clip("whole.mp4", 2, size=(64, 96)), margins
+    # A clean aperture is a size and an offset from the centre. Here it takes the place of the box of bit rates.
+    clap = struct.pack(
+        ">I4s8i", 40, b"clap", 96 - left - right, 1, 64 - top - bottom, 1, left - right, 2, top - bottom, 2
+    )
+    data = bytearray(whole.read_bytes())
+    for box in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+        at = data.rindex(box) - 4
+        data[at : at + 4] = (int.from_bytes(data[at : at + 4]) + 40).to_bytes(4)
+    Path("cut.mp4").write_bytes(data[: (at := data.rindex(b"avcC") - 4)] + clap + data[at:])
+    expected = rendered(probed(whole))[:, top : 64 - bottom, left : 96 - right]
+    np.testing.assert_array_equal(rendered(probed("cut.mp4")), expected)
+
+
+def test_grey_video_as_an_array_has_its_stored_codes():
+    codes = [0, 64, 200, 1024, 2048, 3800, 4032, 4095]
+    write_clip(
+        "depth.mkv", (flat_frame([code], pix_fmt="gray12le") for code in codes), codec="ffv1", pix_fmt="gray12le"
+    )
+    sh("collate-tool pack depth.mkv --kind array --window 2 --dilation 2 --stride 1")
+    assert load()["x"].shape == (6, 2, 1, 48, 64)
+    assert load()["x"][:, :, 0, 5, 5].tolist() == [[a, b] for a, b in zip(codes, codes[2:], strict=False)]
+    assert "only grey or RGB" in sh(f"collate-tool scan {moving_clip('colour.mp4', 2)} --kind array", 2).stderr
 
 
 def test_a_crop_at_the_left_of_the_coded_frame_is_exact():

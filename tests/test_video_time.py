@@ -188,7 +188,7 @@ def test_fps_takes_the_frame_on_show_at_each_instant(name):
 )
 @pytest.mark.parametrize("fps", [10, 24, 30, 60])
 def test_fps_is_not_misled_by_rounded_or_missing_timestamps(name, rate, b_frames, fps):
-    source = probed(id_clip(name, 32, rate=rate, b_frames=b_frames), fps)
+    source = probed(id_clip(name, 32, rate=rate, b_frames=b_frames), fps=fps)
     assert shown_ids(source) == [int(step * rate / Fraction(fps)) for step in range(-(-32 * fps // rate))]
 
 

@@ -11,8 +11,8 @@ from collate_core.spec.pictures import Framing
 from collate_core.spec.sequences import Reading, Stream
 
 
-def probed(path, fps=None):
-    (source,) = sources.probe(located(path), Reading(fps=fps))
+def probed(path, **reading):
+    (source,) = sources.probe(located(path), Reading(**reading))
     return source
 
 

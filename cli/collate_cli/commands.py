@@ -76,7 +76,7 @@ def _given(paths: list[str] | None, null: bool, keywords: dict[str, Any]) -> Any
         return paths
     if not paths:
         bare_finish = keywords.get("finish") and not (keywords["window"] or keywords["take"])
-        mode = os.fstat(0).st_mode if sys.stdin else stat.S_IFCHR
+        mode = os.fstat(0).st_mode
         # With --list or --stream there may be no stdin to wait for; but what is piped in is never ignored.
         piped = stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
         if bare_finish or stat.S_ISCHR(mode) or (not piped and (keywords["list"] or keywords["stream"])):

@@ -26,12 +26,13 @@ INPUT: Panels = {
     "Reading": [
         Flag("--root", "DIR", "Ids are paths relative to this folder. Default: the current one."),
         Flag("--stream", "NAME=PATTERN+", "One of several streams, joined on the {id} in each path or key."),
-        Flag("--key", "KEY*", "The array in a file, or a table's columns; a,b,c joins several as channels."),
+        Flag("--key", "KEY*", "The array, columns or video track to read; a,b,c joins several as channels."),
         Flag("--axes", "AXES*", "A letter an axis, as in THWC: T time, C channel, S sequences. T(C:3,W) unflattens."),
         Flag("--kind", "KIND*", "picture or array, where an array should not be taken for what it looks like."),
+        Flag("--header", "yes|no*", "Whether a table's first row is a header, where that is in doubt."),
         Flag("--allow-gaps", "", "Accept a folder of frames with gaps in its numbers."),
         Flag("--missing", "RULE*", "NaN and infinity: error (default), or mask to write 0 and add NAME_observed."),
-        Flag("--missing-value", "V*", "Count this value as missing too."),
+        Flag("--missing-value", "V*", "Count this number, or this text in a table, as missing too."),
     ],
     "Pictures": [
         Flag("--fps", "F", "Resample video to this rate, by timestamps."),
@@ -99,6 +100,7 @@ RUN: Panels = {
         Flag("--on-error", "RULE", "Bad data: fail (default), or skip the sequence and record why."),
         Flag("--max-skipped", "CAP", "The most that may be skipped: a count or a share. Default: 10%."),
         Flag("--device", "DEVICE", "cpu (default), cuda or cuda:N."),
+        Flag("--decoder", "nvdec", "Trust the GPU's decoder with every file, although it hides damage."),
         Flag("--jobs", "N", "Cores to use. Default: all that this process may."),
         Flag("--ray", "ADDRESS", "Run on this Ray cluster; local starts one."),
         Flag("--timeout", "SECONDS", "A decoder that gives nothing for this long has hung. Default: 120."),

@@ -71,7 +71,16 @@ def _run() -> int:
     return 0
 
 
+def _open_closed_streams() -> None:
+    """Otherwise the first file to be opened would take a closed stream's number, and get its text."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r"))
+
+
 def main() -> NoReturn:
+    _open_closed_streams()
     # --jobs is the whole budget: no library starts threads of its own.
     os.environ.update(dict.fromkeys(_THREAD_POOLS, "1"))
     # Imports and listings make many objects and little garbage: by default a tenth of start-up goes to looking for it.

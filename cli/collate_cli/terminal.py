@@ -1,5 +1,6 @@
 """Text for people, on stderr. Users' names are never read as markup, and never reach the terminal as control codes."""
 
+import contextlib
 import re
 import sys
 from functools import cache
@@ -26,7 +27,9 @@ def say(text: str, style: str = "", label: str = "") -> None:
     """One line, never wrapped, so that a path can be copied or searched for. With a label, only that is styled."""
     text = printable(text)
     if not sys.stderr.isatty():
-        print(label + text, file=sys.stderr, flush=True)  # a log has no use for Rich, which takes a while to import
+        # A log has no use for Rich, which takes a while to import. One that cannot be written fails no job.
+        with contextlib.suppress(OSError):
+            print(label + text, file=sys.stderr, flush=True)
         return
     from rich.text import Text
 

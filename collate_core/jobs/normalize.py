@@ -15,7 +15,8 @@ from collate_core.jobs.reading.feed import Supply
 from collate_core.jobs.reading.handover import borrow_scratch
 from collate_core.jobs.reading.kept import Spill
 from collate_core.jobs.running.runner import Runner, open_runner
-from collate_core.jobs.scan import list_sequences, write_side_files
+from collate_core.jobs.scan import list_sequences
+from collate_core.jobs.side_files import write_side_files
 from collate_core.jobs.writing.export import export
 from collate_core.spec import parsing
 from collate_core.spec.listing import Listing
@@ -69,7 +70,9 @@ def _with_statistics(inputs: Inputs, options: Options, runner: Runner, pipe: int
         return listing
     with contextlib.ExitStack() as opened:
         spill = _borrowed_spill(listing, to_fit, runner, pipe, opened)
-        listing, bad = fit(Supply(listing, inputs.skips.allowed), to_fit, runner, inputs.skips, spill)
+        listing, bad = fit(
+            Supply(listing, inputs.skips.allowed, bool(options.run.decoder)), to_fit, runner, inputs.skips, spill
+        )
         if spill:
             spill.sign(listing)
     check_inputs(listing)
@@ -80,7 +83,7 @@ def _borrowed_spill(
     listing: Listing, to_fit: list[str], runner: Runner, pipe: int, opened: contextlib.ExitStack
 ) -> Spill | None:
     # A resumed fit does not see every step, and NVDEC passes damage that the CPU's `pack` has to refuse.
-    if pipe == NO_FILE or runner.cluster or runner.journal.has_earlier("fit") or runner.options.device != "cpu":
+    if pipe == NO_FILE or runner.cluster or runner.journal.has_earlier("fit") or runner.options.decoder:
         return None
     spill = Spill(listing, to_fit, training_lines(listing))
     if spill.size:

@@ -7,14 +7,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from collate_core.jobs.fitting.methods import choose_methods
+from collate_core.jobs.inputs.difference import difference
 from collate_core.jobs.inputs.gathering import Given, Inputs, Path, Piped, gather
-from collate_core.jobs.inputs.identity import device_kind, job_id, library_versions
+from collate_core.jobs.inputs.identity import job_id
 from collate_core.jobs.inputs.skipping import BAD_DATA
 from collate_core.jobs.inputs.streams import settle_streams
+from collate_core.jobs.reading.feed import Supply
 from collate_core.jobs.reading.handover import lend_scratch
 from collate_core.jobs.report import Report, notes_on, report_on
 from collate_core.jobs.running.runner import Runner, open_runner
-from collate_core.jobs.scan import list_sequences, write_side_files
+from collate_core.jobs.scan import list_sequences
+from collate_core.jobs.side_files import write_side_files
 from collate_core.jobs.writing import parts
 from collate_core.jobs.writing.blueprint import Blueprint, draw_blueprint
 from collate_core.jobs.writing.packing import Packing
@@ -60,10 +63,13 @@ def _pack(inputs: Inputs, options: Options, job: str, folder: Folder, lent: int,
     with folder.locked(options.write.part):
         finished = folder.finished()
         if finished and finished.job == job and folder.is_whole(finished):
+            if options.write.part:
+                folder.note_latest(job)
             return _unchanged(folder, finished, inputs, options, progress)
         if finished and finished.job != job and not options.write.overwrite:
+            cause = difference(folder, finished, inputs, options)
             raise CollateError(
-                f"{shown(folder.path)} holds a finished pack of another job: its inputs, options or libraries differ",
+                f"{shown(folder.path)} holds a finished pack of another job: {cause}",
                 "add --overwrite to replace it, or choose another -o",
             )
         journal = Journal(parts.journal_path(folder, job, options.write.part))
@@ -77,7 +83,11 @@ def _pack(inputs: Inputs, options: Options, job: str, folder: Folder, lent: int,
             _write_side_files(blueprint.listing, bool(to_fit), manifest, options)
         if not options.write.part:
             folder.swap_in(manifest, packing.source, options.write.overwrite)
-    known = {"notes": _notes(blueprint), "resumed": runner.resumed, "decoded": packing.decoded}
+    known = {
+        "notes": _notes(blueprint) + _nvdec_note(blueprint, options),
+        "resumed": runner.resumed,
+        "decoded": packing.decoded,
+    }
     return report_on(manifest, "part" if options.write.part else "written", folder.path, **known)
 
 
@@ -130,10 +140,21 @@ def _write_side_files(listing: Listing, fitted: bool, manifest: Manifest, option
 
 
 def _planned(blueprint: Blueprint, inputs: Inputs, options: Options, job: str, folder: Folder) -> Report:
-    static, files, device = load_static(options.pack), blueprint.files(folder.path), device_kind(options)
+    static, files = load_static(options.pack), blueprint.files(folder.path)
     size = sum(files.layout(shard).size for shard in range(len(files.names))) + sum(a.nbytes for a in static.values())
-    manifest = describe_pack(blueprint, job, library_versions(), device, skipped=inputs.skips.items)
+    manifest = describe_pack(blueprint, job, options, skipped=inputs.skips.items)
     return report_on(manifest, "planned", folder.path, notes=_notes(blueprint), shards=len(files.names), bytes=size)
+
+
+def _nvdec_note(blueprint: Blueprint, options: Options) -> list[str]:
+    if options.run.device == "cpu" or options.run.decoder:
+        return []
+    if (
+        Supply(blueprint.listing, False, False).suits_nvdec()
+        or not Supply(blueprint.listing, False, True).suits_nvdec()
+    ):
+        return []
+    return ["the CPU decoded the video, since the GPU's decoder hides damage; --decoder nvdec is faster on sound files"]
 
 
 def _notes(blueprint: Blueprint) -> list[str]:

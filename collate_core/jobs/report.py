@@ -1,5 +1,6 @@
 """What a job tells its caller when it is done."""
 
+import os
 from collections import Counter
 from typing import Literal
 
@@ -36,7 +37,7 @@ def report_on(manifest: Manifest, status: str, out: str, **known: object) -> Rep
     shared = ("splits", "sequences", "tensors", "store", "statistics", "skipped", "dropped")
     fields = {name: getattr(manifest, name) for name in shared}
     fields |= {"samples": sum(manifest.splits.values()), "shards": len(manifest.shards), "bytes": size}
-    return Report(status=status, out=out, **fields | known)  # type: ignore[arg-type]
+    return Report(status=status, out=os.fsencode(out).decode(errors="backslashreplace"), **fields | known)  # type: ignore[arg-type]
 
 
 def notes_on(listing: Listing) -> list[str]:

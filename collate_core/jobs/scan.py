@@ -10,20 +10,19 @@ from msgspec.structs import replace
 
 from collate_core import sources
 from collate_core.jobs.inputs.annotate import annotate
+from collate_core.jobs.inputs.applicable import check_applicable, check_stream_names
 from collate_core.jobs.inputs.gathering import Given, Inputs, gather
-from collate_core.jobs.inputs.streams import check_stream_names
 from collate_core.jobs.reading.feed import DECODED, raise_blaming
 from collate_core.jobs.running.runner import Runner, Stage, open_runner
-from collate_core.spec import limits, pulse
+from collate_core.jobs.side_files import write_side_files
+from collate_core.spec import limits
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError, UsageError
 from collate_core.spec.listing import Listing
-from collate_core.spec.options import Options, parse_options
+from collate_core.spec.options import parse_options
 from collate_core.spec.progress import Progress, silent
 from collate_core.spec.sequences import Candidate, Reading, Sequence, Skipped, Source
-from collate_core.store.documents import encode_pretty
-from collate_core.store.files import replace_file
 from collate_core.store.journal import Journal
-from collate_core.store.listing_file import listing_lines
+from collate_core.system import pulse
 
 _WANTED_TASKS, _LARGEST_TASK = 64, 256
 _SUGGESTED_FLAG = re.compile(r"(example|as in) --(axes|key) ")
@@ -42,13 +41,6 @@ def scan(paths: Given = None, *, progress: Progress = silent, **flags: Any) -> L
     return listing
 
 
-def write_side_files(listing: Listing, options: Options) -> None:
-    if options.files.stats_out and listing.statistics:
-        replace_file(options.files.stats_out, encode_pretty(listing.statistics))
-    if options.files.listing_out:
-        replace_file(options.files.listing_out, b"".join(listing_lines(listing)))
-
-
 def list_sequences(inputs: Inputs, runner: Runner) -> Listing:
     skips, found = inputs.skips, inputs.content
     on_error = "skip" if skips.allowed else "fail"
@@ -56,7 +48,7 @@ def list_sequences(inputs: Inputs, runner: Runner) -> Listing:
         check_stream_names(inputs.options, found.sequences[0].sources)
         return replace(found, on_error=on_error)
     streams = found.candidates[0].files if found.candidates else inputs.options.stream
-    check_stream_names(inputs.options, streams)
+    check_applicable(inputs.options, {name: {each.files[name].format for each in found.candidates} for name in streams})
     sequences: list[Sequence] = []
     for probed in probe_all(
         found.candidates, {name: inputs.options.reading(name) for name in streams}, runner, skips.allowed

@@ -2,15 +2,18 @@
 
 import logging
 import os
+import re
 
 from collate_core.spec import parsing
 from collate_core.spec.errors import UsageError
 from collate_core.spec.manifest import MANIFEST, Manifest
 from collate_core.spec.sequences import shown
-from collate_core.store.files import replace_file
+from collate_core.store.files import replace_file, require_replaceable
 from collate_core.store.manifest import pack_folder, read_manifest
 
 _MOST_SAMPLES = 64
+# How the page's PNG begins: 1,280 pixels wide, RGBA, and 72 dots an inch.
+_PREVIEW = re.compile(rb"\x89PNG.{8}IHDR\0\0\x05\0.{4}\x08\x06.{11}pHYs\0\0\x0b\x13", re.DOTALL)
 
 # Without a handler, Matplotlib's remarks on its font cache and its folders would go to stderr as it is imported.
 logging.getLogger("matplotlib").addHandler(logging.NullHandler())
@@ -50,7 +53,6 @@ def _check_target(path: str, folder: str, manifest: Manifest) -> None:
     names = [MANIFEST, *(entry.file for entry in (*manifest.shards, *manifest.files))]
     if os.path.realpath(path) in (os.path.realpath(os.path.join(folder, name)) for name in names):
         raise UsageError(f"-o {shown(path)} would replace a file of the pack", hint)
-    if os.path.isdir(path):
-        raise UsageError(f"-o {shown(path)} is a folder", hint)
-    if not path.lower().endswith(".png"):
+    if not path.lower().endswith(".png") and not os.path.isdir(path):
         raise UsageError(f"-o {shown(path)} does not end in .png", hint)
+    require_replaceable(path, "-o", "a preview", lambda start: bool(_PREVIEW.match(start)))

@@ -15,7 +15,8 @@ from typing import Protocol
 
 import numpy as np
 
-from collate_core.spec.errors import UsageError
+from collate_core.sources.foreign import foreign_kind
+from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.pictures import Picture
 from collate_core.spec.sequences import Format, Location, Reading, Source
 
@@ -24,7 +25,7 @@ _MODULES: dict[Format, str] = {
     "images": "images",
     "table": "tables",
     "parquet": "tables",
-    **dict.fromkeys(("npy", "npz", "safetensors", "pt", "hdf5", "netcdf3", "zarr"), "arrays"),
+    **dict.fromkeys(("npy", "npz", "safetensors", "pt", "hdf5", "netcdf3", "zarr", "matlab"), "arrays"),
 }
 
 
@@ -53,7 +54,10 @@ def preload(formats: Iterable[Format]) -> None:
 
 
 def probe(location: Location, reading: Reading) -> list[Source]:
-    return module_for(location.format).probe(location, reading)
+    try:
+        return module_for(location.format).probe(location, reading)
+    except DataError as error:
+        raise foreign_kind(location) or error from None
 
 
 def open_array(source: Source) -> ArrayReader:
@@ -82,7 +86,7 @@ def is_slow_to_read(source: Source) -> bool:
 
 def suits_gpu(source: Source) -> bool:
     """Whether `read_pictures` would try to decode it on a GPU that it was offered."""
-    return source.file.format == "video" and module_for("video").suits_gpu(source)
+    return source.file.format == "video" and bool(source.look) and module_for("video").suits_gpu(source)
 
 
 def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:

@@ -42,7 +42,7 @@ def blaming(path: str, kind: str) -> Iterator[None]:
     try:
         with _hush:
             yield
-    except (CollateError, MemoryError):
+    except (CollateError, MemoryError, ImportError):
         raise
     except Exception as problem:
         # EINVAL comes from seeking to an offset that the file made up.

@@ -5,8 +5,11 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import IO
 
+from collate_core.sources.suffixes import COMPRESSIONS
 from collate_core.spec import limits
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import shown
@@ -17,18 +20,32 @@ SAMPLE_LINES = 50
 UTF8_HINT = "save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
 QUOTE_HINT = 'close the quote, and write a quote inside a cell as ""'
 
-csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
+
+@contextmanager
+def long_cells() -> Iterator[None]:
+    """The limit of the csv module is the whole program's, so it is raised only while a file is read."""
+    before = csv.field_size_limit(limits.LINE_BYTES)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
 
 
-def read_lines(path: str, error: type[CollateError] = CollateError) -> Generator[str]:
-    """The lines of a UTF-8 file, with their ends as they are stored."""
+def open_text(path: str, encoding: str, errors: str = "strict") -> IO[str]:
+    """With its line ends as they are stored. A compressed table is inflated as it is read."""
+    module = COMPRESSIONS.get(path.rpartition(".")[2].lower())
+    return (import_module(module).open if module else open)(path, "rt", encoding=encoding, errors=errors, newline="")
+
+
+def read_lines(path: str, error: type[CollateError] = CollateError, errors: str = "strict") -> Generator[str]:
+    """The lines of a UTF-8 file."""
     if not os.path.isfile(path):
         fault = "is not a regular file" if os.path.exists(path) else "does not exist"
         raise error(f"{shown(path)} {fault}", "give the path of a text file")
-    with open(path, encoding="utf-8-sig", newline="") as file:
+    with open_text(path, "utf-8-sig", errors) as file:
         try:
             for number, line in enumerate(iter(lambda: file.readline(limits.LINE_BYTES + 1), ""), 1):
-                if len(line) > limits.LINE_BYTES // 4 and len(line.encode()) > limits.LINE_BYTES:
+                if len(line) > limits.LINE_BYTES // 4 and len(line.encode(errors=errors)) > limits.LINE_BYTES:
                     raise error(
                         f"{shown(path)} line {number} is longer than the limit of {limits.LINE_BYTES >> 20} MiB a line",
                         "write one record a line",
@@ -54,9 +71,9 @@ def without_comments(lines: Iterable[str]) -> Iterator[str]:
 def split_cells(row: str, separator: str) -> list[str]:
     """The cells of one row, without spaces around them."""
     if '"' in row or separator == " ":
-        return [
-            cell.strip() for cell in next(csv.reader([row.strip(" \r\n")], delimiter=separator, skipinitialspace=True))
-        ]
+        with long_cells():
+            cells = next(csv.reader([row.strip(" \r\n")], delimiter=separator, skipinitialspace=True))
+        return [cell.strip() for cell in cells]
     return [cell.strip() for cell in row.split(separator)]
 
 

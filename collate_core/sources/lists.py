@@ -11,6 +11,7 @@ from collate_core.sources.delimited import (
     SAMPLE_LINES,
     composed,
     find_separator,
+    long_cells,
     read_lines,
     read_rows,
     without_comments,
@@ -60,6 +61,7 @@ def read_lists(options: InputOptions) -> list[list[Entry]]:
     return [read_list(path, split, options.columns, prefer_id=bool(options.stream)) for split, path in options.list]
 
 
+@long_cells()
 def read_list(
     path: str, split: str | None = None, columns: tuple[str, ...] = (), prefer_id: bool = False
 ) -> list[Entry]:

@@ -29,3 +29,16 @@ def picture_from(pixels: np.ndarray, turn: Turn = UPRIGHT) -> Picture:
     if planes[0].strides[1] != size or planes[0].strides[0] <= 0:
         planes = tuple(plane.copy() for plane in planes)
     return Picture(_form(pixels.shape, 8 * size, packed, turn), planes)
+
+
+def upright(pixels: np.ndarray, turn: Turn) -> np.ndarray:
+    pixels = pixels[:: -1 if turn[0] else 1, :: -1 if turn[1] else 1]
+    return pixels.swapaxes(0, 1) if turn[2] else pixels
+
+
+def stored_values(picture: Picture) -> np.ndarray:
+    """Upright (channels, height, width), of a picture whose planes have one size."""
+    form, (rows, columns) = picture.form, picture.form.shown
+    pixels = np.dstack([plane.reshape(form.height, form.width, -1) for plane in picture.planes])
+    shown = pixels[rows.start : rows.stop, columns.start : columns.stop]
+    return upright(shown, (form.flip_rows, form.flip_columns, form.transpose)).transpose(2, 0, 1)

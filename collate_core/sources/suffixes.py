@@ -1,5 +1,7 @@
 """What a file's name says about its format."""
 
+import re
+
 from collate_core.spec.sequences import Format
 
 _SUFFIXES: dict[Format, str] = {
@@ -13,22 +15,29 @@ _SUFFIXES: dict[Format, str] = {
     "hdf5": "h5 hdf5 hdf he5 nc4",
     "netcdf3": "nc cdf",  # or NetCDF 4, which only its first bytes tell
     "zarr": "zarr",
+    "matlab": "mat",
     "table": "csv tsv",
     "parquet": "parquet pq",
 }
+COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "lzma"}  # of a text table, each with the module that opens it
 FORMATS = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 
 
 def format_of(name: str) -> Format | None:
-    _, dot, suffix = name.rpartition(".")
+    stem, dot, suffix = name.rpartition(".")
+    if dot and suffix.lower() in COMPRESSIONS:
+        return "table" if format_of(stem) == "table" else None
     return FORMATS.get(suffix.lower()) if dot else None
 
 
 def format_when_named(name: str) -> Format:
     """For a file that the user names. A search passes over `.txt`, which is mostly notes and captions."""
-    return format_of(name) or ("table" if name.lower().endswith(".txt") else "video")
+    return format_of(name) or ("table" if re.search(r"(?i)\.txt(\.(gz|bz2|xz))?$", name) else "video")
 
 
 def without_suffix(name: str) -> str:
     """`a.mp4` is `a`, but `take.2` stays as it is."""
-    return name.rpartition(".")[0] if format_of(name) else name
+    if not format_of(name):
+        return name
+    stem, _, suffix = name.rpartition(".")
+    return without_suffix(stem) if suffix.lower() in COMPRESSIONS else stem

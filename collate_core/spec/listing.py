@@ -18,6 +18,7 @@ class Listing(Struct, frozen=True, omit_defaults=True, kw_only=True):
     streams: dict[str, Stream] = {}  # settled by `normalize`, so that dropping lines cannot change them
     statistics: Statistics | None = None
     fitted: bool = False  # the statistics were fitted on these sequences
+    checked: tuple[str, ...] = ()  # the streams whose training steps a CPU has decoded without fault
     normalized: bool = False  # the files named here already hold normalized values
     classes: dict[str, int] = {}
     skipped: list[Skipped] = []

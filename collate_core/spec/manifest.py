@@ -1,5 +1,6 @@
 """What `manifest.json` holds. `docs/format.md` describes each field."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -13,6 +14,7 @@ FORMAT = 1
 MANIFEST, SEQUENCES, STATIC, INDEX = "manifest.json", "sequences.jsonl", "static.safetensors", "index.safetensors"
 NO_SPLIT = "all"
 MASK, OBSERVED = "{}_mask", "{}_observed"  # the tensors that go with a data tensor
+SHARD_NAME = re.compile(r".+-[0-9]{5,}\.safetensors")
 FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\Z", max_length=255)]  # never a path
 
 
@@ -60,6 +62,10 @@ class Manifest(Struct, frozen=True):
     options: dict[str, Any]
     versions: dict[str, str]
     checksum: str = ""  # of the file's bytes before this key, which comes last
+
+
+def is_pack_file(name: str) -> bool:
+    return name in (MANIFEST, SEQUENCES, STATIC, INDEX) or bool(SHARD_NAME.fullmatch(name))
 
 
 def conversion_for(stream: Stream, axes: str, dtype: str, **settings: Any) -> Conversion:

@@ -5,10 +5,10 @@ contradicts a listing can be told from a default.
 """
 
 import difflib
-import os
 from collections.abc import Mapping
 from typing import Any, Literal, NoReturn, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from collate_core.spec import parsing as p
@@ -17,6 +17,7 @@ from collate_core.spec.parsing import EVERY
 from collate_core.spec.pictures import Resize
 from collate_core.spec.sequences import Reading
 from collate_core.spec.statistics import Statistics
+from collate_core.system import quotas
 
 T = TypeVar("T")
 METHODS = ("zscore", "minmax", "unit", "signed", "imagenet", "kinetics", "clip", "none")
@@ -44,6 +45,7 @@ class InputOptions(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     axes: dict[str, str] = {}
     kind: dict[str, Literal["picture", "array"]] = {}
     stream: dict[str, str] = {}
+    header: dict[str, bool] = {}
     allow_gaps: bool = False
     fps: float | None = None
     list: tuple[tuple[str | None, str], ...] = ()  # (split, file)
@@ -62,12 +64,12 @@ class InputOptions(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     bits: dict[str, Literal["8", "16"]] = {}
     hdr: Literal["tonemap", "keep"] | None = None
     missing: dict[str, Literal["error", "mask"]] = {}
-    missing_value: dict[str, float] = {}
+    missing_value: dict[str, float | str] = {}
 
     def reading(self, stream: str) -> Reading:
-        return Reading(
-            for_stream(self.key, stream), for_stream(self.axes, stream), for_stream(self.kind, stream), self.fps
-        )
+        given = {name: for_stream(getattr(self, name), stream) for name in ("key", "axes", "kind", "header")}
+        mark = for_stream(self.missing_value, stream)
+        return Reading(**given, fps=self.fps, missing_text=mark if isinstance(mark, str) else None)
 
     def check(self) -> None:
         if self.split and self.split_time:
@@ -88,17 +90,20 @@ class RunOptions(Struct, frozen=True, omit_defaults=True):
     on_error: Literal["fail", "skip"] | None = None
     max_skipped: float | None = None  # an int is a count, a float a share
     device: str = "cpu"
+    decoder: Literal["nvdec"] | None = None
     jobs: int | None = None
     ray: str | None = None
     timeout: int = 120
 
     @property
     def cores(self) -> int:
-        return self.jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+        return self.jobs or quotas.cores()
 
     def check(self) -> None:
         if self.max_skipped is not None and self.on_error == "fail":
             _refuse("--max-skipped does nothing with --on-error fail", "use --on-error skip")
+        if self.decoder and self.device == "cpu":
+            _refuse("--decoder nvdec does nothing without a GPU", "add --device cuda, or drop it")
 
 
 class NormalizeOptions(Struct, frozen=True, omit_defaults=True):
@@ -194,7 +199,7 @@ _PARSERS: dict[str, p.Parser] = {
     **dict.fromkeys(("root", "classes", "listing_out", "stats_out"), p.path),
     **dict.fromkeys(("allow_gaps", "drop_last", "shuffle", "dry_run", "overwrite", "finish"), bool),
     **dict.fromkeys(("dilation", "stride", "batch_size", "timeout"), p.whole(1)),
-    **dict.fromkeys(("stream", "text"), p.named(os.fspath)),
+    **dict.fromkeys(("stream", "text"), p.named(p.pattern)),
     **dict.fromkeys(("seed", "split_seed"), p.whole(0, 2**32 - 1)),
     **dict.fromkeys(("split", "split_time"), p.shares),
     **dict.fromkeys(("mean", "std"), p.per_stream(p.numbers)),
@@ -213,7 +218,9 @@ _PARSERS: dict[str, p.Parser] = {
     "bits": p.per_stream(p.choice("8", "16")),
     "hdr": p.choice("tonemap", "keep"),
     "missing": p.per_stream(p.choice("error", "mask")),
-    "missing_value": p.per_stream(p.number),
+    "missing_value": p.per_stream(p.missing_value),
+    "header": p.per_stream(p.yes_or_no),
+    "decoder": p.choice("nvdec"),
     "on_error": p.choice("fail", "skip"),
     "max_skipped": p.count_or_share,
     "device": p.device,
@@ -270,8 +277,12 @@ def parse_options(command: str, given: Mapping[str, Any]) -> Options:
             continue
         try:
             values[known[keyword]] = _PARSERS[known[keyword]](value)
+            if keyword not in SideFiles.__struct_fields__:
+                msgspec.json.encode(values[known[keyword]])
         except CollateError:
             raise
+        except UnicodeEncodeError as problem:
+            p.require_utf8(problem.object, flag(keyword), "type it in UTF-8, and rename any file that is named so")
         except (ValueError, TypeError) as problem:
             typed = " ".join(map(str, value)) if isinstance(value, list) else value
             expected = problem if isinstance(problem, ValueError) else "text, as on the command line"

@@ -10,12 +10,14 @@ from typing import Any
 
 from collate_core.spec import limits
 from collate_core.spec.axes import parse_axes
+from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.pictures import Resize
 
 Parser = Callable[[Any], Any]
 EVERY = "*"  # the key of a value given without a stream name
 NAME = r"[A-Za-z_][A-Za-z0-9_.-]{0,99}"
 _NAMED = re.compile(rf"({NAME})=(.*)", re.DOTALL)
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
 _LARGEST = 1 << 40
 _BYTE_UNITS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
 
@@ -70,8 +72,43 @@ def choice(*choices: str) -> Parser:
     return parse
 
 
+def yes_or_no(value: Any) -> bool:
+    return value if isinstance(value, bool) else choice("yes", "no")(value) == "yes"
+
+
+def local(typed: str) -> str:
+    """`s3://bucket/a` would otherwise be a folder named `s3:`. Pathlib leaves it one slash."""
+    if ":/" in typed and _URL.match(typed) and ("://" in typed or not os.path.lexists(typed.partition("/")[0])):
+        raise UsageError(
+            f"{typed[:200]} is a URL, and URLs are not supported",
+            "use a local path: copy the files, or mount the bucket",
+        )
+    return typed
+
+
 def path(value: Any) -> str:
-    return os.path.abspath(os.path.expanduser(os.fspath(value)))
+    return os.path.abspath(os.path.expanduser(local(os.fspath(value))))
+
+
+def pattern(value: Any) -> str:
+    return local(os.fspath(value))
+
+
+def require_utf8(text: str, subject: str, hint: str = "rename it, for example with convmv") -> None:
+    """Listings and manifests are JSON, which cannot hold other bytes."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        readable = os.fsencode(text).decode(errors="backslashreplace")
+        raise CollateError(f"{subject} {readable} is not valid UTF-8", hint) from None
+
+
+def missing_value(value: Any) -> float | str:
+    """A number, or the text of a table's cell."""
+    try:
+        return number(value)
+    except ValueError:
+        return _matched(r"(?i)(?![-+]?(nan|inf|infinity)$).+", value, "a finite number, or a word such as ?")[0]
 
 
 def name(value: Any) -> str:

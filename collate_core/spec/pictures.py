@@ -35,13 +35,19 @@ class Form:
     flip_columns: bool = False
     transpose: bool = False
     aspect: Fraction = Fraction(1)  # a stored pixel's width over its height
+    margins: tuple[int, int, int, int] = (0, 0, 0, 0)  # stored pixels that are not shown: top, bottom, left, right
+
+    @property
+    def shown(self) -> tuple[range, range]:
+        """The stored rows and columns inside the margins."""
+        top, bottom, left, right = self.margins
+        return range(top, self.height - bottom), range(left, self.width - right)
 
     @property
     def upright(self) -> tuple[int, int, Fraction]:
         """Height, width and pixel aspect once the picture is turned."""
-        if self.transpose:
-            return self.width, self.height, 1 / self.aspect
-        return self.height, self.width, self.aspect
+        height, width = map(len, self.shown)
+        return (width, height, 1 / self.aspect) if self.transpose else (height, width, self.aspect)
 
 
 class DevicePlane(NamedTuple):

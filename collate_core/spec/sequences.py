@@ -9,8 +9,10 @@ from collate_core.spec.pictures import Framing
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
-Format = Literal["video", "images", "npy", "npz", "safetensors", "pt", "hdf5", "netcdf3", "zarr", "table", "parquet"]
-LONE_STREAM = "x"
+Format = Literal[
+    "video", "images", "npy", "npz", "safetensors", "pt", "hdf5", "netcdf3", "zarr", "matlab", "table", "parquet"
+]
+LONE_STREAM, TRAIN = "x", "train"
 
 
 def shown(path: str) -> str:
@@ -39,6 +41,8 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     axes: str | None = None
     kind: Literal["picture", "array"] | None = None
     fps: float | None = None
+    header: bool | None = None
+    missing_text: str | None = None  # a cell that stands for a missing value
 
 
 class Look(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -66,9 +66,10 @@ def _triangle(centres: np.ndarray, radius: float, size: int) -> tuple[np.ndarray
 
 
 @lru_cache(maxsize=256)
-def _taps(size: int, resized: int, kept: range, subsampling: int, cosited: bool, stretched: bool) -> Taps:
-    ratio = size / resized
-    places, weights = _triangle((np.array(kept) + 0.5) * ratio - 0.5, max(ratio, 1), size)
+def _taps(size: int, shown: range, resized: int, kept: range, subsampling: int, cosited: bool, stretched: bool) -> Taps:
+    ratio = len(shown) / resized
+    places, weights = _triangle((np.array(kept) + 0.5) * ratio - 0.5, max(ratio, 1), len(shown))
+    places += shown.start
     if subsampling > 1:
         # Chroma is interpolated to the luma grid and then resized; both are linear, so one set of weights does it.
         size, luma = -(-size // subsampling), size
@@ -118,8 +119,8 @@ def transform_for(form: Form, framing: Framing) -> Transform:
         down, across = form.subsampling if plane else (1, 1)
         planes.append(
             (
-                _taps(form.height, *sides[0], down, form.cosited[0], form.stretched),
-                _taps(form.width, *sides[1], across, form.cosited[1], form.stretched),
+                _taps(form.height, form.shown[0], *sides[0], down, form.cosited[0], form.stretched),
+                _taps(form.width, form.shown[1], *sides[1], across, form.cosited[1], form.stretched),
             )
         )
     matrix, peak, tone = _colour_matrix(form), (1 << framing.bits) - 1, None

@@ -3,10 +3,12 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from collate_core.spec.errors import UsageError
 from collate_core.spec.manifest import File
+from collate_core.spec.sequences import shown
 from collate_core.store.checksums import crc32, spelled
 
 
@@ -42,6 +44,19 @@ def write_file(path: str, pieces: Iterable[Any]) -> File:
     except OSError as error:
         error.filename = path
         raise
+
+
+def require_replaceable(path: str, flag: str, kind: str, is_kind: Callable[[bytes], bool]) -> None:
+    """A file that a flag names replaces only an empty one, or one of its own kind, as told by its first bytes."""
+    if os.path.isdir(path):
+        raise UsageError(f"{flag} {shown(path)} is a folder", "name a file")
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            start = file.read(1 << 16)
+        if start and not is_kind(start):
+            raise UsageError(
+                f"{flag} {shown(path)} would replace a file that is not {kind}", "choose another name, or remove it"
+            )
 
 
 def replace_file(path: str, data: bytes) -> None:

@@ -11,16 +11,16 @@ from collections.abc import Iterator
 import msgspec
 
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import MANIFEST, SEQUENCES, FileName, Manifest
+from collate_core.spec.manifest import MANIFEST, SEQUENCES, SHARD_NAME, FileName, Manifest
 from collate_core.spec.sequences import shown
 from collate_core.store.documents import decode
 from collate_core.store.files import remove, replace_file, sync
 from collate_core.store.lock import locked
 from collate_core.store.manifest import read_manifest
+from collate_core.system import quotas
 
 WORK = ".collate"
 _JOB = re.compile(r"[0-9a-f]{24}")
-_SHARD = re.compile(r".+-[0-9]{5,}\.safetensors")
 _WORTH_RESUMING = 1.0  # seconds of work
 
 
@@ -35,6 +35,7 @@ class Folder:
     def __init__(self, path: str) -> None:
         self.path, self._work = path, os.path.join(path, WORK)
         self._swap = os.path.join(self._work, "swap.json")
+        self._latest = os.path.join(self._work, ".collate-latest")  # goes with the locks
 
     def staging(self, job: str) -> str:
         return os.path.join(self._work, job)
@@ -43,6 +44,15 @@ class Folder:
         with contextlib.suppress(FileNotFoundError), os.scandir(self._work) as entries:
             return sorted(entry.name for entry in entries if _JOB.fullmatch(entry.name))
         return []
+
+    def note_latest(self, job: str) -> None:
+        replace_file(self._latest, job.encode())
+
+    def latest(self) -> str | None:
+        """The job of the part that was started last."""
+        with contextlib.suppress(FileNotFoundError), open(self._latest) as file:
+            return next(filter(file.read().__eq__, self.staged_jobs()), None)
+        return None
 
     def discard(self, job: str) -> None:
         shutil.rmtree(self.staging(job), ignore_errors=True)
@@ -85,10 +95,10 @@ class Folder:
         return sorted(taken.difference(_names(self.finished()))) if taken else []
 
     def check_space(self, needed: int, job: str, alone: bool) -> None:
-        if needed > shutil.disk_usage(self.path).free and alone:
+        if needed > quotas.free_bytes(self.path) and alone:
             for other in set(self.staged_jobs()) - {job}:
                 self.discard(other)
-        if needed > (free := shutil.disk_usage(self.path).free):
+        if needed > (free := quotas.free_bytes(self.path)):
             raise CollateError(
                 f"not enough space in {shown(self.path)}: the job needs {needed:,} bytes, and {free:,} are free",
                 "free some space or choose another -o; --dtype float16 and --store frames need less",
@@ -127,8 +137,8 @@ class Folder:
         """The files of a pack whose manifest was deleted. Only those that stay the same may go without --overwrite."""
         if not (remains := self._in_the_way(new)):
             return []
-        shards = (name for name in os.listdir(self.path) if _SHARD.fullmatch(name))
-        splits = {name.rpartition("-")[0] for name in new if _SHARD.fullmatch(name)}
+        shards = (name for name in os.listdir(self.path) if SHARD_NAME.fullmatch(name))
+        splits = {name.rpartition("-")[0] for name in new if SHARD_NAME.fullmatch(name)}
         remains = self._in_the_way([*remains, *(name for name in shards if name.rpartition("-")[0] in splits)])
         remains = [name for name in remains if _looks_ours(os.path.join(self.path, name))]
         for name in () if overwrite else remains:

@@ -11,10 +11,10 @@ from types import TracebackType
 
 import msgspec
 
-from collate_core.spec.cache import cache_folder
 from collate_core.store.checksums import crc32
 from collate_core.store.files import remove, sync
 from collate_core.store.lock import lock_file, release
+from collate_core.system.cache import cache_folder, is_private, open_private
 
 _FRAME = struct.Struct("<QI")  # a record's length and checksum
 _Record = tuple[str, int | None, bytes]  # stage, key, value; a key of None voids the stage's earlier records
@@ -149,7 +149,7 @@ class Journal:
 def cached_journal(job: str) -> Iterator[Journal]:
     """For a job with no folder of its own. It is removed when the job is done, and kept only while it has work."""
     folder = cache_folder("fits")
-    path = os.path.join(folder, job)
+    path = os.path.join(folder, f"{job}-{os.geteuid()}")
     lock = None
     with contextlib.suppress(OSError):
         os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -157,8 +157,12 @@ def cached_journal(job: str) -> Iterator[Journal]:
             with contextlib.suppress(FileNotFoundError):
                 if os.path.getmtime(other := os.path.join(folder, name)) < time.time() - _ABANDONED:
                     remove(other)
+        os.close(open_private(path, os.O_CREAT))
         lock = lock_file(path)
-    if lock is None:  # there is no cache, or the same job is running elsewhere
+    if lock is not None and not is_private(lock):
+        release(lock)
+        lock = None
+    if lock is None:  # there is no cache of our own, or the same job is running elsewhere
         yield Journal(None)
         return
     try:

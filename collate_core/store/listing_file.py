@@ -25,6 +25,10 @@ def is_listing(start: bytes) -> bool:
     return start.lstrip().startswith(b"{") and any(f'"{word}"'.encode() in start for word in (_MARK, _END, "sources"))
 
 
+def is_listing_file(start: bytes) -> bool:
+    return bool(re.match(rb'\s*\{.*"%s"\s*:\s*true' % _MARK.encode(), start))
+
+
 def _hidden(value: Any) -> str:
     """JSON with every letter escaped, so that `grep -v cats` drops the sequences of that class and not the header."""
     return re.sub(r"(\\u....|\\.)|[^\"]", lambda m: m[1] or f"\\u{ord(m[0]):04x}", json.dumps(value))
@@ -83,7 +87,7 @@ def read_listing(file: BinaryIO, subject: str, start: bytes = b"") -> Listing:
 
 def _is_sound(source: Source) -> bool:
     file = source.file
-    pictures = source.axes == "CHW" if source.look else file.format != "video"
+    pictures = source.axes == "CHW" or not (source.look or file.format == "video")
     return pictures and is_sound(source) and not any("\0" in name for name in (file.path, *file.names))
 
 

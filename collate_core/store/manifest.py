@@ -4,6 +4,7 @@ import os
 
 import msgspec
 
+from collate_core.spec import parsing
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import FORMAT, MANIFEST, Manifest
@@ -30,7 +31,7 @@ def _sealed(body: bytes) -> bytes:
 
 def pack_folder(path: str | os.PathLike[str]) -> str:
     """A pack may be named by its folder or, as in a Makefile, by its manifest."""
-    path = os.path.abspath(os.path.expanduser(path))
+    path = parsing.path(path)
     return os.path.dirname(path) if os.path.basename(path) == MANIFEST and not os.path.isdir(path) else path
 
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from collate_core.spec.descriptors import read_all, write_exactly
 from collate_core.store.checksums import checksum_of, share_of, spelled
 from collate_core.store.files import remove
 from collate_core.store.tensorfile import Shapes, TensorFile, as_bytes
+from collate_core.system.descriptors import read_all, write_exactly
 
 _fallocate = getattr(ctypes.CDLL(None, use_errno=True), "fallocate64", None)
 

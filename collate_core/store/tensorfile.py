@@ -11,11 +11,11 @@ import numpy as np
 from collate_core.spec.dtypes import SAFETENSORS_CODES, SAFETENSORS_DTYPES, bits_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import Shard
-from collate_core.spec.memory import PAGE
 from collate_core.spec.sequences import shown
 from collate_core.store.checksums import checksum_of, crc32, spelled
 
 _WORTH_ALIGNING = 1 << 20
+_ALIGNMENT = 4096  # not this machine's page size, so that every machine writes the same bytes
 REPACK_HINT = "copy the file again, or delete it and rerun the command that made the pack"
 
 Shapes = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's dtype and shape
@@ -51,7 +51,7 @@ class TensorFile:
         largest = max(sizes, key=sizes.__getitem__)
         if sizes[largest] >= _WORTH_ALIGNING:
             # Spaces after the header put the largest tensor on a page boundary, for direct writes.
-            self.data_start += -(self.data_start + starts[largest]) % PAGE // 8 * 8
+            self.data_start += -(self.data_start + starts[largest]) % _ALIGNMENT // 8 * 8
         self.size = self.data_start + position
         self.tensors = {name: Placed(*shapes[name], self.data_start + starts[name]) for name in shapes}
 
@@ -66,7 +66,7 @@ class TensorFile:
 def header_allowance(row_shapes: Shapes, budget: int) -> int:
     """The most header that a file of up to `budget` bytes can need, given one row of each tensor."""
     roomy = TensorFile({name: (dtype, (budget, *shape)) for name, (dtype, shape) in row_shapes.items()})
-    return len(roomy._json(0)) + 16 + (PAGE if budget >= _WORTH_ALIGNING else 0)
+    return len(roomy._json(0)) + 16 + (_ALIGNMENT if budget >= _WORTH_ALIGNING else 0)
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec import Struct
 
 from collate_core.spec.manifest import MANIFEST, File
-from collate_core.spec.memory import PAGE, aligned
 from collate_core.spec.progress import Progress, silent
 from collate_core.store.checksums import share_of, spelled
 from collate_core.store.manifest import is_intact, pack_folder, read_manifest
 from collate_core.store.writer import open_direct
+from collate_core.system.memory import PAGE, aligned
 
 _PIECE, _BLOCK, _READERS = 64 << 20, 4 << 20, 4
 

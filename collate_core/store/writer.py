@@ -9,13 +9,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from collate_core.spec.descriptors import write_exactly
 from collate_core.spec.dtypes import bits_dtype
-from collate_core.spec.memory import PAGE, aligned
 from collate_core.spec.runs import consecutive_runs
 from collate_core.store.checksums import share_of
 from collate_core.store.shards import ShardFiles
 from collate_core.store.tensorfile import byte_count
+from collate_core.system import quotas
+from collate_core.system.descriptors import write_exactly
+from collate_core.system.memory import PAGE, aligned
 
 T = TypeVar("T")
 _OPEN_SHARDS = 32
@@ -43,6 +44,7 @@ class RowWriter:
         # Only the writing thread touches these two.
         self._descriptors: dict[int, tuple[int, int | None]] = {}
         self._bounce = np.empty(0, np.uint8)
+        self._most_open = min(_OPEN_SHARDS, max(1, quotas.descriptors() / 8))
 
     def write(self, tensor: str, rows: np.ndarray, make: Callable[[np.ndarray], T]) -> T:
         """Have `make` fill an array of (rows, *shape), and queue it to be written. Returns what `make` does."""
@@ -100,7 +102,7 @@ class RowWriter:
 
     def _write_piece(self, shard: int, offset: int, data: np.ndarray) -> None:
         if shard not in self._descriptors:
-            if len(self._descriptors) >= _OPEN_SHARDS:
+            if len(self._descriptors) >= self._most_open:
                 self._close_oldest()
             path = self._files.path(shard)
             self._descriptors[shard] = os.open(path, os.O_WRONLY), open_direct(path, os.O_WRONLY)

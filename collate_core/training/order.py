@@ -5,6 +5,7 @@ Nothing here draws from a random generator, so an order outlives library upgrade
 
 import hashlib
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -112,8 +113,7 @@ def order_for(
     if (rank is None) != (world_size is None):
         raise UsageError("rank and world_size must be given together", "give both, or neither")
     if rank is None:
-        joined = distributed.is_available() and distributed.is_initialized()
-        rank, world_size = (distributed.get_rank(), distributed.get_world_size()) if joined else (0, 1)
+        rank, world_size = _place_in_world()
     world_size = whole_number("world_size", world_size, 1)
     rank, batch_size = whole_number("rank", rank, 0, world_size - 1), whole_number("batch_size", batch_size, 1)
     if drop_last and exact:
@@ -124,6 +124,21 @@ def order_for(
             "lower batch_size, or leave out drop_last",
         )
     return Order(samples, batch_size, bool(shuffle), whole_number("seed", seed, 0), rank, world_size, drop_last, exact)
+
+
+def _place_in_world() -> tuple[int, int]:
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    # Torchrun sets these before the program joins its group.
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE") or "1"
+    if size == "1":
+        return 0, 1
+    if not (rank.isdecimal() and size.isdecimal()):
+        raise UsageError(
+            f"WORLD_SIZE is {size}, but RANK is {rank or 'not set'}, so every rank could read the same batches",
+            "make the loader after init_process_group, or pass rank= and world_size=",
+        )
+    return int(rank), int(size)
 
 
 def whole_number(name: str, value: object, least: int, most: float = math.inf) -> int:

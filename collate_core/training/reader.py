@@ -87,7 +87,10 @@ class Reader:
     def _transformed(self, transform: Transform, samples: np.ndarray, draws: np.ndarray | None) -> list[dict[str, Any]]:
         results = []
         for sample in _rows(self.store.gather(samples, draws, False, new_tensor)):
-            returned = transform(dict(sample))
+            try:
+                returned = transform(dict(sample))
+            except StopIteration as stop:  # any loop above would take it for the end of the epoch
+                raise RuntimeError("the transform raised StopIteration") from stop
             if not isinstance(returned, Mapping):
                 raise UsageError(f"the transform returned {type(returned).__name__}", "return the sample, as a dict")
             result = dict(returned)

@@ -10,9 +10,9 @@ from collate_core.engines.cpu.pictures import Renderer
 from collate_core.engines.cpu.values import Converter, CpuAccumulator
 from collate_core.spec.conversion import Conversion, Faults
 from collate_core.spec.dtypes import numpy_dtype
-from collate_core.spec.memory import aligned
 from collate_core.spec.pictures import Framing, Picture
 from collate_core.spec.sequences import Stream
+from collate_core.system.memory import aligned
 
 
 class CpuEngine:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
-from collate_core.engines.kernels.cache import Variant, compiled
-from collate_core.engines.kernels.host import host_machine
+from collate_core.engines.kernels.cache import compiled
+from collate_core.engines.kernels.host import Variant, host_machine
 
 Kernel = Callable[..., int]
 

@@ -17,7 +17,7 @@ from collate_core.engines.kernels.vectors import (
     splat,
     store,
 )
-from collate_core.spec.memory import CACHE_LINE
+from collate_core.system.memory import CACHE_LINE
 
 
 def render_kernel(source: str, target: str) -> Any:

@@ -7,9 +7,9 @@ import numpy as np
 from collate_core.engines.cpu.loader import kernel
 from collate_core.engines.kernels import tables as t
 from collate_core.engines.kernels.host import LANES
-from collate_core.spec.memory import aligned
 from collate_core.spec.pictures import Form, Framing, sample_dtype
 from collate_core.spec.transform import Taps, transform_for
+from collate_core.system.memory import aligned
 
 
 def _banded(taps: Taps) -> tuple[int, int, np.ndarray, np.ndarray]:

@@ -11,8 +11,8 @@ from collate_core.engines.kernels.pattern import pattern_for
 from collate_core.engines.kernels.sums import Sums
 from collate_core.spec.conversion import PADDING, Conversion, Faults
 from collate_core.spec.dtypes import is_float
-from collate_core.spec.memory import aligned
 from collate_core.spec.sequences import Stream
+from collate_core.system.memory import aligned
 
 _SCRATCH_BYTES = 1 << 19
 _PAST_CACHE_BYTES = 8 << 20  # so much output would only push everything else out of the cache

@@ -10,10 +10,12 @@ from ctypes import byref, c_char_p, c_int, c_uint64
 from functools import cache
 from typing import Any
 
-from collate_core.engines.kernels.cache import Variant, compiled
+from collate_core.engines.kernels.cache import compiled
+from collate_core.engines.kernels.host import Variant
 from collate_core.spec.errors import CollateError
 
 _OUT_OF_MEMORY, _NOT_INITIALIZED, _NO_DEVICE = 2, 3, 100
+_COMPUTE_MODE = 20
 _SLEEP_WHILE_WAITING = 4  # by default a waiting thread spins, and takes a core from a decoder
 
 
@@ -29,6 +31,13 @@ def library() -> Any:
 def is_started() -> bool:
     """If so, no process that is forked from this one can use CUDA. `torch.cuda.is_available()` is enough."""
     return library() is not None and library().cuDeviceGetCount(byref(c_int())) != _NOT_INITIALIZED
+
+
+def is_exclusive(device: str) -> bool:
+    """Whether only one process may use it. This starts CUDA, but makes no context."""
+    handle, mode = c_int(), c_int()
+    failed = library().cuInit(0) or library().cuDeviceGet(byref(handle), int(device.partition(":")[2] or 0))
+    return not (failed or library().cuDeviceGetAttribute(byref(mode), _COMPUTE_MODE, handle.value)) and mode.value != 0
 
 
 def check_installed(device: str) -> None:

@@ -1,5 +1,6 @@
 """Casts from and to every stored dtype. Vector loads and stores touch only the lanes whose bits are set."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from collate_core.engines.kernels.host import LANES
+from collate_core.engines.kernels.host import HALVES, LANES
 from collate_core.engines.kernels.vectors import (
     DOUBLES,
     F32,
@@ -33,10 +34,38 @@ def _each(values: Any, number: int) -> Any:
     return values.type([number] * LANES if isinstance(values.type, ir.VectorType) else number)
 
 
+def _from_half(code: Any, halves: Any) -> Any:
+    """Float32, by integer arithmetic. LLVM would call a C library that kernels are not linked to."""
+    bits = code.zext(halves, _like(halves, I32))
+    each, floats = partial(_each, bits), _like(bits, F32)
+    size = code.and_(bits, each(0x7FFF))
+    moved = code.shl(size, each(13))
+    normal = code.add(moved, code.select(code.icmp_signed(">=", size, each(0x7C00)), each(224 << 23), each(112 << 23)))
+    subnormal = code.fmul(code.sitofp(size, floats), code.bitcast(each(103 << 23), floats))  # in units of 2^-24
+    result = code.select(code.icmp_signed("<", size, each(0x400)), code.bitcast(subnormal, bits.type), normal)
+    return code.bitcast(code.or_(result, code.shl(code.xor(bits, size), each(16))), floats)
+
+
+def _to_half(code: Any, values: Any) -> Any:
+    bits = code.bitcast(values, _like(values, I32))
+    each = partial(_each, bits)
+    size = code.and_(bits, each(0x7FFFFFFF))
+    half = code.add(code.and_(code.lshr(size, each(13)), each(1)), each(0xFFF))
+    normal = code.lshr(code.add(code.sub(size, each(112 << 23)), half), each(13))
+    normal = code.select(code.icmp_signed("<", normal, each(0x7C00)), normal, each(0x7C00))
+    # The last bit of 0.5 is worth 2^-24, so adding that rounds a tiny value to a subnormal's bits.
+    summed = code.fadd(code.bitcast(size, values.type), code.bitcast(each(126 << 23), values.type))
+    subnormal = code.sub(code.bitcast(summed, bits.type), each(126 << 23))
+    result = code.select(code.icmp_signed("<", size, each(113 << 23)), subnormal, normal)
+    return code.trunc(code.or_(result, code.lshr(code.xor(bits, size), each(16))), _like(values, _I16))
+
+
 def _widened(builder: Any, dtype: str, values: Any) -> Any:
     if dtype == "bfloat16":
         bits = builder.zext(values, _like(values, I32))
         values = builder.bitcast(builder.shl(bits, _each(bits, 16)), _like(values, F32))
+    elif dtype == "float16" and not HALVES:
+        values = _from_half(builder, values)
     elif dtype == "float16":
         values = builder.fpext(builder.bitcast(values, _like(values, _F16)), _like(values, F32))
     elif "float" not in dtype:
@@ -46,6 +75,8 @@ def _widened(builder: Any, dtype: str, values: Any) -> Any:
 
 def _narrowed(builder: Any, dtype: str, values: Any) -> Any:
     """Rounds finite float32 to the nearest 16-bit float, and halves to even. Wider types pass."""
+    if dtype == "float16" and not HALVES:
+        return _to_half(builder, values)
     if dtype == "float16":
         return builder.bitcast(builder.fptrunc(values, _like(values, _F16)), _like(values, _I16))
     if dtype == "bfloat16":

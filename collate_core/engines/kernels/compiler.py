@@ -6,8 +6,7 @@ from importlib import import_module
 import llvmlite.binding as llvm
 from numba import cfunc, types
 
-from collate_core.engines.kernels.cache import Variant
-from collate_core.engines.kernels.host import host_machine
+from collate_core.engines.kernels.host import Variant, host_machine
 
 _GROUPS = {"render": "picture", "resample": "picture", "mix": "picture", "tone": "picture"}
 # Each GPU thread calls the kernel with the table and its own number.

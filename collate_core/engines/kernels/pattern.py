@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from collate_core.spec.memory import aligned
+from collate_core.system.memory import aligned
 
 _COLUMNS = 256
 

@@ -7,8 +7,8 @@ import numpy as np
 from collate_core.engines.kernels import tables as t
 from collate_core.engines.kernels.host import LANES
 from collate_core.engines.kernels.pattern import pattern_for
-from collate_core.spec.memory import aligned
 from collate_core.spec.moments import Moments
+from collate_core.system.memory import aligned
 
 
 class Sums:

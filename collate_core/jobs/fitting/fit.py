@@ -21,10 +21,8 @@ from collate_core.plan.units import cut_units
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.moments import Moments
-from collate_core.spec.sequences import Stream
+from collate_core.spec.sequences import TRAIN, Stream
 from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics, statistic_shape
-
-TRAIN = "train"
 
 
 def training_lines(listing: Listing) -> list[int]:
@@ -90,7 +88,11 @@ def fit(
         raise CollateError("every sequence that the fit needs has bad data", "mend or replace them")
     fitted = {name: _statistics(name, chosen[name], listing.streams[name], totals[name]) for name in names}
     statistics = Statistics(FORMAT, chosen | fitted)
-    return msgspec.structs.replace(listing, statistics=statistics, fitted=True), with_siblings(listing, found)
+    videos = (name for name in names if any(each.sources[name].file.format == "video" for each in listing.sequences))
+    checked = () if supply.trust_nvdec else tuple(videos)
+    return msgspec.structs.replace(listing, statistics=statistics, fitted=True, checked=checked), with_siblings(
+        listing, found
+    )
 
 
 def _in_order(results: Iterator[tuple[int, Fitted]]) -> Iterator[Fitted]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from collate_core.jobs.inputs.streams import check_stream_names, is_discrete
+from collate_core.jobs.inputs.applicable import check_stream_names
+from collate_core.jobs.inputs.streams import is_discrete
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import NormalizeOptions, for_stream

@@ -10,18 +10,20 @@ from typing import Any, BinaryIO
 from msgspec.structs import asdict, replace
 
 from collate_core.jobs.inputs.annotate import annotate, side_files
+from collate_core.jobs.inputs.applicable import check_applicable
 from collate_core.jobs.inputs.skipping import Skips
+from collate_core.jobs.side_files import check_side_files
 from collate_core.sources.discovery import Found, check_unchanged, discover
 from collate_core.spec import limits
 from collate_core.spec.errors import SKIP_HINT, CollateError, UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import QUALIFIERS, InputOptions, Options, flag, for_stream
-from collate_core.spec.parsing import EVERY
+from collate_core.spec.parsing import EVERY, require_utf8
 from collate_core.spec.sequences import shown
 from collate_core.store.listing_file import FILTER_HINT, is_listing, read_listing
 
 Path = str | os.PathLike[str]
-_PROBING = ("root", "key", "axes", "kind", "stream", "allow_gaps", "fps")
+_PROBING = ("root", "key", "axes", "kind", "header", "stream", "allow_gaps", "fps")
 _FRAMING = ("resize", "crop", "color", "bits", "hdr")
 _PEEK = 1 << 16
 
@@ -43,6 +45,19 @@ class Inputs:
     options: InputOptions
     skips: Skips
 
+    def ids(self) -> list[str]:
+        found = self.content
+        return [each.id for each in (found.sequences if isinstance(found, Listing) else found.candidates)]
+
+    def paths(self) -> list[str]:
+        """Every file that the job reads, and the folder of each sequence of images."""
+        if isinstance(self.content, Listing):
+            files = [source.file for sequence in self.content.sequences for source in sequence.sources.values()]
+        else:
+            files = [file for candidate in self.content.candidates for file in candidate.files.values()]
+        images = [os.path.join(file.path, name) for file in files for name in file.names]
+        return [*images, *(file.path for file in files), *side_files(self.ids(), self.options)]
+
     def identity(self) -> list[Any]:
         """All that decides the listing."""
         if isinstance(self.content, Listing):
@@ -57,6 +72,7 @@ def stamp(path: str) -> tuple[int, int] | None:
 
 
 def gather(given: Given, options: Options, out: str | None = None) -> Inputs:
+    check_side_files(options, out)
     content = _read(given)
     if isinstance(content, Listing):
         listing = _adopt(content, options.inputs)
@@ -65,6 +81,7 @@ def gather(given: Given, options: Options, out: str | None = None) -> Inputs:
     own = [out, options.normalize.stats, options.files.listing_out, options.files.stats_out]
     own += [name.partition("::")[0] for name in options.pack.static.values()]
     inputs = replace(options.inputs, root=options.inputs.root or os.getcwd())
+    require_utf8(inputs.root or "", "the name of the current folder", "rename it, or give another --root")
     found = discover(content, inputs, {path for path in own if isinstance(path, str)})
     skips = Skips(options.run, "fail", len(found.candidates) + len(found.skipped))
     for item in found.skipped:
@@ -127,12 +144,15 @@ def _adopt(listing: Listing, given: InputOptions) -> Listing:
     new = _new_options(listing, given)
     for name in new:
         # What a qualifier would have changed is already decided.
-        if name in _PROBING or (name in QUALIFIERS and QUALIFIERS[name] not in new):
+        texts = name == "missing_value" and any(isinstance(value, str) for value in new[name].values())
+        if name in _PROBING or texts or (name in QUALIFIERS and QUALIFIERS[name] not in new):
             raise _contradiction(name, "which was made without it")
         if name in (*_FRAMING, "missing_value") and listing.normalized:
             raise _contradiction(name, "whose files are already normalized")
         if name in (*_FRAMING, "missing_value") and listing.fitted:
             raise _contradiction(name, "whose statistics were fitted without it")
+    formats = {name: {s.sources[name].file.format for s in listing.sequences} for name in listing.sequences[0].sources}
+    check_applicable(InputOptions(**new), formats)
     merged = {name: getattr(listing.options, name) | value for name, value in new.items() if isinstance(value, dict)}
     options = replace(listing.options, **new | merged)
     listing = annotate(listing, InputOptions(**new, root=options.root or os.getcwd()))

@@ -1,20 +1,16 @@
 """What makes two runs the same job."""
 
-import contextlib
 import hashlib
 import os
-import sys
+from typing import Any
 
 import msgspec
 
-from collate_core import __version__
 from collate_core.jobs.inputs.gathering import Inputs, stamp
 from collate_core.sources.discovery import check_unchanged, locate
 from collate_core.spec.listing import Listing
-from collate_core.spec.options import Options
-
-# Those whose release can change a decoded or computed value.
-_LIBRARIES = ("av", "llvmlite", "numba", "numpy", "pillow", "pyarrow")
+from collate_core.spec.options import InputOptions, Options
+from collate_core.system.libraries import library_versions
 
 
 def digest(*values: object) -> str:
@@ -22,21 +18,11 @@ def digest(*values: object) -> str:
     return hashlib.sha256(msgspec.json.encode(values)).hexdigest()[:24]
 
 
-def library_versions() -> dict[str, str]:
-    """From the names of the dist-info folders: importing `importlib.metadata` alone costs a tenth of a small job."""
-    found: dict[str, str] = {}
-    for folder in reversed(sys.path):
-        with contextlib.suppress(OSError):
-            names = (
-                name.removesuffix(".dist-info") for name in os.listdir(folder or ".") if name.endswith(".dist-info")
-            )
-            found |= {name.lower(): version for name, _, version in (name.partition("-") for name in names)}
-    return {"collate-tool": __version__} | {name: found[name] for name in _LIBRARIES if name in found}
-
-
-def device_kind(options: Options) -> str:
-    """Without the GPU's number, so that the parts of one job can each use their own."""
-    return options.run.device.partition(":")[0]
+def recorded_options(inputs: InputOptions, options: Options) -> dict[str, Any]:
+    """Those that decide a pack's bytes. The GPU's number is left out, so that each part of a job can use its own."""
+    run = {"device": options.run.device.partition(":")[0]} | ({"decoder": "nvdec"} if options.run.decoder else {})
+    groups = msgspec.json.decode(msgspec.json.encode([inputs, options.normalize, options.pack]))
+    return {name: value for group in (*groups, run) for name, value in group.items()}
 
 
 def job_id(inputs: Inputs, options: Options) -> str:
@@ -47,7 +33,7 @@ def job_id(inputs: Inputs, options: Options) -> str:
             stamps.append(file.read())
     elif isinstance(stats, str):
         stamps.append(stamp(stats))
-    return digest(inputs.identity(), options.normalize, options.pack, stamps, device_kind(options), library_versions())
+    return digest(inputs.identity(), recorded_options(inputs.options, options), stamps, library_versions())
 
 
 def check_inputs(listing: Listing) -> None:

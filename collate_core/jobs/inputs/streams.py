@@ -1,10 +1,8 @@
 """Settles what one step of each stream is, across all sequences."""
 
-from collections.abc import Collection, Mapping
 from fractions import Fraction
 
-from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from collate_core.spec import limits
 from collate_core.spec.dtypes import common_dtype, is_float
@@ -14,18 +12,6 @@ from collate_core.spec.options import InputOptions, flag, for_stream
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.pictures import Framing
 from collate_core.spec.sequences import Look, Source, Stream
-
-_NAMING = ("stream", "text", "take", "static")  # options whose NAME= makes a new name
-
-
-def check_stream_names(options: Struct, names: Collection[str], typed: Mapping[str, str] = {}) -> None:
-    """Refuse STREAM=VALUE for a stream that is not there. `typed` has the options that this command spells its way."""
-    for option, values in asdict(options).items():
-        for name in values if isinstance(values, dict) and option not in _NAMING else ():
-            if name != EVERY and name not in names:
-                raise UsageError(
-                    f"{flag(typed.get(option, option))} names a stream {name!r}", "the names are: " + ", ".join(names)
-                )
 
 
 def is_discrete(stream: Stream) -> bool:
@@ -52,7 +38,8 @@ def settle_streams(listing: Listing) -> Listing:
             if not any(stream.framing for other, stream in streams.items() if name in (other, EVERY)):
                 raise UsageError(
                     f"{flag(option)} is for pictures, and {'no stream is' if name == EVERY else f'{name} is not'} one",
-                    "drop it; an array is a picture if it is uint8 with the axes H, W and C, or with --kind picture",
+                    "drop it; an array is a picture if it is uint8 with the axes H, W and C, or with --kind picture, "
+                    "as is an image with a no-data value",
                 )
     return replace(listing, streams=streams)
 

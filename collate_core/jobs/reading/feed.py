@@ -13,11 +13,11 @@ from msgspec import Struct
 from collate_core import sources
 from collate_core.engines import Steps, open_engine
 from collate_core.sources.discovery import check_unchanged
-from collate_core.spec import pulse
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
 from collate_core.spec.listing import Listing
 from collate_core.spec.pictures import Framing, Picture
-from collate_core.spec.sequences import Location, Source
+from collate_core.spec.sequences import TRAIN, Location, Source
+from collate_core.system import pulse
 
 DECODED = ("video", "images")
 _GAP_BYTES = 1 << 14  # a shorter gap is quicker to read than to pass over
@@ -37,8 +37,15 @@ class Supply:
 
     listing: Listing
     skip: bool
+    trust_nvdec: bool
     threads: int = 1  # for each decoder
     kept: Kept | None = None
+
+    def allows_nvdec(self, line: int, stream: str) -> bool:
+        """NVDEC patches damage without a word, so unless it is trusted it gets only what a CPU has found sound."""
+        return self.trust_nvdec or (
+            stream in self.listing.checked and self.listing.sequences[line].split in (None, TRAIN)
+        )
 
     def suits_nvdec(self) -> bool:
         """Whether a GPU can decode for most of the sequences, judging by a few."""
@@ -47,7 +54,9 @@ class Supply:
 
     def _has_gpu_video(self, line: int) -> bool:
         return any(
-            sources.suits_gpu(source) and not (self.kept and self.kept.open(line, name))
+            self.allows_nvdec(line, name)
+            and sources.suits_gpu(source)
+            and not (self.kept and self.kept.open(line, name))
             for name, source in self.listing.sequences[line].sources.items()
         )
 
@@ -167,7 +176,8 @@ class Cursor:
         """The source's pictures, each checked to come out at the stream's size."""
         feed, source, form = self._feed, self._source, None
         size = feed.supply.listing.streams[self._name].shape[1:]
-        pictures = sources.read_pictures(source, np.asarray(self._steps), feed.supply.threads, feed.engine.gpu)
+        gpu = feed.engine.gpu if feed.supply.allows_nvdec(self._line, self._name) else None
+        pictures = sources.read_pictures(source, np.asarray(self._steps), feed.supply.threads, gpu)
         try:
             for number, picture in enumerate(pictures):
                 if picture.form is not form:

@@ -1,6 +1,5 @@
 """Steps that one pass has decoded or parsed and the next can read back, so that nothing is decoded twice."""
 
-import contextlib
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -8,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from collate_core import sources
-from collate_core.jobs.inputs.identity import digest, library_versions
+from collate_core.jobs.inputs.identity import digest
 from collate_core.plan.samples import Samples
-from collate_core.spec.descriptors import write_exactly
 from collate_core.spec.listing import Listing
 from collate_core.store.scratch import NO_FILE
 from collate_core.store.shards import ShardFiles, read_exactly
 from collate_core.store.tensorfile import as_bytes, byte_count
+from collate_core.system import quotas
+from collate_core.system.descriptors import write_exactly
+from collate_core.system.libraries import library_versions
 
 _SIGNATURE_BYTES = 64
 
@@ -47,8 +48,7 @@ class Spill:
 
     def fits(self, where: str | int, reserved: int) -> bool:
         """`where` is a folder or a descriptor on its disk, and `reserved` the space that the job itself needs."""
-        disk = os.statvfs(where)
-        return 0 < self.size <= min(_memory() // 4, (disk.f_bavail * disk.f_frsize - reserved) // 2)
+        return 0 < self.size <= min(quotas.memory() / 4, (quotas.free_bytes(where) - reserved) / 2)
 
     def reserve(self) -> bool:
         """Take the space now, so that no quota or limit can stop the writing."""
@@ -80,13 +80,6 @@ class Spill:
             return None
         offset, step_bytes = self._places[line, stream]
         return _Reader(lambda step, out: read_exactly(self.descriptor, as_bytes(out), offset + step * step_bytes))
-
-
-def _memory() -> int:
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
-        return min(total, int(limit.read()))
-    return total
 
 
 class StoredFrames:

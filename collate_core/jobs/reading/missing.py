@@ -40,6 +40,7 @@ class Missing(NamedTuple):
 def missing_in(listing: Listing, name: str) -> Missing:
     options, stream = listing.options, listing.streams[name]
     value = for_stream(options.missing_value, name)
+    value = None if isinstance(value, str) else value  # a table's reader makes NaN of it
     if len(listing.streams) > 1 and name not in options.missing_value and (stream.framing or is_discrete(stream)):
         value = None  # a sensor's 0 for "no reading" says nothing about black pixels or class 0
     if value is not None and is_float(stream.dtype):

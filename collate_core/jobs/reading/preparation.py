@@ -22,9 +22,9 @@ def prepare(
     sources.preload({format for _, format, _ in kinds})
     import_engines(runner.options.device)
     from collate_core.engines.cpu.loader import kernel
-    from collate_core.engines.kernels.cache import Variant, compiled, is_compiled
+    from collate_core.engines.kernels.cache import compiled, is_compiled
 
-    variants: set[Variant] = set()
+    variants: set[tuple[str, ...]] = set()
     for engine in engines_for(runner.options.device):
         variants |= {(engine, "accumulate", listing.streams[name].dtype) for name in fitted}
         # On the CPU, NumPy copies integers.

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from collate_core.engines import import_engines
-from collate_core.jobs.inputs.identity import library_versions
 from collate_core.jobs.running.pool import Results
 from collate_core.jobs.running.ray_session import ray_session
 from collate_core.jobs.running.worker import Failure
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.options import RunOptions
+from collate_core.system.libraries import library_versions
 
 Done = list[tuple[int, bytes]]
 Function = Callable[[list[int], RunOptions], Done]

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from collate_core.engines import open_engine
 from collate_core.jobs.running.pool import Crew, Results, run_tasks
 from collate_core.jobs.running.worker import Worker
@@ -44,9 +46,21 @@ def crews_for(work: DeviceWork, run: RunOptions) -> list[Crew]:
         return [Crew(partial(work.start, "cpu"), run.cores)]
     decodes = bool(work.suits_nvdec and work.suits_nvdec())
     processes = min(_MOST_PROCESSES, -(-run.cores // _CORES_A_PROCESS)) if decodes else 1
+    if processes > 1 and _is_exclusive(run):
+        processes = 1
     threads = min(_MOST_THREADS, -(-_DECODERS // processes)) if decodes else 1
     on_gpu = Crew(partial(work.start, run.device), processes, threads, starts_slowly=True)
     return [on_gpu, Crew(partial(_start_beside_gpu, work, _BEHIND_THE_GPU * decodes), run.cores - processes)]
+
+
+def _is_exclusive(run: RunOptions) -> bool:
+    from collate_core.engines.cuda.driver import is_exclusive, is_started
+
+    if is_started():
+        return is_exclusive(run.device)
+    # Asked in a worker, since asking starts CUDA.
+    ((_, answer),) = run_tasks([Crew(lambda: lambda task, broken: is_exclusive(run.device), 1)], [0], run.timeout)
+    return msgspec.msgpack.decode(answer, type=bool)
 
 
 def _start_beside_gpu(work: DeviceWork, niceness: int) -> Worker:

@@ -18,8 +18,8 @@ from dataclasses import dataclass, field
 
 from collate_core.jobs.running import worker
 from collate_core.jobs.running.worker import NO_TASK, Reply, Request, Work
-from collate_core.spec import pulse
 from collate_core.spec.errors import CollateError
+from collate_core.system import pulse
 
 Results = Generator[tuple[int, bytes]]  # each task's number and encoded result, as they finish
 HUNG = "made the decoder hang"

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from collate_core.spec import pulse
 from collate_core.spec.errors import CollateError, DataError, UsageError
+from collate_core.system import pulse
 
 T = TypeVar("T")
 

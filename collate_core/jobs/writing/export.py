@@ -61,7 +61,7 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
     every = range(len(ids))
     folder.check_space(files.space_needed(every), job, alone=True)
     conversions = {name: conversion_of(listing, steps.windows.takes[name], tensors[name]) for name in tensors}
-    supply = Supply(recordings, skips.allowed)
+    supply = Supply(replace(recordings, checked=()), skips.allowed, bool(runner.options.decoder))
     forget_if_replanned(runner.journal, digest(ids, listing.statistics))
     filled = fill_shards(Fill(supply, Rows(steps), files, conversions, {}), every, runner, skips, "steps")
     bad_ids = {ids[line] for line in filled.bad}
@@ -87,7 +87,9 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
     sources = {sequence.id: sequence.sources for batch in probed for sequence in batch.sequences}
     sequences = [replace(sequence, sources=sources[sequence.id]) for sequence in listing.without(bad).sequences]
     options = replace(listing.options, resize={}, crop={}, color={}, bits={}, missing_value={})
-    listing = replace(listing, sequences=sequences, options=options, streams={}, skipped=skips.items, normalized=True)
+    listing = replace(
+        listing, sequences=sequences, options=options, streams={}, checked=(), skipped=skips.items, normalized=True
+    )
     return settle_streams(listing)
 
 

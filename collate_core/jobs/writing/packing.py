@@ -8,7 +8,7 @@ from dataclasses import replace
 import msgspec
 
 from collate_core.jobs.fitting.fit import fit, refuse_if_counted, training_lines
-from collate_core.jobs.inputs.identity import check_inputs, device_kind, digest, library_versions
+from collate_core.jobs.inputs.identity import check_inputs, digest
 from collate_core.jobs.inputs.skipping import Skips, with_siblings
 from collate_core.jobs.reading.feed import DECODED, Kept, Supply
 from collate_core.jobs.reading.kept import Spill, StoredFrames
@@ -80,6 +80,7 @@ class Packing:
         count, path = len(self.blueprint.spans), parts.receipt_path(self._staging, *part)
         mine = range(part[0] * count // part[1], (part[0] + 1) * count // part[1])
         self.source += f"-of-{part[1]}"
+        self._folder.note_latest(self._job)
         files, receipt = self.blueprint.files(self.source), parts.read_receipt(path)
         if not (receipt and receipt.plan == self._plan_digest() and all(map(files.exists, mine))):
             remove(path)
@@ -127,7 +128,7 @@ class Packing:
             yield None if spill.descriptor == NO_FILE else spill
 
     def _supply(self, kept: Kept | None) -> Supply:
-        return Supply(self.blueprint.listing, self._skips.allowed, kept=kept)
+        return Supply(self.blueprint.listing, self._skips.allowed, bool(self._options.run.decoder), kept=kept)
 
     def _fit(self, names: list[str], kept: Kept | None, spill: Spill | None = None) -> None:
         listing, bad = fit(self._supply(kept), names, self._runner, self._skips, spill, self.blueprint.bad)
@@ -185,5 +186,4 @@ class Packing:
         return needed
 
     def _manifest(self, **found: object) -> Manifest:
-        device = device_kind(self._options)
-        return describe_pack(self.blueprint, self._job, library_versions(), device, skipped=self._skips.items, **found)
+        return describe_pack(self.blueprint, self._job, self._options, skipped=self._skips.items, **found)

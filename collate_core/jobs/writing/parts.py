@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from collate_core.jobs.writing.filling import Written
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Shard
-from collate_core.spec.options import Options, PackOptions
+from collate_core.spec.options import NormalizeOptions, Options, PackOptions
 from collate_core.spec.sequences import shown
 from collate_core.store.documents import decode
 from collate_core.store.files import replace_file
@@ -32,9 +32,11 @@ class Receipt(msgspec.Struct):
 
 class _Job(msgspec.Struct):
     listing: Listing
+    normalize: NormalizeOptions
     pack: PackOptions
     max_skipped: int | float | None
     device: str
+    decoder: Literal["nvdec"] | None
     overwrite: bool
 
 
@@ -49,23 +51,28 @@ def receipt_path(staging: str, part: int, parts: int) -> str:
 def remember(staging: str, listing: Listing, options: Options) -> None:
     """So that `pack --finish -o DIR` needs no other flag."""
     if not os.path.exists(path := os.path.join(staging, _JOB)):
-        job = _Job(listing, options.pack, options.run.max_skipped, options.run.device, options.write.overwrite)
+        job = _Job(
+            listing,
+            options.normalize,
+            options.pack,
+            options.run.max_skipped,
+            options.run.device,
+            options.run.decoder,
+            options.write.overwrite,
+        )
         replace_file(path, msgspec.json.encode(job))
 
 
 def recall(folder: Folder, options: Options) -> tuple[str, Listing, Options] | None:
     """The job whose parts were started last, if there is one."""
-    paths = {
-        job: path for job in folder.staged_jobs() if os.path.exists(path := os.path.join(folder.staging(job), _JOB))
-    }
-    if not paths:
+    name = folder.latest()
+    if name is None or not os.path.exists(path := os.path.join(folder.staging(name), _JOB)):
         return None
-    name = max(paths, key=lambda job: os.path.getmtime(folder.staging(job)))
-    job = _read(paths[name], _Job)
+    job = _read(path, _Job)
     cap = job.max_skipped if options.run.max_skipped is None else options.run.max_skipped
-    run = replace(options.run, max_skipped=cap, device=job.device)
+    run = replace(options.run, max_skipped=cap, device=job.device, decoder=job.decoder)
     write = replace(options.write, overwrite=options.write.overwrite or job.overwrite)
-    return name, job.listing, replace(options, run=run, pack=job.pack, write=write)
+    return name, job.listing, replace(options, run=run, normalize=job.normalize, pack=job.pack, write=write)
 
 
 def read_receipt(path: str) -> Receipt | None:

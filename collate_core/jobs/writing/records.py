@@ -8,14 +8,16 @@ import msgspec
 import numpy as np
 
 from collate_core import sources
+from collate_core.jobs.inputs.identity import recorded_options
 from collate_core.jobs.inputs.skipping import BAD_DATA
 from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.sources.discovery import locate
 from collate_core.spec.manifest import FORMAT, INDEX, NO_SPLIT, SEQUENCES, STATIC, File, Manifest, Shard
-from collate_core.spec.options import PackOptions
+from collate_core.spec.options import Options, PackOptions
 from collate_core.spec.sequences import Skipped
 from collate_core.store.files import write_file
 from collate_core.store.tensorfile import whole_file
+from collate_core.system.libraries import library_versions
 
 
 def load_static(options: PackOptions) -> dict[str, np.ndarray]:
@@ -55,7 +57,7 @@ def _frames_index(blueprint: Blueprint) -> dict[str, np.ndarray]:
     return {name: values[owners] for name, values in index.items()} | labels
 
 
-def describe_pack(blueprint: Blueprint, job: str, versions: dict[str, str], device: str, **found: Any) -> Manifest:
+def describe_pack(blueprint: Blueprint, job: str, given: Options, **found: Any) -> Manifest:
     """The manifest; `found` has the shards, files, skipped and underflowed that writing gave."""
     listing, options, rows = blueprint.listing, blueprint.options, blueprint.index
     shards: list[Shard] = found.get("shards", [])
@@ -86,6 +88,6 @@ def describe_pack(blueprint: Blueprint, job: str, versions: dict[str, str], devi
         files=found.get("files", []),
         skipped=bad + blueprint.too_short(),
         dropped={reason: count for reason, count in dropped.items() if count},
-        options=msgspec.to_builtins(listing.options) | msgspec.to_builtins(options) | {"device": device},
-        versions=versions,
+        options=recorded_options(listing.options, given),
+        versions=library_versions(),
     )

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from collate_core.jobs.inputs.streams import check_stream_names, is_discrete
+from collate_core.jobs.inputs.applicable import check_stream_names
+from collate_core.jobs.inputs.streams import is_discrete
 from collate_core.jobs.reading.missing import missing_in
 from collate_core.spec import limits
 from collate_core.spec.conversion import Conversion

@@ -27,13 +27,15 @@ _KINDS = {
     "hdf5": "an HDF5 or NetCDF file",
     "netcdf3": "an HDF5 or NetCDF file",
     "zarr": "a Zarr store",
+    "matlab": "a MATLAB file",
 }
 # Formats that share suffixes: the first bytes of one, its module, and the module of the other.
 _LOOKALIKES = {
     **dict.fromkeys(("npy", "npz"), (b"PK", "npz", "npy")),
     **dict.fromkeys(("hdf5", "netcdf3"), (b"CDF", "netcdf3", "hdf5")),
+    "matlab": (b"MATLAB 7.3", "hdf5", "matlab"),
 }
-_EXTRAS = {"netcdf3": "scipy", "zarr": "zarr"}
+_EXTRAS = {"netcdf3": "scipy", "matlab": "scipy", "zarr": "zarr"}
 _NOT_NUMBERS = {
     "O": "Python objects or text, which are never unpickled",
     "c": "complex numbers",

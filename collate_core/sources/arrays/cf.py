@@ -9,12 +9,16 @@ import numpy as np
 from collate_core.sources.arrays.stored import Stored
 
 _HELPERS = ("coordinates", "bounds", "climatology", "grid_mapping")
-ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", *_HELPERS)
+_BOUNDS = ("valid_range", "valid_min", "valid_max")
+UNWRITTEN = "unwritten"  # an attribute of our own: a default fill, which counts only where it is found
+ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", *_BOUNDS, *_HELPERS)
 # What NetCDF leaves in the places that were never written, in a variable without a _FillValue.
 _DEFAULT_FILLS = {
     "int16": -32767,
     "uint16": 65535,
     "int32": -2147483647,
+    "uint32": 4294967295,
+    "int64": -9223372036854775806,
     "float32": 9.969209968386869e36,
     "float64": 9.969209968386869e36,
 }
@@ -31,10 +35,12 @@ def helper_names(attributes: Mapping[str, Any]) -> list[str]:
 
 
 def with_default_fill(attributes: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
-    """For a NetCDF variable. Plain integers, such as labels, are not turned into floats for a fill never declared."""
+    """For a NetCDF variable. Plain integers, such as labels, become floats only if the fill is among them."""
     real = dtype.kind == "f" or ("scale_factor" in attributes and "_Unsigned" not in attributes)
     if real and dtype.name in _DEFAULT_FILLS:
         return {"_FillValue": _DEFAULT_FILLS[dtype.name], **attributes}
+    if dtype.name in _DEFAULT_FILLS and dtype != np.uint16 and not attributes.keys() & {"_FillValue", "_Unsigned"}:
+        return {UNWRITTEN: _DEFAULT_FILLS[dtype.name], **attributes}
     return attributes
 
 
@@ -59,10 +65,11 @@ class Packing:
     fills: tuple[float, ...] = ()
     scale: float = 1
     offset: float = 0
+    valid: tuple[float, float] | None = None  # the lowest and highest stored value that is not missing
 
     @property
     def plain(self) -> bool:
-        return not self.fills and (self.scale, self.offset) == (1, 0)
+        return not (self.fills or self.valid) and (self.scale, self.offset) == (1, 0)
 
     def unpack(self, values: np.ndarray, out: np.ndarray) -> None:
         values = values.view(self.stored)
@@ -74,13 +81,33 @@ class Packing:
         with np.errstate(over="ignore"):
             for fill in self.fills:
                 np.copyto(out, np.nan, where=values == fill)
+            if self.valid:
+                np.copyto(out, np.nan, where=(values < self.valid[0]) | (values > self.valid[1]))
 
 
-def packing_of(array: Stored) -> Packing:
+def _valid(attributes: Mapping[str, Any], stored: np.dtype, scale: float, offset: float) -> tuple[float, float] | None:
+    given = {key: np.ravel(attributes[key]) for key in _BOUNDS if key in attributes}
+    given = {key: values for key, values in given.items() if values.dtype.kind in "iuf" and values.size}
+    if not given:
+        return None
+    both = given.get("valid_range", np.array([-np.inf, np.inf])).tolist()
+    low, high = (
+        given.get(key, np.array([end])).item(0) for key, end in zip(_BOUNDS[1:], (both[0], both[-1]), strict=True)
+    )
+    if stored.kind != "f" and scale and all(values.dtype.kind == "f" for values in given.values()):
+        # Bounds in the type of the unpacked values are in their units, as in NCEP's reanalyses.
+        low, high = sorted(float(np.round((end - offset) / scale)) for end in (low, high))
+    elif stored.kind == "u" and -np.inf < high < 0:
+        high %= 256**stored.itemsize
+    return (low, high) if low < high else None
+
+
+def packing_of(array: Stored, unwritten: bool = False) -> Packing:
+    """`unwritten` says that the default fill was found among its integers."""
     attributes, stored = array.attributes, array.dtype
     if not attributes:
         return Packing(stored, stored.name)
-    marks = [attributes[key] for key in ("_FillValue", "missing_value") if key in attributes]
+    marks = [attributes[key] for key in ("_FillValue", "missing_value", *[UNWRITTEN] * unwritten) if key in attributes]
     fills = {fill for mark in marks for fill in _numbers(mark).tolist() if fill == fill}
     if stored.kind == "i" and text(attributes.get("_Unsigned")).lower() == "true":
         stored = np.dtype(stored.str.replace("i", "u"))
@@ -89,9 +116,9 @@ def packing_of(array: Stored) -> Packing:
     scale, offset = (
         factors[key].item() if key in factors else unit for key, unit in (("scale_factor", 1), ("add_offset", 0))
     )
-    dtype = stored
+    dtype, valid = stored, _valid(attributes, stored, scale, offset)
     if (scale, offset) != (1, 0):
         dtype = np.result_type(stored, np.float32, *factors.values())
-    elif fills and stored.kind != "f":
+    elif (fills or valid) and stored.kind != "f":
         dtype = np.result_type(stored, np.float32)
-    return Packing(stored, dtype.name, tuple(fills), scale, offset)
+    return Packing(stored, dtype.name, tuple(fills), scale, offset, valid)

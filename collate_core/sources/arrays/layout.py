@@ -8,6 +8,7 @@ from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import Packing, packing_of
 from collate_core.sources.arrays.naming import default_axes
 from collate_core.sources.arrays.stored import Box, Stored
+from collate_core.spec import limits
 from collate_core.spec.axes import parse_axes
 from collate_core.spec.dtypes import common_dtype
 from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
@@ -89,10 +90,11 @@ class Layout:
         return tuple(name if count == 1 else f"{name}[{i}]" for name, count in counts for i in range(count))
 
 
-def _part(location: Location, key: str, text: str | None, joined: bool) -> Part:
+def _part(location: Location, key: str, text: str | None, joined: bool, unwritten: bool) -> Part:
     array, subject = archives.numeric(location, key), archives.subject(location, key)
     if not array.shape or 0 in array.shape:
         raise DataError(f"{subject} has shape {array.shape}, so it has no steps to read", SKIP_HINT)
+    limits.enforce(subject, array.nbytes, limits.ARRAY_BYTES, "bytes", "check its shape", DataError)
     guessed = False
     if text is None:
         text, guessed = default_axes(array, subject)
@@ -103,11 +105,11 @@ def _part(location: Location, key: str, text: str | None, joined: bool) -> Part:
     if "T" not in sizes:
         raise UsageError(f"the axes {text} of {subject} have no T", "name its axes with --axes, with T for time")
     groups = tuple("".join(letter for letter, _ in group) for group in axes.groups)
-    return Part(key, array, packing_of(array), groups, sizes, guessed)
+    return Part(key, array, packing_of(array, unwritten), groups, sizes, guessed)
 
 
-def lay_out(location: Location, keys: list[str], text: str | None) -> Layout:
-    parts = tuple(_part(location, key, text, len(keys) > 1) for key in keys)
+def lay_out(location: Location, keys: list[str], text: str | None, unwritten: bool = False) -> Layout:
+    parts = tuple(_part(location, key, text, len(keys) > 1, unwritten) for key in keys)
     first = parts[0]
     if len(parts) == 1:
         return Layout(parts, first.sizes)

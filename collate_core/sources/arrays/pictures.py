@@ -8,10 +8,10 @@ import numpy as np
 
 from collate_core.sources.arrays.readers import open_array
 from collate_core.sources.pixels import picture_from
-from collate_core.spec import pulse
 from collate_core.spec.pictures import Picture
 from collate_core.spec.runs import consecutive_runs
 from collate_core.spec.sequences import Source
+from collate_core.system import pulse
 
 _BLOCK_BYTES = 1 << 20
 

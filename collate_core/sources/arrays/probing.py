@@ -6,16 +6,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from collate_core.sources.arrays import archives
+from collate_core.sources.arrays.cf import UNWRITTEN
 from collate_core.sources.arrays.formats import npy
-from collate_core.sources.arrays.layout import Layout, lay_out
-from collate_core.sources.arrays.slabs import cheap_starts
+from collate_core.sources.arrays.layout import Layout, Part, lay_out
+from collate_core.sources.arrays.slabs import Slabs, cheap_starts
 from collate_core.sources.arrays.stored import Chunked, Raw
 from collate_core.sources.pixels import PICTURE_DEPTHS
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.sequences import Location, Look, Reading, Source
 
-_REMEMBERED = 4096
+_REMEMBERED, _SEARCHED_BYTES = 4096, 16 << 20
 # Datasets of many small .npy files repeat a few headers, and parsing one takes ten times as long as reading it.
 _alike: dict[tuple[bytes, int, str | None, Reading], Source] = {}
 
@@ -37,7 +38,11 @@ def _probe(location: Location, reading: Reading) -> list[Source]:
     with archives.reading_from(location):
         keys = archives.choose_keys(location, location.key or reading.key, "--key {}")
         layout = lay_out(location, keys, reading.axes)
+        if unwritten := any(_has_unwritten(location, part) for part in layout.parts):
+            layout = lay_out(location, keys, reading.axes, unwritten)
     details = _direct_details(layout) or {"keys": keys} | ({"axes": reading.axes} if reading.axes else {})
+    if unwritten:
+        details["unwritten"] = True
     if any(isinstance(part.array.data, Chunked) and part.array.data.deflated for part in layout.parts):
         details["deflated"] = True
     source = Source(
@@ -58,6 +63,21 @@ def _probe(location: Location, reading: Reading) -> list[Source]:
         return [source]
     limits.enforce(str(location), layout.sizes["S"], limits.SEQUENCES, "sequences", "check --axes", UsageError)
     return [replace(source, index=index) for index in range(layout.sizes["S"])]
+
+
+def _has_unwritten(location: Location, part: Part) -> bool:
+    """Whether NetCDF's default fill is among integers that declare none. Only reading them all can tell."""
+    array = part.array
+    if UNWRITTEN not in array.attributes:
+        return False
+    values = Slabs(part, array.data) if isinstance(array.data, Chunked) else array.mapped(location.path)
+    axis, box = part.axis_of("T") or 0, [slice(0, size) for size in array.shape]
+    length = max(1, _SEARCHED_BYTES * array.shape[axis] // array.nbytes)
+    for start in range(0, array.shape[axis], length):
+        box[axis] = slice(start, min(start + length, array.shape[axis]))
+        if array.attributes[UNWRITTEN] in values[tuple(box)]:
+            return True
+    return False
 
 
 def _direct_details(layout: Layout) -> dict[str, Any] | None:

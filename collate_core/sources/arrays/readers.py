@@ -6,15 +6,16 @@ import os
 import numpy as np
 
 from collate_core.sources.arrays import archives
-from collate_core.sources.arrays.cf import packing_of
+from collate_core.sources.arrays.cf import UNWRITTEN, packing_of
 from collate_core.sources.arrays.layout import Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs
 from collate_core.sources.arrays.stored import Chunked
 from collate_core.sources.damage import cut_short
-from collate_core.spec.descriptors import read_all
+from collate_core.spec import limits
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location, Source
+from collate_core.system.descriptors import read_all
 
 
 class DirectReader:
@@ -44,7 +45,9 @@ class BoxReader:
     def __init__(self, source: Source) -> None:
         self._location, self._index = source.file, source.index or 0
         with archives.reading_from(source.file):
-            self._layout = lay_out(source.file, source.details["keys"], source.details.get("axes"))
+            self._layout = lay_out(
+                source.file, source.details["keys"], source.details.get("axes"), "unwritten" in source.details
+            )
             self._values = [self._open(part) for part in self._layout.parts]
 
     def _open(self, part: Part) -> Slabs | np.ndarray:
@@ -97,14 +100,14 @@ def load_whole(location: Location) -> np.ndarray:
         if len(keys) > 1:
             raise DataError(f"{location} names {len(keys)} arrays", "give each its own --static")
         array = archives.numeric(location, keys[0])
-        packing = packing_of(array)
-        out = np.empty(array.shape, numpy_dtype(packing.dtype))
-        if not out.size:
-            return out
+        limits.enforce(str(location), array.nbytes, limits.SAMPLE_BYTES, "bytes", "use a --stream", DataError)
+        if not array.nbytes:
+            return np.empty(array.shape, array.dtype.name)
         if isinstance(array.data, Chunked):
             values = np.empty(array.shape, array.dtype, array.data.order)
             array.data.read_into(tuple(slice(0, size) for size in array.shape), values)
         else:
             values = array.mapped(location.path)
-        packing.unpack(values, out)
+        packing = packing_of(array, UNWRITTEN in array.attributes and array.attributes[UNWRITTEN] in values)
+        packing.unpack(values, out := np.empty(array.shape, numpy_dtype(packing.dtype)))
         return out

@@ -11,7 +11,8 @@ import numpy as np
 
 from collate_core.sources.arrays.layout import Layout, Part
 from collate_core.sources.arrays.stored import Box, Chunked
-from collate_core.spec import limits, pulse
+from collate_core.spec import limits
+from collate_core.system import pulse
 
 _SMALL = 1 << 20  # smaller slabs cost more in calls than they save
 _LARGE = 8 << 20  # starting in the middle of a slab this large is no longer cheap

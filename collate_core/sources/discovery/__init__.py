@@ -66,8 +66,6 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) 
             hints[id] = problem.hint
     if not candidates and not skipped:
         raise _no_inputs(paths, dropped)
-    if options.fps and candidates and all(file.format != "video" for c in candidates for file in c.files.values()):
-        raise UsageError("--fps is for video, and no input is one", "drop it; --dilation N takes every Nth step")
     return Found(candidates, skipped, dict(+dropped), hints)
 
 
@@ -108,5 +106,5 @@ def _no_inputs(paths: list[str], dropped: Counter[str]) -> CollateError:
     return CollateError(
         f"no inputs in {', '.join(map(shown, paths[:3]))}{', ...' if len(paths) > 3 else ''}{passed}",
         "a search finds videos, images, arrays and tables by suffix, and passes over dotfiles and packs; "
-        "name a file itself to have it tried as video",
+        "name a file itself to learn why it is not read",
     )

@@ -14,7 +14,13 @@ from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Format, shown
 
 OTHER_KINDS = "files of other kinds"
-_KINDS = {"video": "videos", "images": "frame folders", "table": "tables", "parquet": "tables"}
+_KINDS = {
+    "video": "videos",
+    "images": "frame folders",
+    "table": "tables",
+    "parquet": "tables",
+    "matlab": "MATLAB files",
+}
 _STILLS = "single images"
 _FEW_TABLES = 8  # this many beside other data are its labels and notes
 
@@ -68,6 +74,8 @@ def one_kind(inputs: list[Input], dropped: Counter[str]) -> list[Input]:
     for found in _without_companions(inputs):
         kinds.setdefault(found.kind, []).append(found)
     stills = kinds.pop(_STILLS, [])
+    if len(kinds) > 1:
+        kinds.pop(_KINDS["matlab"], None)  # beside other data, they are its annotations
     others = sum(len(members) for kind, members in kinds.items() if kind != "tables")
     if others and len(kinds.get("tables", ())) <= max(others, _FEW_TABLES):
         kinds.pop("tables", None)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from collate_core.sources.lists import Entry
 from collate_core.sources.matching import NAMES_NOTHING_HINT, Matcher, listed_path
+from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Skipped
 
@@ -16,7 +17,7 @@ def listed_paths(lists: list[list[Entry]], root: str) -> list[str]:
     """The paths in these lists that exist: from the root or, if none of a list's is there, from its own folder."""
     paths: list[str] = []
     for entries in lists:
-        names = dict.fromkeys(entry.name for entry in entries)
+        names = dict.fromkeys(parsing.local(entry.name) for entry in entries)
         for folder in (root, os.path.dirname(entries[0].file)):
             if existing := [path for name in names if (path := _stored(listed_path(name, folder)))]:
                 paths += existing

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from collate_core.sources.suffixes import format_when_named
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
+from collate_core.spec.parsing import require_utf8
 from collate_core.spec.sequences import Format, Location, shown
 
 ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
@@ -45,11 +46,12 @@ def measure(format: Format, path: str, names: tuple[str, ...] = (), key: str | N
     if names:
         size, mtime = _summed((name, _status(os.path.join(path, name))) for name in names)
     elif format == "zarr" and os.path.isdir(path):
-        _require_utf8(path)
+        require_utf8(path, "the name")
         size, mtime = _summed(_store_files(path))
     else:
         status = _status(path)
-        _require_unpacked(path)
+        if format != "table":
+            _require_unpacked(path)
         size, mtime = status.st_size, str(status.st_mtime_ns)
     return Location(format, path, size, mtime, names, key)
 
@@ -71,14 +73,6 @@ def check_unchanged(location: Location) -> None:
         _next_check[memo] = started + 10 * spent
 
 
-def _require_utf8(path: str) -> None:
-    try:
-        path.encode()
-    except UnicodeEncodeError:
-        readable = os.fsencode(shown(path)).decode(errors="backslashreplace")
-        raise CollateError(f"the name {readable} is not valid UTF-8", "rename it, for example with convmv") from None
-
-
 def _require_unpacked(path: str) -> None:
     name = path.lower()
     if name.endswith(_ARCHIVES):
@@ -89,7 +83,7 @@ def _require_unpacked(path: str) -> None:
 
 def _status(path: str) -> os.stat_result:
     if not path.isascii():
-        _require_utf8(path)
+        require_utf8(path, "the name")
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

@@ -10,6 +10,7 @@ from collate_core.sources.discovery.locations import split_key
 from collate_core.sources.discovery.walking import Walker
 from collate_core.sources.matching import relative_id
 from collate_core.sources.suffixes import format_of
+from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Format
 
@@ -24,7 +25,7 @@ def from_paths(
     for typed in paths:
         if not typed or "\0" in typed:
             raise CollateError(f"{typed[:80]!r} is not a path", "use -0 for paths that are separated by zero bytes")
-        path, key = split_key(typed)
+        path, key = split_key(parsing.local(typed))
         if key:
             format: Format = "zarr" if os.path.isdir(path) else format_of(path) or "hdf5"
             explicit.append(Input(f"{relative_id(path, root)}::{key}", format, path, key=key))

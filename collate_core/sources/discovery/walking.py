@@ -2,14 +2,12 @@
 
 import fnmatch
 import os
-import re
 from collections.abc import Collection, Iterable
 
 from collate_core.sources.discovery.locations import ZARR_MARKS, is_zarr
-from collate_core.spec.manifest import INDEX, MANIFEST, SEQUENCES, STATIC
+from collate_core.spec.manifest import MANIFEST, SEQUENCES, is_pack_file
 
 _UNFINISHED = ".collate"
-_SHARD = re.compile(r".+-[0-9]{5,}\.safetensors")
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "lost+found")
 
 Files = dict[str, set[str]]  # names by folder; a Zarr store counts as a file
@@ -17,10 +15,6 @@ Files = dict[str, set[str]]  # names by folder; a Zarr store counts as a file
 
 def _is_pack(names: Collection[str]) -> bool:
     return _UNFINISHED in names or (MANIFEST in names and SEQUENCES in names)
-
-
-def _is_pack_file(name: str) -> bool:
-    return name in (MANIFEST, SEQUENCES, STATIC, INDEX) or bool(_SHARD.fullmatch(name))
 
 
 class Walker:
@@ -53,7 +47,7 @@ class Walker:
                 if folder != top:
                     continue
                 # `pack . -o .` has its inputs beside its shards.
-                hidden = hidden | set(filter(_is_pack_file, entries))
+                hidden = hidden | set(filter(is_pack_file, entries))
             files = self.files.setdefault(folder, set())
             for name, entry in entries.items():
                 if name[0] == "." or name in hidden:

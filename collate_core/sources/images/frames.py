@@ -31,6 +31,7 @@ class Header(NamedTuple):
     turn: Turn = UPRIGHT
     alpha: bool = False
     doubtful: bool = False  # what is tagged as alpha may be a band of data
+    nodata: float | None = None  # the value that GDAL's tag marks as missing
 
 
 def turn_for(orientation: object) -> Turn:
@@ -47,11 +48,6 @@ def exif_turn(exif: bytes | None) -> Turn:
     with suppress(SyntaxError, struct.error):  # editors mangle EXIF, and viewers then show the pixels as stored
         tags.load(exif)
     return turn_for(tags.get(_ORIENTATION_TAG))
-
-
-def upright(pixels: np.ndarray, turn: Turn) -> np.ndarray:
-    pixels = pixels[:: -1 if turn[0] else 1, :: -1 if turn[1] else 1]
-    return pixels.swapaxes(0, 1) if turn[2] else pixels
 
 
 def over_black(pixels: np.ndarray) -> np.ndarray:

@@ -12,10 +12,10 @@ from collate_core.sources.damage import blaming
 from collate_core.sources.images.files import KIND, checked, open_image
 from collate_core.sources.images.frames import Header
 from collate_core.sources.pixels import PICTURE_DEPTHS
-from collate_core.spec import pulse
 from collate_core.spec.dtypes import common_dtype
 from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
 from collate_core.spec.sequences import Location, Look, Reading, Source, shown
+from collate_core.system import pulse
 
 
 def _headers(location: Location) -> tuple[int, dict[Header, str], dict[str, Any]]:
@@ -63,12 +63,14 @@ def _require_equal(found: dict[Header, str], shapes: Sequence[tuple[int, ...]], 
 
 def probe(location: Location, reading: Reading) -> list[Source]:
     steps, found, details = _headers(location)
-    dtype = common_dtype(header.dtype for header in found)
+    # A picture has no way to mark a pixel as missing.
+    marked = reading.kind != "picture" and any(header.nodata is not None for header in found)
+    dtype = common_dtype([*(header.dtype for header in found), *["float32"] * marked])
     # Each frame of an animation is drawn over the one before it.
     cuts = () if steps > len(location.names) and not details else None
     source = partial(Source, location, steps, "CHW", dtype=dtype, cuts=cuts, details=details)
     notes: tuple[str, ...] = ()
-    if reading.kind != "array" and all(header.dtype in PICTURE_DEPTHS for header in found):
+    if reading.kind != "array" and not marked and all(header.dtype in PICTURE_DEPTHS for header in found):
         counts = [header.channels for header in found]
         if not set(counts) <= {1, 3}:  # grey frames may stand among coloured ones
             _require_equal(found, [(count,) for count in counts], "a channel count", SKIP_HINT)
@@ -84,7 +86,8 @@ def probe(location: Location, reading: Reading) -> list[Source]:
             "drop --kind picture to read them as an array, or save them with 8 or 16 bits",
         )
     if reading.kind is None:
-        notes += (f"{dtype} images are read as arrays, in their own units",)
+        kind = "images with a no-data value" if marked else f"{dtype} images"
+        notes += (f"{kind} are read as arrays, in their own units",)
     shapes = [(header.bands, *_size(header)) for header in found]
     _require_equal(found, shapes, "a shape", "images that are read as arrays are not resized: give them one shape")
     return [source(shapes[0], notes=notes)]

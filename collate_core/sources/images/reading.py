@@ -10,11 +10,11 @@ import numpy as np
 from collate_core.sources.damage import blaming
 from collate_core.sources.images.files import KIND, Image, checked, open_image
 from collate_core.sources.images.formats.jpeg import Jpeg, PlaneDecoder
-from collate_core.sources.images.frames import Header, upright
-from collate_core.sources.pixels import picture_from
-from collate_core.spec import pulse
+from collate_core.sources.images.frames import Header
+from collate_core.sources.pixels import picture_from, upright
 from collate_core.spec.pictures import Picture
 from collate_core.spec.sequences import Source
+from collate_core.system import pulse
 
 T = TypeVar("T")
 
@@ -60,7 +60,8 @@ def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | No
 
 
 def _values(image: Image, frame: int, header: Header) -> np.ndarray:
-    return upright(image.pixels(frame, stored=True), header.turn).transpose(2, 0, 1)
+    values = upright(image.pixels(frame, stored=True), header.turn).transpose(2, 0, 1)
+    return values if header.nodata is None else np.where(values == header.nodata, np.nan, values)
 
 
 class _ArrayReader(_Frames):

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate
-from typing import BinaryIO
 
 import numpy as np
 
-from collate_core.sources.delimited import QUOTE_HINT, split_cells
-from collate_core.spec import limits, pulse
+from collate_core.sources.delimited import QUOTE_HINT, open_text, split_cells
+from collate_core.sources.tables.inflating import TextFile
+from collate_core.spec import limits
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import shown
+from collate_core.system import pulse
 
 BLOCK_BYTES = 1 << 21
 _COLUMN_BYTES = 1 << 12
@@ -45,8 +46,7 @@ class Block:
         return place(self.path, self.offset + int(self.starts[row]))
 
     def cells(self, row: int, separator: str) -> list[str]:
-        # Only numbers and dates are read from here on, so other text may be in any encoding.
-        text = self.data[self.starts[row] : self.ends[row]].decode(errors="replace").strip(" \r\n")
+        text = self.data[self.starts[row] : self.ends[row]].decode(errors="backslashreplace").strip(" \r\n")
         try:
             return split_cells(text, separator)
         except csv.Error:
@@ -55,24 +55,24 @@ class Block:
 
 def place(path: str, offset: int) -> str:
     """The file and line of a byte. Lines are only counted for an error."""
-    with open(path, encoding="latin-1", newline="") as file:
+    with open_text(path, "latin-1") as file:
         lengths = accumulate(map(len, iter(lambda: file.readline(limits.LINE_BYTES), "")))
         return f"{shown(path)} line {next((n for n, end in enumerate(lengths, 1) if end > offset), 1)}"
 
 
-def data_end(file: BinaryIO, start: int, size: int, separator: str) -> int:
+def data_end(file: TextFile, start: int, separator: str) -> int:
     """Where the last row with anything in it ends. Spreadsheets leave rows of bare separators below their data."""
-    end = size
+    end = file.size
     while end > start:
-        first = file.seek(max(start, end - _PAGE_BYTES))
-        if kept := file.read(end - first).rstrip(_SPACES + b"`\x1a" + separator.encode()):
-            last = file.seek(first + len(kept))
-            return last + len(re.split(rb"[\r\n]", file.read(_TAIL_BYTES), maxsplit=1)[0])
+        first = max(start, end - _PAGE_BYTES)
+        if kept := file.read(first, end - first).rstrip(_SPACES + b"`\x1a" + separator.encode()):
+            last = first + len(kept)
+            return last + len(re.split(rb"[\r\n]", file.read(last, _TAIL_BYTES), maxsplit=1)[0])
         end = first
     return start
 
 
-def read_blocks(file: BinaryIO, start: int, end: int, width: int, separator: str, blank: str | None) -> Iterator[Block]:
+def read_blocks(file: TextFile, start: int, end: int, width: int, separator: str, blank: str | None) -> Iterator[Block]:
     """Blocks that follow each other from `start` to `end`.
 
     A row of nothing but spaces and `blank` is empty, and is left out. If `blank` is None, every row is kept.
@@ -81,9 +81,8 @@ def read_blocks(file: BinaryIO, start: int, end: int, width: int, separator: str
     wanted = usual = min(BLOCK_BYTES + max(width - 64, 0) * _COLUMN_BYTES, limits.LINE_BYTES // 2)
     while start < end:
         pulse.beat()
-        file.seek(start)
-        data = file.read(min(wanted, end - start))
-        block = cut_rows(file.name, start, data, separator, blank, final=len(data) < wanted or start + wanted == end)
+        data = file.read(start, min(wanted, end - start))
+        block = cut_rows(file.path, start, data, separator, blank, final=len(data) < wanted or start + wanted == end)
         if block.size:
             yield block
             start, wanted = start + block.size, usual
@@ -91,7 +90,7 @@ def read_blocks(file: BinaryIO, start: int, end: int, width: int, separator: str
             return
         elif wanted > limits.LINE_BYTES:
             raise DataError(
-                f"{place(file.name, start)} is longer than the limit of {limits.LINE_BYTES >> 20} MiB a line",
+                f"{place(file.path, start)} is longer than the limit of {limits.LINE_BYTES >> 20} MiB a line",
                 "write one step a line, and close every quote",
             )
         else:

@@ -2,7 +2,7 @@
 
 import re
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from collate_core.sources.tables.columns import Kind
 from collate_core.sources.tables.dates import is_date
 from collate_core.spec.errors import DataError
 
-Verdict = Literal["yes", "maybe", "no"]
 _UNIT = re.compile(r"|\(.*\)|\[.*\]")
 _LONG_SCALE = 8  # this many numbers are hardly ever in order by chance
 
@@ -22,24 +21,30 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def find_header(rows: list[Row], kinds: list[Kind], subject: str) -> tuple[list[str] | None, int]:
-    """The names of the columns, if they have any, and how many of these rows come before the data."""
+def find_header(rows: list[Row], kinds: list[Kind], subject: str, given: bool | None) -> tuple[list[str] | None, int]:
+    """The names of the columns, if they have any, and how many of these rows come before the data.
+
+    `given` is what --header says.
+    """
     above = next((count for count, row in enumerate(rows) if _is_data(row.cells, kinds)), len(rows))
     full = [count for count, row in enumerate(rows[:above]) if _could_name(row.cells, kinds)]
     # An empty line sets a title apart from the table.
     top = max((n for n in range(1, min(above + 1, len(rows))) if rows[n].line > rows[n - 1].last_line + 1), default=0)
+    if given is False:
+        return None, min([above, *(count for count in full if count >= top)])
     if not full:
-        if _numbers_are_names(rows[above:], kinds, subject):
-            return rows[above].cells, above + 1
-        if above and _is_scale(rows[above - 1 :], kinds) != "no":  # a word beside the numbers settles it
+        # A word beside the numbers, as in `name,400,410,420`, keeps a header from looking like data.
+        if above > top and (len(rows[above - 1].cells) >= len(kinds) if given else _is_scale(rows[above - 1 :], kinds)):
             return rows[above - 1].cells, above
+        if above < len(rows) and (given or _numbers_are_names(rows[above:], kinds, subject)):
+            return rows[above].cells, above + 1
         for count, row in enumerate(rows[:above]):
             is_title = count < top or row.cells[0].startswith(("#", "`", "sep="))
             if not is_title or (len(row.cells) >= len(kinds) and any(map(is_number, row.cells))):
                 raise DataError(
                     f"{subject} line {row.line} is neither a row of numbers nor a header for the {len(kinds)} columns "
                     f"below it: {' | '.join(row.cells)[:80]}",
-                    "name every column or remove the line; decimal commas need quotes, or semicolons between cells",
+                    "remove the line, or add --header yes; decimal commas need quotes, or semicolons between cells",
                 )
         return None, above
     # Group names repeat, and units come after the names.
@@ -103,13 +108,20 @@ def _numbers_are_names(rows: list[Row], kinds: list[Kind], subject: str) -> bool
         return True
     if any(map(is_date, _of_kind("date", rows[0].cells, kinds))):
         return False
-    verdicts = _is_scale(rows, kinds), _is_numbering(rows, kinds)
-    if "maybe" in verdicts and "yes" not in verdicts:
+    names, *below = (_of_kind("number", row.cells, kinds) for row in rows)
+    numbered = bool(below[0]) and all(map(str.isdecimal, names)) and len(set(names)) == len(names)
+    over_fractions = not any(cell.lstrip("-").isdecimal() for row in below for cell in row)
+    counts = numbered and _counts_from_zero(names)
+    if counts and over_fractions and len(names) > 2:
+        return True
+    # 0,1,2 over 3,4,5 or over 1,7,2 goes on counting, so it is data.
+    stops = counts and len(names) > 1 and below[0][0] not in ("1", str(len(names)))
+    if stops or (numbered and over_fractions and (counts or len(names) > 2)) or _is_scale(rows, kinds):
         raise DataError(
             f"{subject} line {rows[0].line} could be a header or the first step: {' | '.join(rows[0].cells)[:80]}",
-            "give the columns names with letters, in that line or in a new one above it",
+            "say which, with --header yes or --header no",
         )
-    return "yes" in verdicts
+    return False
 
 
 def _leaves_index_unnamed(rows: list[Row], kinds: list[Kind]) -> bool:
@@ -129,49 +141,24 @@ def _value(cell: str) -> float:
     return float(cell.replace(",", ".")) if is_number(cell) else np.nan
 
 
-def _is_scale(rows: list[Row], kinds: list[Kind]) -> Verdict:
-    """Whether the first row is a scale, such as wavelengths: numbers in order, and unlike the values below them."""
+def _is_scale(rows: list[Row], kinds: list[Kind]) -> bool:
+    """Whether the first row could be a scale, such as wavelengths: numbers in order, and unlike the rows below."""
     first, *below = (_of_kind("number", row.cells, kinds) for row in rows)
     places = [place for place, cell in enumerate(first) if is_number(cell)]
-    names = [_value(first[place]) for place in places]
-    if len(names) < 3 or not _in_order(names):
-        return "no"
-    cells = [[row[place] for place in places] for row in below if len(row) > places[-1]]
-    if len(cells) < 2:
-        return "no"
-    values = np.array([list(map(_value, row)) for row in cells])
-    with np.errstate(all="ignore"):
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        # How far each name is outside its column, in that column's ranges. A few rows say little about the range.
-        distances = np.maximum(low - names, names - high) / (high - low) * min(len(values) / 40, 1)
-        gaps = np.abs(np.diff(names))
-        steady = gaps.max() <= 2 * gaps.min()
-    far, long = 2 * np.count_nonzero(distances > 1) > len(names), len(names) >= _LONG_SCALE
+    if len(places) < 3 or not _in_order([_value(first[place]) for place in places]):
+        return False
+    cells = [[row[place] for place in places] for row in (first, *below) if len(row) > places[-1]]
+    if len(cells) < 3:
+        return False
+    names, *values = ([_value(cell) for cell in row] for row in cells)
+    long = len(names) >= _LONG_SCALE
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    # A few rows say little about a column's range.
+    far = np.median(np.maximum(low - names, names - high) > (high - low) * max(40 / len(values), 1)) == 1
     # One format for all rows, as np.savetxt has, speaks for a first step that is only unusual.
-    spelled = [*(first[place] for place in places), *cells[0], *cells[1]]
-    if len({len(cell.replace(",", ".").partition(".")[2]) for cell in spelled if is_number(cell)}) == 1:
-        return "maybe" if far and long else "no"
-    if far:
-        return "yes" if steady and long else "maybe"
-    return "maybe" if steady and long and not any(map(_in_order, values.tolist())) else "no"
+    decimals = {len(cell.replace(",", ".").partition(".")[2]) for row in cells[:3] for cell in row if is_number(cell)}
+    return (far and (long or len(decimals) > 1)) or (long and not any(map(_in_order, values)))
 
 
 def _in_order(numbers: list[float]) -> bool:
     return all(a < b for a, b in pairwise(numbers)) or all(a > b for a, b in pairwise(numbers))
-
-
-def _is_numbering(rows: list[Row], kinds: list[Kind]) -> Verdict:
-    """Whether the first row holds whole numbers that count or identify the columns."""
-    names = _of_kind("number", rows[0].cells, kinds)
-    if not all(map(str.isdecimal, names)) or len(set(names)) < len(names):
-        return "no"
-    below = [_of_kind("number", row.cells, kinds) for row in rows[1:]]
-    if not below[0]:
-        return "no"
-    fractions_below = not any(cell.lstrip("-").isdecimal() for row in below for cell in row)
-    counts = _counts_from_zero(names)
-    if counts and fractions_below and len(names) > 2:
-        return "yes"
-    # 0,1,2 over 3,4,5 or over 1,7,2 goes on counting, so it is data.
-    goes_on = below[0][0] in ("1", str(len(names))) or len(names) == 1
-    return "maybe" if (fractions_below and (counts or len(names) > 2)) or (counts and not goes_on) else "no"

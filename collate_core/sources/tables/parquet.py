@@ -14,10 +14,10 @@ from collate_core.sources.tables.cells import kind_of
 from collate_core.sources.tables.columns import Column, choose, numeric_kind, table_source
 from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
 from collate_core.sources.tables.reader import TableReader
-from collate_core.spec import pulse
 from collate_core.spec.dtypes import common_dtype, is_float
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location, Reading, Source
+from collate_core.system import pulse
 
 _BATCH_VALUES = 1 << 18
 _COLUMN_VALUES = 512  # a batch has a cost for each column, so that of a wide table is larger

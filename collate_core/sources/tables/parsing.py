@@ -19,6 +19,7 @@ class Dialect(Struct, frozen=True):
     separator: str
     decimal: str
     width: int  # cells in a row
+    missing: str | None = None  # the user's word for a missing value
 
 
 @lru_cache(maxsize=64)
@@ -35,7 +36,7 @@ def _options(dialect: Dialect, columns: tuple[int, ...], numbers: bool, quotes: 
         csv.ConvertOptions(
             include_columns=wanted,
             column_types=dict.fromkeys(wanted, pa.float64() if numbers else pa.string()),
-            null_values=sorted(MISSING),
+            null_values=sorted({*MISSING, dialect.missing or ""}),
             decimal_point=dialect.decimal,
         ),
     )
@@ -75,7 +76,7 @@ def quick_numbers(data: bytes, rows: int, dialect: Dialect, columns: tuple[int, 
 def careful_numbers(block: Block, dialect: Dialect, columns: tuple[int, ...], names: list[str]) -> np.ndarray:
     values = np.empty((len(block.starts), len(columns)))
     for row, cells in enumerate(_rows(block, dialect, max(columns))):
-        numbers = [value_of(cells[column], dialect.decimal) for column in columns]
+        numbers = [value_of("" if cells[at] == dialect.missing else cells[at], dialect.decimal) for at in columns]
         if None in numbers:
             bad = numbers.index(None)
             raise _not_a_number(block.place(row), cells[columns[bad]], names[bad], dialect.decimal)
@@ -135,6 +136,6 @@ def _not_a_number(place: str, cell: str, column: str, decimal: str) -> DataError
         )
     return DataError(
         f"{found}, which is not a plain number",
-        "write it as in -1234.5, empty it for --missing mask, remove the row if it holds units, "
+        "write it as in -1234.5, give it to --missing-value if it marks a gap, remove the row if it holds units, "
         "or choose other columns with --key",
     )

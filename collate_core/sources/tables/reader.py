@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from collate_core.spec import pulse
 from collate_core.spec.errors import SKIP_HINT, DataError
 from collate_core.spec.sequences import Source
+from collate_core.system import pulse
 
 
 class TableReader:

@@ -9,19 +9,21 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
-from collate_core.sources.delimited import SAMPLE_LINES, find_separator, read_lines
-from collate_core.sources.tables.cells import decimal_mark, is_number, kind_of
+from collate_core.sources.delimited import SAMPLE_LINES, find_separator, long_cells, read_lines
+from collate_core.sources.tables.cells import decimal_mark, is_number, is_word, kind_of
 from collate_core.sources.tables.columns import Column, Kind, numeric_kind
 from collate_core.sources.tables.dates import time_of_day
 from collate_core.sources.tables.header import Row, find_header
+from collate_core.sources.tables.inflating import TextFile
 from collate_core.spec import limits
 from collate_core.spec.errors import SKIP_HINT, DataError
-from collate_core.spec.sequences import shown
+from collate_core.spec.sequences import Reading, shown
 
 _GLANCE_LINES = 5
 _LONGEST_TITLE = 1000  # lines
 _COMMENT = re.compile(r"^# ?")
 _CLOCK_NAME = re.compile(r"(?i)time|hour|hr")
+_BYTES_KEPT = "surrogateescape"  # text in another encoding than UTF-8 keeps its length
 _NO_SEPARATOR = "\t"  # for a table of one column
 
 
@@ -36,30 +38,36 @@ class Layout:
     double_spaced: bool  # one column, with an empty line after each row
 
 
-def sniff(path: str) -> Layout:
-    with closing(read_lines(path, DataError)) as lines:
+@long_cells()
+def sniff(file: TextFile, reading: Reading) -> Layout:
+    with closing(read_lines(file.path, DataError, _BYTES_KEPT)) as lines:
         head = list(islice(lines, _GLANCE_LINES))
         # Most tables are a header over plain numbers. With thousands of small ones, a full sample is most of the work.
         with suppress(DataError):
-            layout = _layout(head, path)
+            layout = _layout(head, file, reading)
             plain = all(column.kind not in ("text", "empty") for column in layout.columns)
             plain &= len(layout.columns) > 1  # the spacing of a lone column shows only in more rows
-            if plain and layout.decimal == "." and layout.named and layout.start == len(head[0].encode()):
+            plain &= all(is_word(column.name) for column in layout.columns)
+            if plain and layout.decimal == "." and layout.start == len(head[0].encode(errors=_BYTES_KEPT)):
                 return layout
-        return _layout(_sample(chain(head, lines)), path)
+        return _layout(_sample(chain(head, lines)), file, reading)
 
 
-def _layout(lines: list[str], path: str) -> Layout:
+def _layout(stored: list[str], file: TextFile, reading: Reading) -> Layout:
+    path, lines = file.path, [line.encode(errors=_BYTES_KEPT).decode(errors="backslashreplace") for line in stored]
     filled = [line for line in lines if line.strip()]
     sample = filled[-SAMPLE_LINES // 2 :]
     separator = find_separator(sample) or (" " if _is_spaced(sample) else _NO_SEPARATOR)
-    rows = _rows(lines, separator)
+    rows = _rows(lines, separator, reading.missing_text)
     if not rows:
         raise DataError(f"{shown(path)} has no rows of data", SKIP_HINT)
     # The later rows are surely data, and tell what the earlier ones are.
     later = rows[len(rows) // 2 :]
     width = max(Counter(len(row.cells) for row in later).items(), key=lambda item: item[::-1])[0]
-    names, above = find_header(rows, list(map(kind_of, _cells_by_column(later, width))), shown(path))
+    kinds = list(map(kind_of, _cells_by_column(later, width)))
+    if reading.header is not False and _names_its_rows(rows, width, separator, filled[-1]):
+        rows[0].cells.insert(0, "")
+    names, above = find_header(rows, kinds, shown(path), reading.header)
     if above == len(rows):
         raise DataError(f"{shown(path)} has no rows of data", SKIP_HINT)
     body = rows[above:]
@@ -77,7 +85,8 @@ def _layout(lines: list[str], path: str) -> Layout:
     double_spaced = len(columns) == 1 and len(body) > 2 and not "".join(lines[top::2]).strip()
     if len(columns) == 1:
         skipped = next(line for line in range(skipped, body[0].line) if lines[line].strip())
-    start = sum(len(line.encode()) for line in lines[:skipped]) + _mark_length(path)
+    start = sum(len(line.encode(errors=_BYTES_KEPT)) for line in stored[:skipped])
+    start += len(codecs.BOM_UTF8) * (file.read(0, 3) == codecs.BOM_UTF8)
     decimal = decimal_mark([each for each, column in zip(cells, columns, strict=True) if column.readable], separator)
     return Layout(separator, decimal, columns, bool(names), _date_columns(columns, cells), start, double_spaced)
 
@@ -96,17 +105,28 @@ def _sample(lines: Iterable[str]) -> list[str]:
 
 
 def _is_spaced(sample: list[str]) -> bool:
-    return bool(sample) and len(words := sample[-1].split()) > 1 and is_number(words[-1]) and is_number(words[-2])
+    # R quotes its text, and writes NA.
+    words = re.sub(r'"[^"]*"|\bNA\b', "0", sample[-1]).split() if sample else []
+    return len(words) > 1 and is_number(words[-1]) and is_number(words[-2])
 
 
-def _rows(lines: list[str], separator: str) -> list[Row]:
+def _names_its_rows(rows: list[Row], width: int, separator: str, last_line: str) -> bool:
+    """R's `write.table` begins each row with its name, and has no cell for those in the header."""
+    header, names = rows[0].cells, [row.cells[0] for row in rows[1:]]
+    # Unquoted, a lone word may be a title, and a comma may be a decimal one.
+    plainly = last_line.startswith('"') or (separator != "," and width > 2)
+    distinct = len(set(names)) == len(names) and not any(is_number(name) and not name.isdecimal() for name in names)
+    return plainly and distinct and len(header) == width - 1 and all(map(is_word, header)) and header[0][0] != "#"
+
+
+def _rows(lines: list[str], separator: str, missing: str | None) -> list[Row]:
     if separator == " ":  # `# a b c`, as NumPy writes a header
         lines = [line.strip().replace("# ", "#", 1) for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, line = [], 1
     with suppress(csv.Error):  # the rows are cut again, and their faults named, when they are counted
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
+            cells = ["NA" if cell == missing else cell for cell in map(str.strip, cells)]
             if any(cells):
                 rows.append(Row(line, reader.line_num, cells))
             line = reader.line_num + 1
@@ -125,11 +145,6 @@ def _column(names: list[str] | None, position: int, kind: Kind) -> Column:
         is_index = names is not None and not name and not any(islice(names, position))
         return Column(name, "index" if is_index else numeric_kind(name), True)
     return Column(name, kind, kind == "empty")
-
-
-def _mark_length(path: str) -> int:
-    with open(path, "rb", buffering=0) as file:
-        return len(codecs.BOM_UTF8) * (file.read(3) == codecs.BOM_UTF8)
 
 
 def _date_columns(columns: list[Column], cells: list[tuple[str, ...]]) -> list[int]:

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from collate_core.sources.tables.blocks import Block, cut_rows, data_end, place,
 from collate_core.sources.tables.cells import MISSING, is_number, kind_of
 from collate_core.sources.tables.columns import Column, choose, table_source
 from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
+from collate_core.sources.tables.inflating import TextFile
 from collate_core.sources.tables.parsing import Dialect
 from collate_core.sources.tables.reader import TableReader
 from collate_core.sources.tables.rising import check_dates
@@ -23,27 +25,31 @@ _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?")
 
 
 def probe(location: Location, reading: Reading) -> Source:
-    layout = sniff(location.path)
+    with closing(TextFile(location)) as file:
+        return _probe(file, location, reading)
+
+
+def _probe(file: TextFile, location: Location, reading: Reading) -> Source:
+    layout = sniff(file, reading)
     separator, columns = layout.separator, layout.columns
-    dialect = Dialect(separator, ".", len(columns))
+    dialect = Dialect(separator, ".", len(columns), reading.missing_text)
     blank, order = _blank(layout), _date_order(layout)
     firsts, offsets, tidy, lines = [0], [], True, 0
-    with open(location.path, "rb", buffering=0) as file:
-        end = data_end(file, layout.start, location.size, separator)
-        for block in read_blocks(file, layout.start, end, len(columns), separator, blank):
-            tidy &= block.tidy
-            if layout.double_spaced:
-                _check_spacing(block, lines)
-                lines += len(block.starts) + len(block.empty)
-            if not len(block.starts):
-                continue
-            offsets.append((block.offset, block.size))
-            firsts.append(firsts[-1] + len(block.starts))
-            _settle(layout, block, dialect)
-            if order:
-                check_dates(order, block, dialect, tuple(layout.dates), numeric=columns[layout.dates[0]].readable)
-            if block.offset + block.size == end:
-                _refuse_total(block, separator)
+    end = data_end(file, layout.start, separator)
+    for block in read_blocks(file, layout.start, end, len(columns), separator, blank):
+        tidy &= block.tidy
+        if layout.double_spaced:
+            _check_spacing(block, lines)
+            lines += len(block.starts) + len(block.empty)
+        if not len(block.starts):
+            continue
+        offsets.append((block.offset, block.size))
+        firsts.append(firsts[-1] + len(block.starts))
+        _settle(layout, block, dialect)
+        if order:
+            check_dates(order, block, dialect, tuple(layout.dates), numeric=columns[layout.dates[0]].readable)
+        if block.offset + block.size == end:
+            _refuse_total(block, separator)
     # A column with a name and no values is a channel, so that files with and without them agree.
     inner = max((position for position, column in enumerate(columns) if column.kind != "empty"), default=0)
     columns = [
@@ -54,7 +60,7 @@ def probe(location: Location, reading: Reading) -> Source:
     ]
     chosen, notes = choose(columns, location, reading)
     details = {
-        "dialect": [separator, layout.decimal or ".", len(columns)],
+        "dialect": [separator, layout.decimal or ".", len(columns), reading.missing_text],
         "columns": chosen,
         "blocks": [list(block) for block in offsets],
         "blank": blank,
@@ -82,9 +88,8 @@ def open_array(source: Source) -> TableReader:
 
     def values(number: int) -> Iterator[np.ndarray]:
         (offset, size), rows = details["blocks"][number], firsts[number + 1] - firsts[number]
-        with open(path, "rb", buffering=0) as file:
-            file.seek(offset)
-            data = file.read(size)
+        with closing(TextFile(source.file)) as file:
+            data = file.read(offset, size)
         parsed = parsing.quick_numbers(data, rows, dialect, columns) if details["tidy"] else None
         if parsed is None:
             block = cut_rows(path, offset, data, dialect.separator, details["blank"], final=True)
@@ -127,7 +132,9 @@ def _settle(layout: Layout, block: Block, dialect: Dialect) -> None:
     if not empty:
         return
     for position, cells in zip(empty, parsing.texts(block, dialect, empty), strict=True):
-        if (kind := kind_of([cell for cell in cells if cell not in MISSING][:100])) != "empty":
+        if (
+            kind := kind_of([cell for cell in cells if cell not in MISSING and cell != dialect.missing][:100])
+        ) != "empty":
             numeric = kind == "number"
             layout.columns[position] = Column(layout.columns[position].name, kind if numeric else "text", numeric)
 

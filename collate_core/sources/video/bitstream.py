@@ -10,6 +10,7 @@ _MPEG4_PICTURE, _MPEG4_GROUP, _MPEG2_SEQUENCE = _START + b"\xb6", _START + b"\xb
 _H264_SLICE, _H264_IDR, _H264_PARAMETERS = 1, 5, (7, 8)
 _HEVC_ENTRIES, _HEVC_SPLICES, _HEVC_PARAMETERS = range(16, 22), range(16, 19), (32, 33, 34)
 _SLICES = {"h264": range(1, 6), "hevc": range(32)}
+_HEVC_SUFFIX, _PICTURE_HASH = 40, b"\x84"
 _NOTE_BYTES = 128
 _PLAIN_CODECS = ("av1", "ffv1", "vp8", "vp9", "h264", "hevc", "mpeg4")
 
@@ -65,7 +66,7 @@ class Bitstream:
         self._length_bytes = (self._extradata[place] & 3) + 1 if framed else 0
         # Whether each packet is one frame, as far as is known.
         self.plain = codec in _PLAIN_CODECS or self._intra
-        self.is_shown = self.has_slice if codec in ("h264", "hevc") else _IS_SHOWN.get(codec)
+        self.is_shown = self.may_have_slice if codec in ("h264", "hevc") else _IS_SHOWN.get(codec)
         # Whether frames that the decoder takes for non-reference can be left out. In HEVC with several temporal
         # layers, a higher layer may still refer to one.
         self.skippable = codec == "h264" or (codec == "hevc" and framed and self._extradata[place] >> 3 & 7 == 1)
@@ -78,7 +79,7 @@ class Bitstream:
             for kind, unit in self._units(keyframe):
                 kinds.append(kind)
                 if kind in (_H264_PARAMETERS if self._codec == "h264" else _HEVC_PARAMETERS):
-                    headers.append(bytes(unit).rstrip(b"\0"))
+                    headers.append(unit.rstrip(b"\0"))
             if self._codec == "hevc" and any(kind in _HEVC_SPLICES for kind in kinds):
                 self.plain = False  # frames that lead a splice are dropped
             # An H.264 keyframe that is not IDR only promises that the picture will recover.
@@ -98,9 +99,18 @@ class Bitstream:
             self._new_headers = headers
         return clean and self._new_headers in ([], headers)
 
-    def has_slice(self, packet: av.Packet) -> bool:
-        """False for a packet of H.264 or HEVC that holds only notes or parameters. Those are small."""
-        return packet.size > _NOTE_BYTES or any(kind in _SLICES[self._codec] for kind, _ in self._units(packet))
+    def may_have_slice(self, packet: av.Packet) -> bool:
+        """False only for a packet of H.264 or HEVC that plainly holds nothing but notes or parameters."""
+        if packet.size > _NOTE_BYTES:
+            return True
+        kinds = [kind for kind, _ in self._units(packet)]
+        return not kinds or any(kind in _SLICES[self._codec] for kind in kinds)
+
+    def has_checksums(self, first: av.Packet) -> bool:
+        """Whether a decoder that is asked to can tell damage for certain. Asked of others, it raises false alarms."""
+        if self._codec == "hevc":
+            return any(kind == _HEVC_SUFFIX and unit[2:3] == _PICTURE_HASH for kind, unit in self._units(first))
+        return self._codec in ("mjpeg", "png", "apng")
 
     def is_h264_b_frame(self, packet: av.Packet) -> bool:
         # A first slice begins with the bit 1, and then its type: 010 or 00111 for B.
@@ -114,20 +124,24 @@ class Bitstream:
         parts = []
         for kind, unit in self._units(packet) if self._codec == "h264" else ():
             kept = unit[:_NOTE_BYTES] if kind == _H264_IDR else unit
-            parts += [len(kept).to_bytes(self._length_bytes) if self._length_bytes else _START, bytes(kept)]
+            parts += [len(kept).to_bytes(self._length_bytes) if self._length_bytes else _START, kept]
             if kind == _H264_IDR:
                 return packet_of(b"".join(parts))
         return None
 
-    def _units(self, packet: av.Packet) -> Iterator[tuple[int, memoryview]]:
-        """The NAL units of H.264 or HEVC, each with its type."""
-        data, units = memoryview(packet), []
+    def _units(self, packet: av.Packet) -> Iterator[tuple[int, bytes]]:
+        """The NAL units of H.264 or HEVC, each with its type. None if their lengths do not fit the packet."""
+        data, runs = memoryview(packet), []
         if size := self._length_bytes:
             while len(data) > size and (length := int.from_bytes(data[:size])):
-                units.append(data[size : size + length])
+                if size + length > len(data):
+                    return
+                runs.append(bytes(data[size : size + length]))
                 data = data[size + length :]
         else:
-            units = [memoryview(unit) for unit in bytes(data).split(_START)[1:]]
+            runs = [bytes(data).partition(_START)[2]]
+        # Some phones put several units under one length, with start codes between them.
+        units = [unit for run in runs for unit in run.split(_START)]
         for unit in units:
             if len(unit) > 1:
                 yield unit[0] & 0x1F if self._codec == "h264" else unit[0] >> 1 & 0x3F, unit

@@ -20,5 +20,6 @@ class Details(Struct, frozen=True, omit_defaults=True):
     stamped: bool = False
     entries: str = ""  # packed: the frames at which decoding can begin, from 0
     skippable: bool = False  # unwanted non-reference frames need not be decoded
+    checksums: bool = False  # the decoder is to stop at any error
     codec: str = ""
     pixels: str = ""  # FFmpeg's name for the first frame's format

@@ -16,6 +16,7 @@ from collate_core.spec.pictures import Form, Picture, sample_dtype
 _ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _TRANSFERS: dict[int, Literal["pq", "hlg"]] = {ColorTrc.SMPTE2084: "pq", ColorTrc.ARIB_STD_B67: "hlg"}
 _SUBSAMPLINGS = {(1, 1): "444", (1, 2): "422", (2, 2): "420", (2, 1): "440", (1, 4): "411", (4, 4): "410"}
+_COSITED = {1: (False, True), 3: (True, True), 4: (True, False), 5: (False, True)}  # by FFmpeg's chroma location
 _INTERLEAVED = {"rgb24": (3,), "rgb48le": (3,), "nv12": (1, 2), "p010le": (1, 2), "p016le": (1, 2)}
 
 
@@ -33,6 +34,7 @@ class Display(NamedTuple):
     turn: tuple[bool, bool, bool] = (False, False, False)  # flip_rows, flip_columns, transpose
     aspect: tuple[int, int] = (1, 1)
     cosited: tuple[bool, bool] = (False, False)
+    margins: tuple[int, int, int, int] = (0, 0, 0, 0)
 
 
 class _Layout(NamedTuple):
@@ -42,8 +44,9 @@ class _Layout(NamedTuple):
     dtype: np.dtype
 
 
-def display_of(frame: av.VideoFrame, aspect: tuple[int, int] = (1, 1)) -> Display:
-    return Display(_turn(frame), aspect, _siting(frame))
+def display_of(frame: av.VideoFrame, aspect: tuple[int, int], margins: tuple[int, int, int, int]) -> Display:
+    cosited = _subsampling(frame.format) != (1, 1) and _COSITED.get(frame.chroma_location)
+    return Display(_turn(frame), aspect, cosited or (False, False), margins)
 
 
 def picture_of(frame: av.VideoFrame, display: Display) -> Picture:
@@ -70,10 +73,12 @@ def _view(plane: av.video.plane.VideoPlane, shape: tuple[int, int], dtype: np.dt
     return view if pitch > 0 else view[::-1].copy()  # uncompressed AVI is stored bottom row first
 
 
-def _converted(frame: av.VideoFrame, format: str, size: int | None = None, how: int = _ACCURATE) -> av.VideoFrame:
+def _converted(frame: av.VideoFrame, format: str) -> av.VideoFrame:
     # Only the arrangement changes, so the matrix is beside the point; but swscale refuses one that it does not know.
     # Never `frame.reformat`: it shares a converter with the host program, whose threads a forked worker lacks.
-    return _converters.own.reformat(frame, size, size, format, Colorspace.DEFAULT, Colorspace.DEFAULT, how, threads=1)
+    return _converters.own.reformat(
+        frame, None, None, format, Colorspace.DEFAULT, Colorspace.DEFAULT, _ACCURATE, threads=1
+    )
 
 
 def _subsampling(format: av.VideoFormat) -> tuple[int, int]:
@@ -124,6 +129,7 @@ def _layout(
         flip_columns=display.turn[1],
         transpose=display.turn[2],
         aspect=Fraction(*display.aspect),
+        margins=display.margins,
     )
     shapes = [(height, width * components[0])]
     shapes += [(-(-height // down), -(-width // across) * count) for count in components[1:]]
@@ -138,17 +144,3 @@ def _turn(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
     # The stored point (x, y) is shown at (a x + c y, b x + d y).
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32, 5).tolist()
     return (c < 0, b < 0, True) if abs(b) > abs(a) else (d < 0, a < 0, False)
-
-
-def _siting(frame: av.VideoFrame) -> tuple[bool, bool]:
-    """PyAV 18 hides the chroma location, but a converted frame inherits it: see where swscale puts two ramps."""
-    if _subsampling(frame.format) == (1, 1):
-        return False, False
-    sample = _converted(frame, "yuv420p", 18 if frame.width == 16 else 16, Interpolation.POINT)
-    byte, ramp = np.dtype(np.uint8), np.arange(0, 192, 24)
-    _view(sample.planes[1], (8, 8), byte)[:] = ramp[:, None]
-    _view(sample.planes[2], (8, 8), byte)[:] = ramp
-    planes = _converted(sample, "yuv444p").planes
-    # At luma sample 8, chroma that sits on it reads 96, and chroma that sits between samples reads 90.
-    down, across = (int(_view(plane, (16, 16), byte)[8, 8]) > 93 for plane in planes[1:])
-    return down, across

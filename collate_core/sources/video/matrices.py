@@ -57,7 +57,7 @@ def _rgb_form(form: Form) -> Form:
 
 @lru_cache(maxsize=16)
 def _as_stored(form: Form) -> Form:
-    return replace(form, flip_rows=False, flip_columns=False, transpose=False, transfer="sdr")
+    return replace(form, flip_rows=False, flip_columns=False, transpose=False, transfer="sdr", margins=(0, 0, 0, 0))
 
 
 def _full_size(picture: Picture) -> list[np.ndarray]:

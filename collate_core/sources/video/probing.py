@@ -3,25 +3,27 @@
 from array import array
 from contextlib import closing
 from fractions import Fraction
+from itertools import islice
 from typing import NamedTuple
 
 import av
 import msgspec
 import numpy as np
+from av.video.frame import PictureType
 
 from collate_core.sources.video import truncation
 from collate_core.sources.video.bitstream import Bitstream, packet_of
-from collate_core.sources.video.container import INDEXED, RAW, Video, all_frames, blaming, damaged
+from collate_core.sources.video.container import INDEXED, RAW, Video, all_frames, blaming, complaints, damaged
 from collate_core.sources.video.details import Details
 from collate_core.sources.video.frames import display_of, picture_of
 from collate_core.sources.video.timeline import UNKNOWN, Timeline, faults, mended, packed, usual_gap
-from collate_core.spec.errors import SKIP_HINT, DataError
+from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
 from collate_core.spec.pictures import sample_dtype
 from collate_core.spec.sequences import Location, Look, Reading, Source
 
 _DEFAULT_RATE = 25  # as FFmpeg, for a stream that gives no hint of time
 _CLOCK_JUMP = 10  # seconds; as FFmpeg, a longer gap in a broadcast stream is a new clock and not a still picture
-_B_FRAME_SEARCH = 16  # packets
+_B_FRAME_SEARCH = _MOST_LEADING = 16  # packets
 _WITHOUT_PIXELS = {"skip_loop_filter": "all", "skip_idct": "all"}  # every bit is still parsed, so damage shows
 
 
@@ -33,30 +35,32 @@ class _Packets(NamedTuple):
     entries: list[int]  # the packets at which decoding can begin
     first: av.Packet
     last: av.Packet
-    first_key: tuple[int, av.Packet] | None
     last_duration: int  # of the frame that is shown last; 0 if unknown
     b_frames: bool
+    keyframes: list[int]
+    empty: list[int]  # the packets that hold no picture to show, by their own first bytes
 
 
 def probe(location: Location, reading: Reading) -> list[Source]:
     if not location.size:
         raise DataError(f"{location} is empty", SKIP_HINT)
-    with blaming(location), closing(Video(location)) as video:
+    with blaming(location), closing(Video(location, key=location.key or _track(reading))) as video:
         truncation.check_size(video)
         bitstream = Bitstream(video.codec, video.stream.codec_context)
-        with truncation.complaints(video) as logs:
+        with complaints() as logs:
             packets = _scan(video, bitstream)
-        truncation.check_stretches(video, logs, packets.times, packets.last)
+        truncation.check_stretches(video, logs if video.format == "matroska" else [], packets.times, packets.last)
         lead, frame = _first_frame(video, bitstream, packets)
         times = np.sort(packets.times[packets.shown])
         if frame and _count_is_exact(video, bitstream, packets, frame):
             stamped, aspect = True, video.aspect()
         else:
             frame, aspect, times, one_size = _decode_all(video, lead)
+            _account_for(video, packets, lead, times, frame.interlaced_frame)
             stamped = one_size and video.format not in RAW and _is_stamped(packets, times)
         timeline = _timeline(video, times, packets.last_duration, stamped, reading.fps)
         truncation.check_duration(video, float(max(times.max(), 0) * timeline.tick) + 1 / timeline.rate)
-        display = display_of(frame, aspect)
+        display = display_of(frame, aspect, video.margins(frame))
         form = picture_of(frame, display).form
         entries = _entries(video, packets, times, frame) if stamped else np.zeros(1, np.int64)
         details = Details(
@@ -72,6 +76,7 @@ def probe(location: Location, reading: Reading) -> list[Source]:
             stamped,
             packed(entries) if stamped else "",
             stamped and bitstream.skippable,
+            bitstream.has_checksums(packets.first),
             video.codec,
             frame.format.name,
         )
@@ -88,12 +93,25 @@ def probe(location: Location, reading: Reading) -> list[Source]:
         # Through JSON, so that a source is equal to itself after a trip through a listing.
         details=msgspec.json.decode(msgspec.json.encode(details)),
     )
-    return [source]
+    if reading.kind != "array":
+        return [source]
+    if form.model == "yuv" or frame.format.has_palette:
+        raise UsageError(
+            f"{location} holds {frame.format.name} pictures, and --kind array reads only grey or RGB video",
+            "drop --kind array; or for one channel of levels, use --color gray",
+        )
+    return [msgspec.structs.replace(source, shape=(sum(form.components), height, width), look=None)]
+
+
+def _track(reading: Reading) -> str | None:
+    """A key that is no number is meant for the job's other streams."""
+    return reading.key if reading.key and reading.key.isdecimal() else None
 
 
 def _scan(video: Video, bitstream: Bitstream) -> _Packets:
     times, hidden, entries, broken = array("q"), [], [], []
-    first = first_key = None
+    keyframes, empty = [], []
+    first = None
     latest, last_duration, b_frames, is_shown = UNKNOWN, 0, False, bitstream.is_shown
     for number, packet in enumerate(video.packets()):
         if (time := packet.pts) is None:
@@ -106,7 +124,7 @@ def _scan(video: Video, bitstream: Bitstream) -> _Packets:
         if packet.is_corrupt:
             broken.append(number)
         if packet.is_keyframe:
-            first_key = first_key or (number, packet)
+            keyframes.append(number)
             if bitstream.is_entry(packet):
                 entries.append(number)
             # Transport streams that were joined end to end lose count of their packets just before a keyframe.
@@ -114,6 +132,7 @@ def _scan(video: Video, bitstream: Bitstream) -> _Packets:
                 broken.pop()
         if is_shown and not is_shown(packet):
             bitstream.plain = False
+            empty.append(number)
         if number < _B_FRAME_SEARCH:
             first = packet if first is None else first
             b_frames = b_frames or bitstream.is_h264_b_frame(packet)
@@ -124,7 +143,7 @@ def _scan(video: Video, bitstream: Bitstream) -> _Packets:
         raise DataError(f"{video.location} has no frames", SKIP_HINT)
     shown = np.ones(len(times), bool)
     shown[hidden] = False
-    return _Packets(np.array(times), shown, entries, first, packet, first_key, last_duration, b_frames)
+    return _Packets(np.array(times), shown, entries, first, packet, last_duration, b_frames, keyframes, empty)
 
 
 def _first_frame(video: Video, bitstream: Bitstream, packets: _Packets) -> tuple[int, av.VideoFrame | None]:
@@ -135,13 +154,46 @@ def _first_frame(video: Video, bitstream: Bitstream, packets: _Packets) -> tuple
     decoder = video.open_decoder(cautious=False, extra={"ec": "0"} if stub else _WITHOUT_PIXELS)
     # A copy lacks the flag that hides its frame.
     packet = stub or (packet_of(bytes(first)) if first.is_discard else first)
-    try:
-        frames = decoder.decode(packet) + decoder.decode(None)
-    except av.InvalidDataError:
-        frames = []
+    frames = _decoded_alone(decoder, packet)
     if frames and frames[0].key_frame and (stub or not frames[0].is_corrupt):
         return 0, frames[0]
-    return packets.first_key[0] if packets.first_key else 0, None
+    # A whole picture may come before the first that is marked as a keyframe.
+    lead = min(packets.keyframes, default=0)
+    with closing(Video(video.location, video.format, video.stream.index)) as again:
+        decoder = again.open_decoder(cautious=False, extra=_WITHOUT_PIXELS)
+        for number, packet in enumerate(islice(again.packets(), lead)):
+            if any(each.pict_type == PictureType.I and not each.is_corrupt for each in _decoded_alone(decoder, packet)):
+                return number, None
+    return lead, None
+
+
+def _decoded_alone(decoder: av.VideoCodecContext, packet: av.Packet) -> list[av.VideoFrame]:
+    try:
+        return decoder.decode(packet) + decoder.decode(None)
+    except av.FFmpegError:
+        return []
+    finally:
+        decoder.flush_buffers()
+
+
+def _account_for(video: Video, packets: _Packets, lead: int, decoded: np.ndarray, interlaced: bool) -> None:
+    """Each packet that is shown must give a frame, or have a reason not to."""
+    if video.codec not in ("h264", "hevc", "vp8", "vp9", "av1") or interlaced:
+        return  # older codecs have packets that repeat a frame, and a packet may be one field
+    due, times = packets.shown.copy(), packets.times
+    due[:lead] = due[packets.empty] = False
+    excused = _MOST_LEADING * len(packets.keyframes)
+    if faults(times) and UNKNOWN not in times:
+        # What is stored after a keyframe and shown before it needs frames that a cut may have taken.
+        keyframes = np.array([lead, *packets.keyframes])
+        due &= times >= times[keyframes[np.searchsorted(keyframes, np.arange(len(times)), "right") - 1]]
+        excused = 0
+    elif not packets.b_frames and not video.stream.codec_context.has_b_frames:
+        excused = 0
+    if packets.entries[:1] != [lead]:  # the picture builds up over some frames, which are not shown
+        excused += (times < decoded[0]).sum() if UNKNOWN not in times else len(times)
+    if len(decoded) + excused < due.sum():
+        raise damaged(video.location, f"only {len(decoded):,} of its {due.sum():,} frames can be decoded")
 
 
 def _count_is_exact(video: Video, bitstream: Bitstream, packets: _Packets, frame: av.VideoFrame) -> bool:

@@ -10,6 +10,7 @@ import av
 import msgspec
 import numpy as np
 
+from collate_core.sources.pixels import stored_values
 from collate_core.sources.video import nvdec
 from collate_core.sources.video.container import Video, all_frames, blaming, damaged, ratio
 from collate_core.sources.video.details import Details
@@ -21,6 +22,7 @@ from collate_core.spec.sequences import Location, Source
 
 # Seconds to aim early by, for each format that can seek. A transport stream has no index, and lands anywhere.
 _SEEK_MARGINS = {"mov": 0, "matroska": 0, "avi": 0, "mpegts": 2}
+_STRICT = {"err_detect": "crccheck+explode"}
 _SEEK_FRAMES = 16  # it is as quick to read past fewer than these
 _REORDERED_FRAMES = 32  # a frame is never stored further than this from its place
 
@@ -51,6 +53,27 @@ def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | No
             yield from islice(reader.pictures(frames[start:]), given - start, None)
 
 
+class CodeReader:
+    """The stored codes of grey or RGB video, for `--kind array`."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._next = source, -1
+        self._pictures = read_pictures(source, np.arange(0), 1, None)
+
+    def read(self, start: int, out: np.ndarray) -> None:
+        if start != self._next:
+            self.close()
+            self._pictures = read_pictures(self._source, np.arange(start, self._source.steps), 1, None)
+        self._next = start + len(out)
+        for step, (place, picture) in enumerate(zip(out, self._pictures, strict=False), start):
+            if (values := stored_values(picture)).shape != place.shape:
+                raise DataError(f"frame {step} of {self._source.file} changes its shape", "drop --kind array")
+            place[...] = values
+
+    def close(self) -> None:
+        self._pictures.close()
+
+
 class _Reader:
     def __init__(self, location: Location, details: Details, timeline: Timeline, threads: int) -> None:
         self._location, self._details, self._timeline, self._threads = location, details, timeline, threads
@@ -63,7 +86,7 @@ class _Reader:
         self._packets = self._video.packets()
 
     def _open_decoder(self) -> Any:
-        return self._video.open_decoder(self._threads)
+        return self._video.open_decoder(self._threads, extra=_STRICT if self._details.checksums else None)
 
     def close(self) -> None:
         self._video.close()
@@ -140,12 +163,15 @@ class _Reader:
     def _run(self, packets: Iterator[av.Packet], entry: int, wanted: np.ndarray) -> Iterator[av.VideoFrame]:
         times = self._timeline.times
         stamps, begin, found = times[wanted].tolist(), int(times[entry]), 0
+        last = None
         for frame in self._decode(packets, set(stamps)):
             time = frame.pts
             if time is None or time < begin:  # it leads the entry, and needs frames from before it
                 continue
-            if frame.is_corrupt:
-                raise damaged(self._location, f"frame {np.searchsorted(times, time):,} does not decode cleanly")
+            if frame.is_corrupt or time == last:
+                fault = "does not decode cleanly" if frame.is_corrupt else "shares its packet with another"
+                raise damaged(self._location, f"frame {np.searchsorted(times, time):,} {fault}")
+            last = time
             if found < len(stamps) and time >= stamps[found]:
                 if time > stamps[found]:
                     break
@@ -162,11 +188,11 @@ class _Reader:
             if skippable and skipping == (time in pending):
                 skipping = not skipping
                 decoder.skip_frame = "NONREF" if skipping else "DEFAULT"
-            yield from decoder.decode(packet)
+            yield from self._video.decode(decoder, packet)
             pending.discard(time)
             if not pending:
                 break
-        yield from decoder.decode(None)
+        yield from self._video.decode(decoder, None)
 
     def _lost(self, frame: int) -> DataError:
         return damaged(self._location, f"frame {frame:,} of {len(self._timeline.times):,} is missing or out of order")

@@ -2,25 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import BinaryIO
 
 import av
 import av.logging
 import numpy as np
 
-from collate_core.sources.video.container import Video, damaged, open_container
+from collate_core.sources.video.container import Logs, Video, damaged, open_container
 from collate_core.sources.video.timeline import UNKNOWN, usual_gap
-from collate_core.spec import pulse
+from collate_core.system import pulse
 
 _TS_PACKET_SIZES = (188, 192, 204)
 _TAIL_BYTES = 4096  # more than a muxer pads with
 _FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _SEGMENT = b"\x18\x53\x80\x67"
 _PLACE = re.compile(r" at (?:pos\.? )?(?:\d+ \()?(0x[0-9a-f]+)")
-
-Logs = list[tuple[int, str, str]]
 
 
 def _mov_size(file: BinaryIO) -> int:
@@ -96,24 +93,11 @@ def check_size(video: Video) -> None:
         raise damaged(video.location, "it is cut short in the middle of a frame")
 
 
-@contextmanager
-def complaints(video: Video) -> Iterator[Logs]:
-    """Where Matroska's demuxer meets nonsense, it goes on at the next cluster, and says so only in FFmpeg's log."""
-    if video.format != "matroska":
-        yield []
-        return
-    level = av.logging.get_level()
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)  # a copy of the last file would draw the same complaint
-    try:
-        with av.logging.Capture() as logs:
-            yield logs
-    finally:
-        av.logging.set_level(level)
-
-
 def check_stretches(video: Video, logs: Logs, times: np.ndarray, last: av.Packet) -> None:
-    """Nonsense after the last packet, or between recordings that were joined, costs no frame."""
+    """Where Matroska's demuxer meets nonsense, it goes on at the next cluster, and says so only in FFmpeg's log.
+
+    Nonsense after the last packet, or between recordings that were joined, costs no frame.
+    """
     places = [int(found[1], 16) for _, _, message in logs if (found := _PLACE.search(message))]
     if places and min(places) < (last.pos or 0):
         ordered = np.sort(times[times != UNKNOWN])

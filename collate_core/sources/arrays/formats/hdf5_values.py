@@ -9,7 +9,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from collate_core.sources.arrays.stored import Box, Chunked, Raw
-from collate_core.spec import pulse
+from collate_core.system import pulse
 
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 _OWN_PIPELINES = ((), (_DEFLATE,), (_SHUFFLE, _DEFLATE))

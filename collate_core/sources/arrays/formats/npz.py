@@ -12,7 +12,7 @@ import numpy as np
 
 from collate_core.sources.arrays.formats.npy import read_header
 from collate_core.sources.arrays.stored import Archive, Box, Chunked, Entry, LazyArchive, Raw, Stored
-from collate_core.spec import pulse
+from collate_core.system import pulse
 
 _CHUNK_BYTES = 16 << 20
 _PIECE_BYTES = 1 << 20

@@ -25,7 +25,9 @@ def _entry(array: zarr.Array) -> Entry:
     attributes = {name: given[name] for name in cf.ATTRIBUTES if given.get(name) is not None}
     names = getattr(array.metadata, "dimension_names", None) or given.get("_ARRAY_DIMENSIONS", ())
     # xarray keeps the fill value as version 2's own, and in version 3 writes a float's bytes in base 64.
-    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in given and array.fill_value is not None:
+    # But 0 is version 2's default, and marks nothing unless it is a code among packed integers.
+    declared = array.fill_value is not None and (array.fill_value != 0 or attributes.get("add_offset", 0) != 0)
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in given and declared:
         attributes.setdefault("_FillValue", array.fill_value)
     elif isinstance(fill := attributes.get("_FillValue"), str) and fill.endswith("="):
         (attributes["_FillValue"],) = struct.unpack("<d", base64.b64decode(fill))

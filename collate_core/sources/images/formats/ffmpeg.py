@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import av
 import numpy as np
@@ -18,7 +19,7 @@ def _unstretched(form: Form) -> Form:
 
 class Decoder:
     def __init__(self, codec: str) -> None:
-        self._context = av.CodecContext.create(codec, "r")
+        self._context: Any = av.CodecContext.create(codec, "r")
         self._context.thread_count = 1
         self._context.options = {"err_detect": "crccheck+explode"}
 
@@ -26,7 +27,7 @@ class Decoder:
         packet = av.Packet(len(data))  # this one has the padding that decoders read into
         packet.update(data)
         try:
-            (frame,) = self._context.decode(packet)  # type: ignore[attr-defined]
+            (frame,) = self._context.decode(packet)
         except av.FFmpegError as problem:
             if isinstance(problem, MemoryError):
                 raise

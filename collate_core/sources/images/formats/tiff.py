@@ -1,6 +1,7 @@
 """TIFF: which pages are frames, and what each holds."""
 
 import logging
+import math
 import os
 import struct
 from collections.abc import Iterator
@@ -14,15 +15,30 @@ from tifffile import FILETYPE, PHOTOMETRIC, TiffPage
 
 from collate_core.sources.images.formats.tiff_pages import GREYS, finished, has_alpha, interleaved, samples_of
 from collate_core.sources.images.frames import Header, turn_for
-from collate_core.spec import pulse
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import shown
+from collate_core.system import pulse
 
 # Keeps its remarks off stderr unless the program has set up logging.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 _MODELS = (*GREYS, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR)
 _BOOKMARK_FRAMES = 32
+
+
+def _nodata(page: TiffPage) -> float | None:
+    """NaN is missing anyway, and a value that the samples cannot hold marks nothing."""
+    try:
+        value = float(page.tags.valueof("GDAL_NODATA", "nan").replace(",", "."))
+    except (AttributeError, ValueError):
+        return None
+    dtype: Any = np.dtype(page.dtype)
+    if dtype.kind == "f":
+        # The lowest float32 is often written with too few digits, as -3.40282e+38.
+        largest = float(np.finfo(dtype).max)
+        value = math.copysign(largest, value) if math.isclose(abs(value), largest, rel_tol=1e-5) else value
+        return value if abs(value) <= largest else None
+    return value if dtype.kind in "iu" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max else None
 
 
 class Tiff:
@@ -125,7 +141,7 @@ class Tiff:
         # tifffile and GDAL tag a fourth band as alpha unless they are told otherwise.
         doubtful = alpha and (page.bitspersample > 8 or page.is_geotiff)
         turn = turn_for(page.tags.valueof("Orientation"))
-        return Header(page.imagelength, page.imagewidth, channels, bands, dtype, turn, alpha, doubtful)
+        return Header(page.imagelength, page.imagewidth, channels, bands, dtype, turn, alpha, doubtful, _nodata(page))
 
     def header(self, frame: int) -> Header:
         return self._describe(self._page_of(frame))

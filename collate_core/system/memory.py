@@ -1,8 +1,10 @@
 """Memory that starts on a boundary."""
 
+import mmap
+
 import numpy as np
 
-CACHE_LINE, PAGE = 64, 4096
+CACHE_LINE, PAGE = 64, mmap.PAGESIZE
 
 
 def aligned(count: int, dtype: type | np.dtype = np.uint8, boundary: int = CACHE_LINE) -> np.ndarray:

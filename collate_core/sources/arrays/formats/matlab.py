@@ -1,0 +1,25 @@
+"""MATLAB files up to version 7, which are loaded whole. Those of 7.3 are HDF5."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.io import loadmat
+
+from collate_core.sources.arrays.stored import Archive, Entry, Stored
+
+
+def _entries(name: str, value: object) -> Iterator[tuple[str, Entry]]:
+    """The fields of a struct are keyed as in `run/speed`."""
+    if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
+        for field in value.dtype.names:
+            yield from _entries(f"{name}/{field}", value[field].item())
+    elif isinstance(value, np.ndarray):
+        # MATLAB has no scalars, so a 1 x 1 setting must not count among the arrays that could be meant.
+        yield name, Stored(value.shape, value.dtype, value, coordinate=value.size == 1)
+
+
+def open_archive(path: str) -> Archive:
+    with open(path, "rb") as file:
+        # Without mat_dtype, a double that holds small whole numbers would come as the bytes that it is stored in.
+        variables = loadmat(file, mat_dtype=True)
+    return {key: entry for name, value in variables.items() if name[0] != "_" for key, entry in _entries(name, value)}
