@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from collate_core.disk.verify import verify
     from collate_core.jobs.normalize import fit_stats, normalize
     from collate_core.jobs.pack import pack
     from collate_core.jobs.scan import scan
     from collate_core.plan.windows import windows
     from collate_core.spec.errors import CollateError, DataError, UsageError
-    from collate_core.store.verify import verify
     from collate_core.training.dataset import open_pack
     from collate_core.training.normalize import Normalize
     from collate_core.training.stack import Batch, stack
@@ -48,7 +48,7 @@ _MODULES = {
     "scan": "jobs.scan",
     "stack": "training.stack",
     "unflatten": "training.unflatten",
-    "verify": "store.verify",
+    "verify": "disk.verify",
     "windows": "plan.windows",
 }
 

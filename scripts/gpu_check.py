@@ -148,7 +148,7 @@ def main() -> int:
     subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], check=True)
     parts, failed = args.only.split(","), False
     if "tests" in parts:
-        tests = ["tests/test_gpu.py", "tests/test_loader_gpu.py"]
+        tests = ["--gpu", "-m", "gpu"]
         failed = subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", *tests], cwd=ROOT).returncode != 0
     with tempfile.TemporaryDirectory(dir=args.work) as scratch:
         inputs, out = Path(scratch), Path(scratch, "out")

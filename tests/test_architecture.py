@@ -1,6 +1,8 @@
 """Each layer imports only the layers below it."""
 
 import ast
+import doctest
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,13 +13,14 @@ CORE = Path(collate_core.__file__).parent
 MAY_IMPORT = {
     "system": {"__version__"},
     "spec": set(),
-    "sources": {"spec"},
+    "decoding": {"spec"},
+    "sources": {"spec", "decoding"},
     "plan": {"spec"},
     "engines": {"spec"},
-    "store": {"spec"},
-    "jobs": {"spec", "sources", "plan", "engines", "store"},
-    "training": {"spec", "plan", "engines", "store"},
-    "preview": {"spec", "plan", "store", "training"},
+    "disk": {"spec"},
+    "jobs": {"spec", "sources", "plan", "engines", "disk"},
+    "training": {"spec", "plan", "engines", "disk"},
+    "preview": {"spec", "plan", "disk", "training"},
 }
 
 
@@ -46,3 +49,12 @@ def test_imports_point_downwards_and_never_at_the_terminal(layer):
 
 def test_every_public_name_loads():
     assert all(callable(getattr(collate_core, name)) for name in collate_core.__all__)
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in CORE.rglob("*.py") if ">>> " in path.read_text()], ids=lambda p: p.name
+)
+def test_the_examples_in_docstrings_run(path):
+    module = import_module(".".join(path.relative_to(CORE.parent).with_suffix("").parts))
+    failed, attempted = doctest.testmod(module)
+    assert attempted and not failed

@@ -71,6 +71,9 @@ def _root(
 
 def _given(paths: list[str] | None, null: bool, keywords: dict[str, Any]) -> Any:
     from collate_core.jobs.inputs.gathering import Piped
+    from collate_core.spec.options import TIMEOUT
+
+    keywords["timeout"] = keywords["timeout"] or TIMEOUT  # the command always outlives its decoders
 
     if paths and paths != ["-"]:
         return paths
@@ -87,7 +90,7 @@ def _given(paths: list[str] | None, null: bool, keywords: dict[str, Any]) -> Any
 def _list(job: str, paths: list[str] | None, null: bool, quiet: bool, keywords: dict[str, Any]) -> None:
     from collate_cli import summaries
     from collate_cli.progress import showing_progress
-    from collate_core.store.listing_file import listing_lines
+    from collate_core.disk.listing_file import listing_lines
 
     with showing_progress(quiet) as progress:
         listing = getattr(collate_core, job)(_given(paths, null, keywords), progress=progress, **keywords)
@@ -106,7 +109,7 @@ def _print(pieces: Iterable[bytes]) -> None:
 
 
 def _print_json(value: object) -> None:
-    from collate_core.store.documents import encode_pretty
+    from collate_core.disk.documents import encode_pretty
 
     _print([encode_pretty(value)])
 
@@ -172,7 +175,7 @@ def pack(
 @app.command(epilog=_examples("collate-tool inspect packed"))
 def inspect(pack: Pack = "packed", json: Json = False) -> None:
     """Describe a pack: tensors, splits, statistics, and what was left out."""
-    from collate_core.store.manifest import pack_folder, read_manifest
+    from collate_core.disk.manifest import pack_folder, read_manifest
 
     manifest = read_manifest(pack_folder(pack))
     if json:

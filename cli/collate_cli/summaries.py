@@ -4,15 +4,17 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from collate_cli.terminal import console, counted, printable, say, size
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Tensor
-from collate_core.spec.sequences import Skipped, shown
+from collate_core.spec.sequences import Dropped, Skipped, shown
 from collate_core.spec.statistics import Statistics, StreamStatistics
 
 if TYPE_CHECKING:
+    from collate_core.disk.verify import Verdict
     from collate_core.jobs.report import Report
-    from collate_core.store.verify import Verdict
 
 _MOST_ROWS, _MOST_SKIPPED, _MOST_NUMBERS = 30, 5, 8
 _RANGES = {"unit": "0..1", "signed": "-1..1"}
@@ -57,7 +59,7 @@ def _show_left_out(notes: list[str], dropped: dict[str, int], skipped: list[Skip
     for note in notes:
         say(f"  {note}")
     for reason, count in dropped.items():
-        say(f"  {'' if 'underflow' in reason else 'dropped '}{reason}: {count:,}")
+        say(f"  {'' if reason == Dropped.UNDERFLOWED else 'dropped '}{reason}: {count:,}")
     if skipped:
         say(f"  skipped {counted(len(skipped), 'sequence')}:", "yellow")
     for item in skipped[:_MOST_SKIPPED]:
@@ -70,7 +72,7 @@ def show_listing_summary(listing: Listing, normalized: bool) -> None:
     from collate_core.jobs.report import count_splits, notes_on
 
     splits = count_splits(listing)
-    count = len({s.id for s in listing.sequences}) if listing.options.split_time else len(listing)
+    count = len(set(listing.lines.recording.tolist())) if listing.options.split_time else len(listing)
     say(f"Listed {counted(count, 'sequence')}, {counted(sum(n for _, n in splits.values()), 'step')}", "green")
     for split, (sequences, steps) in splits.items():
         if split:
@@ -85,9 +87,9 @@ def show_listing_table(listing: Listing) -> None:
     from rich.table import Column, Table
 
     rows = [
-        {"id": s.id, "split": s.split, "label": s.columns.get("class", s.label), "steps": f"{s.stop - s.begin:,}"}
+        {"id": s.id, "split": s.split, "label": s.columns.get("class", s.label), "steps": f"{s.end - s.begin:,}"}
         | {name: f"{' x '.join(map(str, of.shape)) or 1} {of.dtype}" for name, of in s.sources.items()}
-        for s in listing.sequences[:_MOST_ROWS]
+        for s in listing.taken(np.arange(min(len(listing), _MOST_ROWS))).sequences
     ]
     names = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     more = (
@@ -121,8 +123,8 @@ def show_pack_summary(report: "Report") -> None:
 
 
 def show_verdict(verdict: "Verdict", pack: str) -> None:
-    from collate_core.store.manifest import pack_folder
-    from collate_core.store.tensorfile import REPACK_HINT
+    from collate_core.disk.manifest import pack_folder
+    from collate_core.disk.tensorfile import REPACK_HINT
 
     if verdict.ok:
         say(f"{pack} is intact: {counted(verdict.files, 'file')}, {size(verdict.bytes)}", "green")

@@ -19,10 +19,8 @@ class Accumulator(Protocol):
     def add(self, steps: Steps) -> int:
         """Count these steps in, and return how many values were left out as missing."""
 
-    def snapshot(self) -> Any:
-        """Something cheap to make, that `restore` takes to forget all that was added since."""
-
-    def restore(self, snapshot: Any) -> None: ...
+    def clear(self) -> None:
+        """Forget all that was added."""
 
     def moments(self) -> Moments:
         """In stored units, each array with the `shape` that the accumulator was made for."""

@@ -2,41 +2,42 @@
 
 import os
 from contextlib import nullcontext
-from typing import Any
+from typing import Unpack
 
 from msgspec.structs import replace
 
+from collate_core.disk.folder import Folder
+from collate_core.disk.journal import Journal
+from collate_core.disk.scratch import Scratch, open_scratch
 from collate_core.jobs.fitting.methods import choose_methods
 from collate_core.jobs.inputs.difference import difference
-from collate_core.jobs.inputs.gathering import Given, Inputs, Path, Piped, gather
+from collate_core.jobs.inputs.gathering import Given, Inputs, Piped, gather
 from collate_core.jobs.inputs.identity import job_id
-from collate_core.jobs.inputs.skipping import BAD_DATA
 from collate_core.jobs.inputs.streams import settle_streams
 from collate_core.jobs.reading.feed import Supply
-from collate_core.jobs.reading.handover import lend_scratch
+from collate_core.jobs.reading.handover import handed_over, lend_scratch
 from collate_core.jobs.report import Report, notes_on, report_on
 from collate_core.jobs.running.runner import Runner, open_runner
 from collate_core.jobs.scan import list_sequences
 from collate_core.jobs.side_files import write_side_files
 from collate_core.jobs.writing import parts
-from collate_core.jobs.writing.blueprint import Blueprint, draw_blueprint
-from collate_core.jobs.writing.packing import Packing
+from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.jobs.writing.records import describe_pack, load_static
+from collate_core.jobs.writing.staging import Job, stage_pack, stage_part
+from collate_core.jobs.writing.stores import draw_blueprint
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.keywords import PackKeywords, Path
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import MANIFEST, Manifest
 from collate_core.spec.options import Options, PackOptions, parse_options
 from collate_core.spec.progress import Progress, silent
-from collate_core.spec.sequences import shown
-from collate_core.store.folder import Folder
-from collate_core.store.journal import Journal
-from collate_core.store.scratch import NO_FILE
-
-_REPEATS_WORTH_A_NOTE = 4
+from collate_core.spec.sequences import Skipped, shown
 
 
-def pack(paths: Given = None, out: Path = "packed", *, progress: Progress = silent, **flags: Any) -> Report:
+def pack(
+    paths: Given = None, out: Path = "packed", *, progress: Progress = silent, **flags: Unpack[PackKeywords]
+) -> Report:
     """Write a pack, as `collate-tool pack` does. Each flag is a keyword.
 
     pack("clips", "kinetics", resize=224, crop=224, normalize="imagenet", window=16, dtype="float16")
@@ -47,48 +48,44 @@ def pack(paths: Given = None, out: Path = "packed", *, progress: Progress = sile
             return _already_finished(folder, options)
         job, paths, options = recalled
     options.pack.check()
-    fills_all = not (options.write.dry_run or options.write.part or options.write.finish)
-    lending = lend_scratch(paths.file, folder.path) if fills_all and isinstance(paths, Piped) else nullcontext(NO_FILE)
-    with lending as lent:
+    writes_all = not (options.write.dry_run or options.write.part or options.write.finish)
+    with open_scratch(folder.path) if writes_all else nullcontext() as scratch:
+        if scratch and isinstance(paths, Piped):
+            lend_scratch(paths.file, scratch)
         inputs = gather(paths, options, folder.path)
-        return _pack(inputs, options, job or job_id(inputs, options), folder, lent, progress)
+        job = job or job_id(inputs, options)
+        if options.write.dry_run:
+            return _dry_run(inputs, options, job, folder, progress)
+        with folder.locked(options.write.part):
+            if (finished := folder.finished()) and finished.job == job and folder.is_whole(finished):
+                return _unchanged(folder, finished, inputs, options, progress)
+            if finished and finished.job != job and not options.write.overwrite:
+                cause = difference(folder, finished, inputs, options)
+                raise CollateError(
+                    f"{shown(folder.path)} holds a finished pack of another job: {cause}",
+                    "add --overwrite to replace it, or choose another -o",
+                )
+            return _write(inputs, options, job, folder, scratch, progress)
 
 
-def _pack(inputs: Inputs, options: Options, job: str, folder: Folder, lent: int, progress: Progress) -> Report:
-    if options.write.dry_run:
-        with open_runner(options.run, Journal(None), progress) as runner:
-            blueprint, _ = _plan(inputs, options, runner)
-        return _planned(blueprint, inputs, options, job, folder)
-
-    with folder.locked(options.write.part):
-        finished = folder.finished()
-        if finished and finished.job == job and folder.is_whole(finished):
-            if options.write.part:
-                folder.note_latest(job)
-            return _unchanged(folder, finished, inputs, options, progress)
-        if finished and finished.job != job and not options.write.overwrite:
-            cause = difference(folder, finished, inputs, options)
-            raise CollateError(
-                f"{shown(folder.path)} holds a finished pack of another job: {cause}",
-                "add --overwrite to replace it, or choose another -o",
-            )
-        journal = Journal(parts.journal_path(folder, job, options.write.part))
-        # Finishing computes nothing, so it may run where there is no GPU.
-        run = replace(options.run, device="cpu", ray=None) if options.write.finish else options.run
-        with folder.tidied(job, options.write.part is None), open_runner(run, journal, progress) as runner:
-            blueprint, to_fit = _plan(inputs, options, runner)
-            packing = Packing(blueprint, to_fit, options, folder, job, runner, inputs.skips)
-            manifest = packing.write_part(options.write.part) if options.write.part else packing.write_all(lent)
-            # Before the manifest appears, so that Make never finds it without them.
-            _write_side_files(blueprint.listing, bool(to_fit), manifest, options)
-        if not options.write.part:
-            folder.swap_in(manifest, packing.source, options.write.overwrite)
-    known = {
-        "notes": _notes(blueprint) + _nvdec_note(blueprint, options),
-        "resumed": runner.resumed,
-        "decoded": packing.decoded,
-    }
-    return report_on(manifest, "part" if options.write.part else "written", folder.path, **known)
+def _write(
+    inputs: Inputs, options: Options, id: str, folder: Folder, scratch: Scratch | None, progress: Progress
+) -> Report:
+    part = options.write.part
+    journal = Journal(parts.journal_path(folder, id, part))
+    # Finishing computes nothing, so it may run where there is no GPU.
+    run = replace(options.run, device="cpu", ray=None) if options.write.finish else options.run
+    with folder.tidied(id, part is None), open_runner(run, journal, progress) as runner:
+        blueprint, to_fit = _plan(inputs, options, runner)
+        job = Job(id, options, folder, runner, inputs.skips, scratch)
+        kept = handed_over(scratch, blueprint.listing) if scratch and not runner.cluster else None
+        staged = stage_part(blueprint, part, job) if part else stage_pack(blueprint, to_fit, job, kept)
+        # Before the manifest appears, so that Make never finds it without them.
+        _write_side_files(blueprint.listing, bool(to_fit), staged.manifest, options)
+    if not part:
+        folder.swap_in(staged.manifest, staged.source, options.write.overwrite)
+    known = {"notes": _notes(blueprint, options), "resumed": runner.resumed, "decoded": staged.decoded}
+    return report_on(staged.manifest, "part" if part else "written", folder.path, **known)
 
 
 def _already_finished(folder: Folder, options: Options) -> Report:
@@ -101,7 +98,7 @@ def _already_finished(folder: Folder, options: Options) -> Report:
                 "give --listing-out with the job's inputs and flags",
             )
         if not options.write.dry_run:
-            write_side_files(Listing(statistics=manifest.statistics), options)
+            write_side_files(options, None, manifest.statistics)
             os.utime(os.path.join(folder.path, MANIFEST))
     return report_on(manifest, "unchanged", folder.path)
 
@@ -119,49 +116,44 @@ def _plan(inputs: Inputs, options: Options, runner: Runner) -> tuple[Blueprint, 
 
 
 def _unchanged(folder: Folder, manifest: Manifest, inputs: Inputs, options: Options, progress: Progress) -> Report:
-    if BAD_DATA in manifest.dropped and not inputs.skips.allowed and not inputs.skips.items:
-        inputs.skips.add(manifest.skipped[0])  # what was skipped then is an error now
-    listing, to_fit = Listing(), list[str]()
+    if (bad := _bad_data(manifest)) and not inputs.skips.allowed and not inputs.skips.items:
+        inputs.skips.add(bad[0])  # what was skipped then is an error now
+    if options.write.part:
+        folder.note_latest(manifest.job)
     if options.files.listing_out:
         with open_runner(options.run, Journal(None), progress) as runner:
             blueprint, to_fit = _plan(inputs, options, runner)
-        listing = blueprint.listing
-    _write_side_files(listing, bool(to_fit), manifest, options)
+        _write_side_files(blueprint.listing, bool(to_fit), manifest, options)
+    write_side_files(options, None, manifest.statistics)
     os.utime(os.path.join(folder.path, MANIFEST))
     return report_on(manifest, "unchanged", folder.path)
 
 
+def _bad_data(manifest: Manifest) -> list[Skipped]:
+    return [item for item in manifest.skipped if item.kind != "short"]
+
+
 def _write_side_files(listing: Listing, fitted: bool, manifest: Manifest, options: Options) -> None:
-    skipped = manifest.skipped[: manifest.dropped.get(BAD_DATA, 0)]
-    bad = {item.id for item in skipped} - {item.id for item in listing.skipped}
-    sound = [sequence for sequence in listing.sequences if sequence.id not in bad]
-    changes = {"statistics": manifest.statistics, "fitted": listing.fitted or fitted, "skipped": skipped}
-    write_side_files(replace(listing, sequences=sound, **changes), options)
+    if bad := {item.id for item in _bad_data(manifest)} - {item.id for item in listing.skipped}:
+        listing = listing.without([line for line, id in enumerate(listing.ids()) if id in bad])
+    changes = {"statistics": manifest.statistics, "fitted": listing.fitted or fitted, "skipped": _bad_data(manifest)}
+    write_side_files(options, replace(listing, **changes))
 
 
-def _planned(blueprint: Blueprint, inputs: Inputs, options: Options, job: str, folder: Folder) -> Report:
+def _dry_run(inputs: Inputs, options: Options, job: str, folder: Folder, progress: Progress) -> Report:
+    with open_runner(options.run, Journal(None), progress) as runner:
+        blueprint, _ = _plan(inputs, options, runner)
     static, files = load_static(options.pack), blueprint.files(folder.path)
     size = sum(files.layout(shard).size for shard in range(len(files.names))) + sum(a.nbytes for a in static.values())
-    manifest = describe_pack(blueprint, job, options, skipped=inputs.skips.items)
-    return report_on(manifest, "planned", folder.path, notes=_notes(blueprint), shards=len(files.names), bytes=size)
+    manifest = describe_pack(blueprint, job, options, inputs.skips.items, [], [], 0)
+    return report_on(
+        manifest, "planned", folder.path, notes=_notes(blueprint, options), shards=len(files.names), bytes=size
+    )
 
 
-def _nvdec_note(blueprint: Blueprint, options: Options) -> list[str]:
-    if options.run.device == "cpu" or options.run.decoder:
-        return []
-    if (
-        Supply(blueprint.listing, False, False).suits_nvdec()
-        or not Supply(blueprint.listing, False, True).suits_nvdec()
-    ):
-        return []
-    return ["the CPU decoded the video, since the GPU's decoder hides damage; --decoder nvdec is faster on sound files"]
-
-
-def _notes(blueprint: Blueprint) -> list[str]:
-    notes, samples = notes_on(blueprint.listing), blueprint.samples
-    streams = {take.stream for take in samples.windows.takes.values()}
-    stored = int(samples.count.sum()) * sum(take.length for take in samples.windows.takes.values())
-    repeats = stored / (len(streams) * int(samples.steps([]).count.sum()))
-    if blueprint.options.store == "windows" and repeats > _REPEATS_WORTH_A_NOTE:
-        notes.append(f"these windows store each step {repeats:.0f} times; --store frames stores it once")
+def _notes(blueprint: Blueprint, options: Options) -> list[str]:
+    notes, listing = notes_on(blueprint.listing) + blueprint.notes(), blueprint.listing
+    untrusted = options.run.device != "cpu" and not options.run.decoder
+    if untrusted and Supply(listing, False, True).suits_nvdec() and not Supply(listing, False, False).suits_nvdec():
+        notes.append("the CPU decodes the video, since the GPU's decoder hides damage; --decoder nvdec trusts that one")
     return notes

@@ -42,9 +42,7 @@ def report_on(manifest: Manifest, status: str, out: str, **known: object) -> Rep
 
 def notes_on(listing: Listing) -> list[str]:
     """What a user should know about these inputs, and might not."""
-    sources = [
-        source for sequence in {s.id: s for s in listing.sequences}.values() for source in sequence.sources.values()
-    ]
+    sources = [source for group in listing.files.values() for source in group]
     counts = Counter(note for source in sources for note in source.notes)
     notes = [note + (f" ({count:,} inputs)" if count > 1 else "") for note, count in counts.most_common(_MOST_NOTES)]
     if rates := {round(source.rate, 2) for source in sources if source.rate}:
@@ -61,8 +59,6 @@ def notes_on(listing: Listing) -> list[str]:
 
 def count_splits(listing: Listing) -> dict[str | None, tuple[int, int]]:
     """The sequences and the steps in each split."""
-    counts: dict[str | None, tuple[int, int]] = {}
-    for sequence in listing.sequences:
-        sequences, steps = counts.get(sequence.split, (0, 0))
-        counts[sequence.split] = sequences + 1, steps + sequence.stop - sequence.begin
-    return counts
+    lines, names = listing.lines, [*listing.lines.splits, None]
+    mine = {split: lines.split == split for split in dict.fromkeys(lines.split.tolist())}
+    return {names[split]: (int(own.sum()), int((lines.end - lines.begin)[own].sum())) for split, own in mine.items()}

@@ -9,19 +9,24 @@ from collate_core.plan.samples import Samples
 from collate_core.spec.listing import Listing
 
 
-def reading_order(samples: Samples, listing: Listing) -> np.ndarray:
-    """Positions in the arrays of `samples`. Files keep the order in which they first appear."""
-    sources = listing.sources(next(iter(listing.streams)), samples.line.tolist())
-    numbers: dict[tuple[str, str | None], int] = {}
-    files = [numbers.setdefault((source.file.path, source.file.key), len(numbers)) for source in sources]
-    return np.lexsort(np.array([samples.begin, [source.index or 0 for source in sources], files, samples.split]))
+def reading_order(samples: Samples, listing: Listing) -> np.ndarray | None:
+    """Positions in the arrays of `samples`, or None if they are in order. Files keep the order in which they appear."""
+    pieces = next(iter(listing.recordings.pieces.values()))
+    piece = pieces.bounds[listing.lines.recording[samples.line]]
+    source, row = pieces.source[piece], pieces.first[piece] + samples.begin
+    starts = np.flatnonzero(np.diff(source, prepend=-1))[::-1]
+    appears = np.zeros(len(listing.recordings.sources), np.int32)
+    appears[source[starts]] = starts
+    file = appears[source]
+    back = (file[1:] < file[:-1]) | ((file[1:] == file[:-1]) & (row[1:] < row[:-1]))
+    return np.lexsort((row, file, samples.group)) if (back & (np.diff(samples.group) == 0)).any() else None
 
 
 class RowsInReadingOrder(Rows):
     """The same rows, with the samples numbered as they are read."""
 
     def __init__(self, rows: Rows, order: np.ndarray) -> None:
-        super().__init__(rows.samples.reordered(order), rows.multiple)
+        super().__init__(rows.samples.taken(order), rows.multiple)
         self._rows, self._order, self._places = rows, order, np.argsort(order)
 
     def of(self, samples: np.ndarray) -> np.ndarray:
@@ -33,7 +38,7 @@ class RowsInReadingOrder(Rows):
 
 def in_reading_order(rows: Rows, listing: Listing) -> Rows:
     order = reading_order(rows.samples, listing)
-    return rows if (np.diff(order) > 0).all() else RowsInReadingOrder(rows, order)
+    return rows if order is None else RowsInReadingOrder(rows, order)
 
 
 def _renumbered(samples: np.ndarray, old: Samples, new: Samples, new_owners: np.ndarray) -> np.ndarray:

@@ -2,16 +2,17 @@
 
 import hashlib
 import re
-from bisect import bisect_right
 from collections.abc import Iterable
+from dataclasses import replace
 from fractions import Fraction
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
-from msgspec.structs import replace
+import numpy as np
 
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError, UsageError
-from collate_core.spec.sequences import Sequence
+from collate_core.spec.listing import UNSPLIT, Lines, Listing
+from collate_core.spec.runs import bounds_of
 
 Shares = tuple[tuple[str, float], ...]
 
@@ -22,24 +23,19 @@ def _ends(shares: Shares) -> list[Fraction]:
     return [min(end, Fraction(1)) for end in ends[:-1]] + [Fraction(1) if ends[-1] > 1 - 1e-6 else ends[-1]]
 
 
-def split_by_hash(sequences: list[Sequence], shares: Shares, seed: int, group_by: str | None) -> list[Sequence]:
+def split_by_hash(listing: Listing, shares: Shares, seed: int, group_by: str | None) -> Lines:
     """A sequence's split follows from the seed and its own id or group, so adding others never moves it."""
-    bounds = [int(end * 2**64) for end in _ends(shares)[:-1]]
-
-    def split_of(key: str) -> str:
-        digest = hashlib.blake2b(f"{seed}:{key}".encode(), digest_size=8).digest()
-        return shares[bisect_right(bounds, int.from_bytes(digest, "big"))][0]
-
-    keys = _groups(sequences, group_by) if group_by else [sequence.id for sequence in sequences]
-    return [replace(sequence, split=split_of(key)) for sequence, key in zip(sequences, keys, strict=True)]
+    bounds = np.array([min(int(end * 2**64), 2**64 - 1) for end in _ends(shares)[:-1]], np.uint64)
+    keys = _groups(listing, group_by) if group_by else listing.ids()
+    digests = b"".join([hashlib.blake2b(f"{seed}:{key}".encode(), digest_size=8).digest() for key in keys])
+    split = bounds.searchsorted(np.frombuffer(digests, ">u8"), "right").astype(np.int32)
+    return replace(listing.lines, split=split, splits=tuple(name for name, _ in shares))
 
 
-def _groups(sequences: list[Sequence], group_by: str) -> list[str]:
+def _groups(listing: Listing, group_by: str) -> list[str]:
     # A class's name, unlike its number, stays the same when classes are added.
-    values = [
-        each.columns.get("class", each.label) if group_by == "label" else each.columns.get(group_by)
-        for each in sequences
-    ]
+    ids, described = listing.ids(), zip(listing.lines.dicts(), listing.lines.labels(), strict=True)
+    values = [own.get("class", label) if group_by == "label" else own.get(group_by) for own, label in described]
     fault = f"has no value in the column {group_by}"
     if all(value is None for value in values):
         try:
@@ -49,44 +45,44 @@ def _groups(sequences: list[Sequence], group_by: str) -> list[str]:
                 f"--group-by {group_by} is neither a column nor a regular expression: {problem}",
                 "name a column of the list, or match part of the id, as in '_g[0-9]+'",
             ) from None
-        matches = (expression.search(each.id) for each in sequences)
+        matches = map(expression.search, ids)
         values = [match and ("/".join(filter(None, match.groups())) or match[0]) for match in matches]
         fault = f"does not match --group-by {group_by}, and there is no column of that name"
-    for sequence, value in zip(sequences, values, strict=True):
+    for id, value in zip(ids, values, strict=True):
         if value in (None, ""):
-            raise CollateError(f"{sequence.id} {fault}", "every sequence needs a group")
+            raise CollateError(f"{id} {fault}", "every sequence needs a group")
     return list(map(str, values))
 
 
-def split_by_time(sequences: list[Sequence], sizes: Shares) -> tuple[list[Sequence], int]:
-    """One sequence for each split of each, in the order given, and the number of steps left over."""
-    are_counts = sum(size for _, size in sizes) > 1 + 1e-6
-    counts, shares = list(accumulate(int(size) for _, size in sizes)), _ends(sizes)
-    parts, left_over = [], 0
-    for sequence in sequences:
-        length = sequence.stop - sequence.begin
-        ends = counts if are_counts else [length * share.numerator // share.denominator for share in shares]
-        if ends[-1] > length:
-            raise CollateError(
-                f"{sequence.id} has {length:,} steps, but --split-time asks for {ends[-1]:,}",
-                "give smaller counts, or shares such as train=0.8,val=0.2",
-            )
-        left_over += length - ends[-1]
-        for (name, _), (begin, end) in zip(sizes, pairwise([0, *ends]), strict=True):
-            if begin < end:
-                parts.append(replace(sequence, split=name, begin=sequence.begin + begin, end=sequence.begin + end))
-    return parts, left_over
-
-
-def check_splits(sequences: list[Sequence], declared: Iterable[str], empty_hint: str) -> None:
-    """Every sequence has a split, every declared split has a sequence, and no step is in two."""
-    present = dict.fromkeys(sequence.split for sequence in sequences)
-    if None in present:
-        bare = next(sequence for sequence in sequences if sequence.split is None)
+def split_by_time(listing: Listing, sizes: Shares) -> Lines:
+    """A line for each split of each, in the order given."""
+    lines = listing.lines
+    lengths, which = np.unique(lines.end - lines.begin, return_inverse=True)
+    if sum(size for _, size in sizes) > 1 + 1e-6:
+        ends = np.tile([min(end, 2**62) for end in accumulate(int(size) for _, size in sizes)], (len(lengths), 1))
+    else:
+        shares = _ends(sizes)
+        ends = np.array([[n * end.numerator // end.denominator for end in shares] for n in lengths.tolist()])
+    for line in np.flatnonzero((ends[:, -1] > lengths)[which])[:1].tolist():
         raise CollateError(
-            f"{bare.id} has no split, although splits are declared",
+            f"{listing.id(line)} has {lengths[which[line]]:,} steps, but --split-time asks for {ends[0, -1]:,}",
+            "give smaller counts, or shares such as train=0.8,val=0.2",
+        )
+    edges = lines.begin[:, None] + np.pad(ends, ((0, 0), (1, 0)))[which]
+    line, split = np.nonzero(edges[:, :-1] < edges[:, 1:])
+    begin, end, names = edges[line, split], edges[line, split + 1], tuple(name for name, _ in sizes)
+    return replace(lines.taken(line), begin=begin, end=end, split=split.astype(np.int32), splits=names)
+
+
+def check_splits(listing: Listing, declared: Iterable[str], empty_hint: str) -> None:
+    """Every sequence has a split, every declared split has a sequence, and no step is in two."""
+    lines = listing.lines
+    for line in np.flatnonzero(lines.split == UNSPLIT)[:1].tolist():
+        raise CollateError(
+            f"{listing.id(line)} has no split, although splits are declared",
             "give every line a split, or the whole list one with --list SPLIT=FILE",
         )
+    present = {lines.splits[split] for split in np.flatnonzero(np.bincount(lines.split)).tolist()}
     folded: dict[str, str] = {}
     for name in dict.fromkeys(declared):
         if not re.fullmatch(parsing.NAME, name):
@@ -98,20 +94,19 @@ def check_splits(sequences: list[Sequence], declared: Iterable[str], empty_hint:
             raise CollateError(f"the splits {other} and {name} differ only in case", "spell them alike")
         if name not in present:
             raise CollateError(f"the split {name} is empty", empty_hint)
-    _check_disjoint(sequences)
+    _check_disjoint(listing)
 
 
-def _check_disjoint(sequences: list[Sequence]) -> None:
-    furthest = None
-    for sequence in sorted(sequences, key=lambda each: (each.id, each.begin)):
-        if furthest and furthest.id == sequence.id:
-            last = min(furthest.stop, sequence.stop) - 1
-            if furthest.split != sequence.split and sequence.begin <= last:
-                raise CollateError(
-                    f"steps {sequence.begin} to {last} of {sequence.id} "
-                    f"are in both {furthest.split} and {sequence.split}",
-                    "keep them in one split",
-                )
-            if sequence.stop <= furthest.stop:
-                continue
-        furthest = sequence
+def _check_disjoint(listing: Listing) -> None:
+    # With the recordings laid end to end, one number names a step of any of them.
+    origins = bounds_of(listing.recordings.steps)[listing.lines.recording]
+    order = np.argsort(origins + listing.lines.begin, kind="stable")
+    lines, origins = listing.lines.taken(order), origins[order]
+    for split, name in enumerate(lines.splits):
+        reached = np.maximum.accumulate(np.where(lines.split == split, origins + lines.end, 0)) - origins
+        for at in np.flatnonzero((lines.split != split) & (lines.begin < reached))[:1].tolist():
+            raise CollateError(
+                f"steps {lines.begin[at]} to {min(reached[at], lines.end[at]) - 1} of {listing.id(order[at])} "
+                f"are in both {name} and {lines.splits[lines.split[at]]}",
+                "keep them in one split",
+            )

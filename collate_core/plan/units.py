@@ -8,11 +8,11 @@ import numpy as np
 
 from collate_core.plan.samples import Samples
 from collate_core.spec.listing import Listing
-from collate_core.spec.sequences import Source
+from collate_core.spec.sequences import DECODED, Source
 
 # Costs are rough microseconds of one core. They balance the work and pace the progress bar, nothing more.
 _WANTED_UNITS = 64
-_CHEAPEST, _DEAREST = 5_000, 1_000_000
+_FILE_COST, _CHEAPEST, _DEAREST = 100, 5_000, 1_000_000
 _MOST_INDEXED_STEPS = 1 << 19
 _SPANS_A_VIDEO_UNIT = 4  # at least: the steps that windows share across a cut are decoded on both sides
 _SLABS_A_UNIT = 4
@@ -28,53 +28,74 @@ class Unit(NamedTuple):
 
 def _step_cost(source: Source) -> float:
     values, file = math.prod(source.shape), source.file
-    if file.format in ("video", "images"):
+    if file.format in DECODED:
         return 50 + values / 2000 + file.size / max(source.steps, 1) / 20
     return 0.02 + values / 1000 + (file.size / max(source.steps, 1) / 200 if file.format == "table" else 0)
 
 
-def cut_units(samples: Samples, listing: Listing, sample_bytes: int) -> list[Unit]:
-    takes = samples.windows.takes.values()
-    streams, length = {take.stream for take in takes}, sum(take.length for take in takes)
-    sources = [listing.sources(name, samples.line.tolist()) for name in sorted(streams)]
-    read = np.minimum(samples.end - samples.begin, samples.count * max(samples.windows.span, length))
-    step_costs = sum(np.fromiter(map(_step_cost, group), float) for group in sources)
-    costs = 100 * (samples.count > 0) + read * step_costs + samples.count * (sample_bytes / 2000 + length / 100)
-    target = min(max(costs.sum() / _WANTED_UNITS, _CHEAPEST), _DEAREST)
-    most = max(1, _MOST_INDEXED_STEPS // length)
+def cut_units(samples: Samples, listing: Listing, sample_bytes: list[int], cheapest: float = 0) -> list[Unit]:
+    """`sample_bytes` is what one sample of each group writes."""
+    recordings, costs = listing.recordings, np.zeros(len(samples.line))
+    step_costs = np.fromiter(map(_step_cost, recordings.sources), float)
+    for group, entries, size in zip(samples.groups, samples.entries, sample_bytes, strict=True):
+        count, length = samples.count[entries], sum(take.length for take in group.windows.takes.values())
+        read = np.minimum(samples.end[entries] - samples.begin[entries], count * max(group.windows.span, length))
+        for number, name in enumerate(sorted(group.windows.streams)):
+            pieces = recordings.pieces[name]
+            source = pieces.source[pieces.bounds[listing.lines.recording[samples.line[entries]]]]
+            costs[entries] += read * step_costs[source]
+            if not number:
+                costs[entries][np.flatnonzero((np.diff(source, prepend=-1) != 0) & (count > 0))] += _FILE_COST
+        costs[entries] += count * (size / 2000 + length / 100)
+    target = max(min(max(costs.sum() / _WANTED_UNITS, _CHEAPEST), _DEAREST), cheapest)
 
     units: list[Unit] = []
-    start, gathered = 0, 0.0
-    for owner, (cost, (low, high)) in enumerate(zip(costs.tolist(), pairwise(samples.bounds.tolist()), strict=True)):
-        if low > start and (gathered + cost > target or high - start > most):
-            units.append(Unit(start, low, gathered))
-            start, gathered = low, 0.0
-        gathered += cost
-        if cost > 1.5 * target or high - low > most:
-            edges = _edges(samples, owner, [group[owner] for group in sources], round(cost / target), most)
-            units += [Unit(a, b, cost * (b - a) / (high - low)) for a, b in pairwise(edges)]
-            start, gathered = high, 0.0
-    if start < samples.bounds[-1]:
-        units.append(Unit(start, int(samples.bounds[-1]), gathered))
+    spent, bounds = np.cumsum(costs), samples.bounds
+    for group, entries in zip(samples.groups, samples.entries, strict=True):
+        most = max(1, _MOST_INDEXED_STEPS // sum(take.length for take in group.windows.takes.values()))
+        owner = int(bounds.searchsorted(bounds[entries.start], "right")) - 1
+        while owner < entries.stop:
+            low, high, cost = int(bounds[owner]), int(bounds[owner + 1]), float(costs[owner])
+            if cost > 1.5 * target or high - low > most:
+                edges = _edges(samples, listing, owner, round(cost / target), most)
+                units += [Unit(a, b, cost * (b - a) / (high - low)) for a, b in pairwise(edges)]
+            else:
+                before = spent[owner] - cost
+                stops = spent.searchsorted(before + target, "right"), bounds.searchsorted(low + most, "right") - 1
+                stop = max(owner + 1, min(*stops, entries.stop))
+                units.append(Unit(low, int(bounds[stop]), float(spent[stop - 1] - before)))
+            owner = int(bounds.searchsorted(units[-1].stop, "right")) - 1
     return units
 
 
-def _edges(samples: Samples, owner: int, sources: list[Source], pieces: int, most: int) -> list[int]:
+def _cuts(listing: Listing, stream: str, recording: int) -> np.ndarray | None:
+    """The only steps of a recording, besides 0, where reading starts cheaply; None if any will do."""
+    cuts, passed, recordings = [], 0, listing.recordings
+    for number, first, count in recordings.pieces[stream].of(recording):
+        if (own := recordings.sources[number].cuts) is None:
+            return None
+        cuts += [passed, *(passed + cut - first for cut in own if first < cut < first + count)]
+        passed += count
+    rows, fps = np.array(cuts[1:], np.int64), listing.options.fps
+    return pace.steps_at(rows, fps) if fps and (pace := recordings.pace(stream, recording)) else rows
+
+
+def _edges(samples: Samples, listing: Listing, owner: int, pieces: int, most: int) -> list[int]:
     """Divide one sequence's samples into about `pieces` ranges of at most `most`, where its files allow."""
+    windows, recording = samples.groups[samples.group[owner]].windows, listing.lines.recording[samples.line[owner]]
+    known = [cuts for name in sorted(windows.streams) if (cuts := _cuts(listing, name, recording)) is not None]
     low, high = samples.bounds[owner : owner + 2].tolist()
-    if any(source.file.format in ("video", "images") for source in sources):
+    if any(listing.recordings.source(name, recording).file.format in DECODED for name in windows.streams):
         steps = int(samples.end[owner] - samples.begin[owner])
-        pieces = min(pieces, steps // (_SPANS_A_VIDEO_UNIT * samples.windows.span))
-    elif samples.windows.span > 1:
+        pieces = min(pieces, steps // (_SPANS_A_VIDEO_UNIT * windows.span))
+    elif windows.span > 1:
         # A window that lies across a cut has the next slab of chunks read on both sides.
-        pieces = min(
-            [pieces, *(len(source.cuts) // _SLABS_A_UNIT + 1 for source in sources if source.cuts is not None)]
-        )
+        pieces = min([pieces, *(len(cuts) // _SLABS_A_UNIT + 1 for cuts in known)])
     pieces = max(1, min(pieces, high - low))
     edges = np.array([low + (high - low) * piece // pieces for piece in range(1, pieces)], np.int64)
-    cuts = min((source.cuts for source in sources if source.cuts is not None), key=len, default=None)
+    cuts = min(known, key=len, default=None)
     if cuts is not None:
-        edges = _moved_to_cuts(samples, edges, np.array(cuts, np.int64), low, high) if cuts else edges[:0]
+        edges = _moved_to_cuts(samples, edges, cuts, low, high) if len(cuts) else edges[:0]
     ranges = pairwise(sorted({low, *edges.tolist(), high}))
     return [*(edge for a, b in ranges for edge in range(a, b, most)), high]
 

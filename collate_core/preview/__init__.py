@@ -4,12 +4,12 @@ import logging
 import os
 import re
 
+from collate_core.disk.files import replace_file, require_replaceable
+from collate_core.disk.manifest import pack_folder, read_manifest
 from collate_core.spec import parsing
 from collate_core.spec.errors import UsageError
 from collate_core.spec.manifest import MANIFEST, Manifest
 from collate_core.spec.sequences import shown
-from collate_core.store.files import replace_file, require_replaceable
-from collate_core.store.manifest import pack_folder, read_manifest
 
 _MOST_SAMPLES = 64
 # How the page's PNG begins: 1,280 pixels wide, RGBA, and 72 dots an inch.

@@ -1,9 +1,8 @@
 """Files to steps. Each format's module, and so its library, is imported only when a file needs it.
 
-A format's module has `probe(location, reading) -> list[Source]`, which gives several only for an S axis, and one or
-both of `read_pictures` and `open_array` with the signatures below, and may have `preload(format)`.
- Bad data raises DataError, which names the file; a
-failure of the machine (OSError, MemoryError) passes through.
+A format's module has `probe`, and one or both of `read_pictures` and `open_array`, with the signatures below, and may
+have `preload(format)`. Bad data raises DataError, which names the file; a failure of the machine (OSError,
+MemoryError) passes through.
 """
 
 from collections.abc import Generator, Iterable
@@ -33,7 +32,7 @@ class ArrayReader(Protocol):
     def read(self, start: int, out: np.ndarray) -> None:
         """Fill C-contiguous `out`, of (count, *source.shape), from step `start` on. Going back may be slow.
 
-        Along an S axis, steps past a sequence's end are those of the sequences that follow it.
+        The sequences of a file that holds several follow one another.
         `out` may have a wider dtype than the source, if another file of the stream does.
         """
 
@@ -53,7 +52,7 @@ def preload(formats: Iterable[Format]) -> None:
             module.preload(format)
 
 
-def probe(location: Location, reading: Reading) -> list[Source]:
+def probe(location: Location, reading: Reading) -> Source:
     try:
         return module_for(location.format).probe(location, reading)
     except DataError as error:
@@ -70,7 +69,7 @@ def load_whole(location: Location) -> np.ndarray:
     module = module_for(location.format)
     if hasattr(module, "load_whole"):
         return module.load_whole(location)
-    source = probe(location, Reading())[0]
+    source = probe(location, Reading())
     if source.look:
         raise UsageError(f"{location} holds pictures, not an array", "save its values as a .npy file")
     values = np.empty((source.steps, *source.shape), source.dtype)
@@ -90,7 +89,7 @@ def suits_gpu(source: Source) -> bool:
 
 
 def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
-    """For a source with a `look`: one picture for each of these strictly ascending steps.
+    """For a source with a `look`: one picture for each of these steps, which never go back.
 
     Callers run it to its end, so that checks after the last picture are made. `threads` and `gpu` are offers.
     """

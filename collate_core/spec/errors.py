@@ -19,5 +19,9 @@ class UsageError(CollateError, ValueError):
 class DataError(CollateError, ValueError):
     """One input holds bad data. It is the only kind that `--on-error skip` passes over."""
 
+    def __init__(self, message: str, hint: str = "", step: int | None = None) -> None:
+        super().__init__(message, hint)
+        self.step = step
+
 
 SKIP_HINT = "replace the file, or leave it out with --on-error skip"

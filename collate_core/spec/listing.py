@@ -1,19 +1,84 @@
 """A listing in memory: sequences, and what has been decided about them so far."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from collate_core.spec.options import InputOptions
-from collate_core.spec.sequences import Sequence, Skipped, Source, Stream
+from collate_core.spec.recordings import Recordings
+from collate_core.spec.sequences import TRAIN, Reading, Skipped, Source, Stream
 from collate_core.spec.statistics import Statistics
 
-FORMAT = 1
+FORMAT = 2
+UNSPLIT = -1  # in place of a split
 
 
-class Listing(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    sequences: list[Sequence] = []
+@dataclass(frozen=True, eq=False)
+class Lines:
+    """A line is a sequence: a recording, or the range of one that a list or a time split names."""
+
+    recording: np.ndarray
+    begin: np.ndarray
+    end: np.ndarray
+    split: np.ndarray  # position in `splits`
+    splits: tuple[str, ...] = ()
+    label: np.ndarray | None = None  # of Python numbers
+    columns: np.ndarray | None = None  # of dicts, which lines may share; `class` is the name behind a label
+
+    @classmethod
+    def whole(cls, steps: np.ndarray) -> "Lines":
+        return cls(np.arange(len(steps)), np.zeros(len(steps), np.int64), steps, np.full(len(steps), UNSPLIT, np.int32))
+
+    def __len__(self) -> int:
+        return len(self.recording)
+
+    def taken(self, lines: np.ndarray) -> "Lines":
+        arrays = {name: each[lines] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return Lines(**vars(self) | arrays)
+
+    def split_names(self) -> list[str | None]:
+        return np.array([*self.splits, None])[self.split].tolist()
+
+    def labels(self) -> list[Any]:
+        return [None] * len(self) if self.label is None else self.label.tolist()
+
+    def dicts(self) -> list[dict[str, Any]]:
+        return [{}] * len(self) if self.columns is None else self.columns.tolist()
+
+
+def objects(values: list[Any]) -> np.ndarray | None:
+    """As a column of `Lines`, which is None if there is nothing in it."""
+    return None if all(value in (None, {}) for value in values) else np.fromiter(values, object, len(values))
+
+
+def numbered_splits(names: list[str | None]) -> dict[str, Any]:
+    """The `split` and `splits` of lines."""
+    numbers = {name: number for number, name in enumerate(filter(None, dict.fromkeys(names)))}
+    return {
+        "split": np.array([numbers[name] if name else UNSPLIT for name in names], np.int32),
+        "splits": tuple(numbers),
+    }
+
+
+class Sequence(Struct, frozen=True, gc=False):
+    """One line, for those who want an object."""
+
+    id: str
+    steps: int  # of the whole recording
+    split: str | None
+    begin: int
+    end: int
+    label: int | float | None
+    columns: dict[str, Any]
+    sources: dict[str, Source]  # the first file of each stream
+
+
+class Header(Struct, frozen=True, omit_defaults=True, kw_only=True):
     options: InputOptions = InputOptions()
     streams: dict[str, Stream] = {}  # settled by `normalize`, so that dropping lines cannot change them
     statistics: Statistics | None = None
@@ -23,15 +88,54 @@ class Listing(Struct, frozen=True, omit_defaults=True, kw_only=True):
     classes: dict[str, int] = {}
     skipped: list[Skipped] = []
     on_error: str = "fail"  # a later command in the pipe inherits it
-    dropped: dict[str, int] = {}  # counts of what was passed over, by reason
+    dropped: dict[str, int] = {}  # counts of what was passed over
+
+
+class Listing(Header, frozen=True, kw_only=True, eq=False, dict=True):
+    recordings: Recordings
+    lines: Lines
+    stale: int = 0  # the format of a listing whose files must be probed again, since another release probed them
 
     def __len__(self) -> int:
-        return len(self.sequences)
+        return len(self.lines)
 
-    def sources(self, stream: str, lines: list[int]) -> list[Source]:
-        sequences = self.sequences
-        return [sequences[line].sources[stream] for line in lines]
+    @cached_property
+    def sequences(self) -> list[Sequence]:
+        lines, recordings = self.lines, self.recordings
+        steps, ranges = recordings.steps[lines.recording].tolist(), (lines.begin.tolist(), lines.end.tolist())
+        sources = [{name: recordings.source(name, at) for name in recordings.pieces} for at in lines.recording.tolist()]
+        return list(
+            map(Sequence, self.ids(), steps, lines.split_names(), *ranges, lines.labels(), lines.dicts(), sources)
+        )
+
+    @cached_property
+    def files(self) -> dict[str, list[Source]]:
+        """By stream, those that the lines read."""
+        used = np.flatnonzero(np.bincount(self.lines.recording))
+        recordings = self.recordings if len(used) == len(self.recordings) else self.recordings.taken(used)
+        return {name: recordings.files(name) for name in recordings.pieces}
+
+    @cached_property
+    def training(self) -> np.ndarray:
+        """Whether statistics are fitted on each line."""
+        return np.array([*(name == TRAIN for name in self.lines.splits), True])[self.lines.split]
+
+    def ids(self) -> list[str]:
+        return self.recordings.ids.texts(self.lines.recording)
+
+    def id(self, line: int) -> str:
+        return self.recordings.ids[self.lines.recording[line]]
+
+    def source(self, stream: str, line: int) -> Source:
+        return self.recordings.source(stream, self.lines.recording[line])
+
+    def reading(self, stream: str) -> Reading:
+        if self.normalized:
+            return Reading(stream, "T" + self.streams[stream].axes)
+        return self.options.reading(stream)
+
+    def taken(self, lines: np.ndarray) -> "Listing":
+        return replace(self, lines=self.lines.taken(lines))
 
     def without(self, lines: Collection[int]) -> "Listing":
-        gone = set(lines)
-        return replace(self, sequences=[sequence for line, sequence in enumerate(self.sequences) if line not in gone])
+        return self.taken(np.delete(np.arange(len(self)), list(lines))) if len(lines) else self

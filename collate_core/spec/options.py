@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from collate_core.spec import parsing as p
 from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.keywords import PARSERS
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.pictures import Resize
 from collate_core.spec.sequences import Reading
@@ -20,7 +21,7 @@ from collate_core.spec.statistics import Statistics
 from collate_core.system import quotas
 
 T = TypeVar("T")
-METHODS = ("zscore", "minmax", "unit", "signed", "imagenet", "kinetics", "clip", "none")
+TIMEOUT = 120
 QUALIFIERS = {"split_seed": "split", "group_by": "split", "columns": "list", "rest": "list"}  # each needs the other
 
 
@@ -37,7 +38,7 @@ def _refuse(message: str, hint: str) -> NoReturn:
     raise UsageError(message, hint)
 
 
-class InputOptions(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class InputOptions(Struct, frozen=True, omit_defaults=True):
     """What to read and how. A listing records these."""
 
     root: str | None = None
@@ -68,8 +69,8 @@ class InputOptions(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
     def reading(self, stream: str) -> Reading:
         given = {name: for_stream(getattr(self, name), stream) for name in ("key", "axes", "kind", "header")}
-        mark = for_stream(self.missing_value, stream)
-        return Reading(**given, fps=self.fps, missing_text=mark if isinstance(mark, str) else None)
+        mark, prefix = for_stream(self.missing_value, stream), f"{stream}=" * (len(self.stream) > 1)
+        return Reading(**given, missing_text=mark if isinstance(mark, str) else None, prefix=prefix)
 
     def check(self) -> None:
         if self.split and self.split_time:
@@ -93,11 +94,21 @@ class RunOptions(Struct, frozen=True, omit_defaults=True):
     decoder: Literal["nvdec"] | None = None
     jobs: int | None = None
     ray: str | None = None
-    timeout: int = 120
+    timeout: int | None = None
 
     @property
     def cores(self) -> int:
         return self.jobs or quotas.cores()
+
+    @property
+    def patience(self) -> int:
+        """The seconds after which a silent decoder has hung."""
+        return self.timeout or TIMEOUT
+
+    @property
+    def forks(self) -> bool:
+        """One job runs in its caller's process, unless it is to outlive a decoder that hangs or crashes."""
+        return self.jobs != 1 or self.device != "cpu" or any((self.timeout, self.on_error == "skip", self.max_skipped))
 
     def check(self) -> None:
         if self.max_skipped is not None and self.on_error == "fail":
@@ -195,57 +206,6 @@ class SideFiles(Struct, frozen=True):
             _refuse("--listing-out and --stats-out name one file", "give each its own")
 
 
-_PARSERS: dict[str, p.Parser] = {
-    **dict.fromkeys(("root", "classes", "listing_out", "stats_out"), p.path),
-    **dict.fromkeys(("allow_gaps", "drop_last", "shuffle", "dry_run", "overwrite", "finish"), bool),
-    **dict.fromkeys(("dilation", "stride", "batch_size", "timeout"), p.whole(1)),
-    **dict.fromkeys(("stream", "text"), p.named(p.pattern)),
-    **dict.fromkeys(("seed", "split_seed"), p.whole(0, 2**32 - 1)),
-    **dict.fromkeys(("split", "split_time"), p.shares),
-    **dict.fromkeys(("mean", "std"), p.per_stream(p.numbers)),
-    **dict.fromkeys(("group_by", "ray"), str),
-    "key": p.per_stream(p.key),
-    "axes": p.per_stream(p.axes),
-    "kind": p.per_stream(p.choice("picture", "array")),
-    "fps": p.fps,
-    "list": p.lists,
-    "columns": p.names,
-    "rest": p.name,
-    "label_from": p.choice("parent"),
-    "resize": p.per_stream(p.resize),
-    "crop": p.per_stream(p.size),
-    "color": p.per_stream(p.choice("rgb", "gray")),
-    "bits": p.per_stream(p.choice("8", "16")),
-    "hdr": p.choice("tonemap", "keep"),
-    "missing": p.per_stream(p.choice("error", "mask")),
-    "missing_value": p.per_stream(p.missing_value),
-    "header": p.per_stream(p.yes_or_no),
-    "decoder": p.choice("nvdec"),
-    "on_error": p.choice("fail", "skip"),
-    "max_skipped": p.count_or_share,
-    "device": p.device,
-    "jobs": p.whole(1, 1024),
-    "method": p.per_stream(p.choice(*METHODS)),
-    "stats": lambda value: value if isinstance(value, Statistics) else p.path(value),
-    "per": p.per_stream(p.per),
-    "window": p.window,
-    "horizon": p.whole(0),
-    "take": p.named(p.take),
-    "sample": p.sample,
-    "short": p.choice("error", "skip", "pad"),
-    "tail": p.choice("drop", "pad"),
-    "overhang": p.pair(":", "1:7"),
-    "pad": p.per_stream(p.pad),
-    "context": p.choice("split", "past"),
-    "static": p.named(p.path),
-    "layout": p.per_stream(p.letters),
-    "dtype": p.per_stream(p.choice("float32", "float16", "bfloat16", "source")),
-    "shard_size": p.byte_count,
-    "store": p.choice("windows", "frames"),
-    "part": p.pair("/", "0/8"),
-}
-
-
 class Options(Struct, frozen=True):
     inputs: InputOptions
     run: RunOptions
@@ -276,7 +236,7 @@ def parse_options(command: str, given: Mapping[str, Any]) -> Options:
         if value is None:
             continue
         try:
-            values[known[keyword]] = _PARSERS[known[keyword]](value)
+            values[known[keyword]] = PARSERS[keyword](value)
             if keyword not in SideFiles.__struct_fields__:
                 msgspec.json.encode(values[known[keyword]])
         except CollateError:

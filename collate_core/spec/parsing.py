@@ -120,7 +120,7 @@ def names(value: Any) -> tuple[str, ...]:
 
 
 def key(value: Any) -> str:
-    return value if isinstance(value, str) else ",".join(value)
+    return str(value) if isinstance(value, str | int) else ",".join(map(str, value))
 
 
 def axes(value: Any) -> str:

@@ -1,17 +1,20 @@
 """Where a sequence's streams are, and what probing found in them."""
 
 import os
+from enum import StrEnum
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from collate_core.spec.pictures import Framing
+from collate_core.spec.ramps import Ramps
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
 Format = Literal[
     "video", "images", "npy", "npz", "safetensors", "pt", "hdf5", "netcdf3", "zarr", "matlab", "table", "parquet"
 ]
+DECODED = ("video", "images")
 LONE_STREAM, TRAIN = "x", "train"
 
 
@@ -40,9 +43,9 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     key: str | None = None
     axes: str | None = None
     kind: Literal["picture", "array"] | None = None
-    fps: float | None = None
     header: bool | None = None
     missing_text: str | None = None  # a cell that stands for a missing value
+    prefix: str = ""  # what a hint must put before a flag's value to set this stream alone, such as "x="
 
 
 class Look(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -53,52 +56,66 @@ class Look(Struct, frozen=True, omit_defaults=True, gc=False):
     hdr: bool = False
 
 
+class Showing(Struct, frozen=True, gc=False):
+    """When a video shows its frames."""
+
+    times: Ramps  # in ticks, in display order
+    end: int  # when the last frame's showing ends
+    tick: tuple[Positive, Positive]  # in seconds
+
+
+class Parts(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The sequences of a file that holds several, one after another."""
+
+    lengths: Ramps
+
+
 class Source(Struct, frozen=True, omit_defaults=True, gc=False):
-    """One stream of one sequence, probed: all that is needed to plan for it and to read it."""
+    """One file as one stream reads it, probed: all that is needed to plan for it and to read it."""
 
     file: Location
-    steps: Count
+    steps: Count  # of all the sequences in it
     axes: str  # of one step, so without T; CHW for pictures
     shape: tuple[Positive, ...]  # of one step; a picture's is upright, before any resize, with 1 channel if grey
     dtype: str  # of the values as read
     look: Look | None = None  # set for pictures alone
     cuts: tuple[Count, ...] | None = None  # the only steps, besides 0, where reading starts cheaply; None: any step
     rate: float | None = None  # frames a second
+    showing: Showing | None = None
+    track: Count | None = None  # FFmpeg's number for a video's stream
     channels: tuple[str, ...] = ()  # names, where the file has them
-    index: Count | None = None  # position along an S axis
+    parts: Parts | None = None  # only until they have become the pieces of a listing
     guessed: bool = False  # a 2-D array taken as TC for want of --axes
     normalized: bool = False  # written by this tool with its values already normalized
     notes: tuple[str, ...] = ()  # for the summary, such as the columns left out; worded alike for alike files
-    details: dict[str, Any] = {}  # JSON values that only its format's reader understands
+    details: dict[str, Any] = {}  # a cache of JSON values that only its format's reader understands
 
 
 class Candidate(Struct, frozen=True, gc=False):
-    """A sequence that has been found and not yet probed."""
+    """Files that have been found and not yet probed: a sequence, or several if the files hold several."""
 
     id: str
     files: dict[str, Location]  # by stream
 
 
-class Sequence(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
-    """One line of a listing."""
+class Dropped(StrEnum):
+    """The keys under which a job counts what it passed over. They are stored, so they never change."""
 
-    id: str
-    steps: Count  # of the whole recording
-    split: str | None = None
-    begin: Count = 0
-    end: Count | None = None  # None: to the last step
-    label: int | float | None = None
-    columns: dict[str, Any] = {}  # the user's other columns; `class` is the name behind a label
-    sources: dict[str, Source]  # by stream
-
-    @property
-    def stop(self) -> int:
-        return self.steps if self.end is None else self.end
+    OTHER_KINDS = "files of other kinds"
+    UNLISTED = "sequences that no list names"
+    AFTER_SPLITS = "steps after the last split"
+    BAD_DATA = "sequences with bad data"
+    SHORT = "sequences shorter than a window"
+    TAILS = "steps after the last window"
+    LAST_BATCHES = "samples in short last batches"
+    UNDERFLOWED = "values that underflowed to 0"
 
 
-class Skipped(Struct, frozen=True):
+class Skipped(Struct, frozen=True, omit_defaults=True):
     id: str
     reason: str
+    kind: Literal["data", "crash", "hang", "short"] = "data"
+    step: int | None = None  # where the fault is, if that is known
 
 
 class Stream(Struct, frozen=True, omit_defaults=True):

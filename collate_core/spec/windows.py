@@ -22,6 +22,15 @@ class Windows(Struct, frozen=True):
     segments: bool = False  # steps are spread over the whole sequence, whatever the start
     masked: bool = False  # padding was asked for, so samples have NAME_mask
 
+    @classmethod
+    def of_steps(cls, streams: list[str]) -> "Windows":
+        """Each step is a sample of its own."""
+        return cls({stream: Take(stream, 0, 1) for stream in streams})
+
+    @property
+    def streams(self) -> list[str]:
+        return list(dict.fromkeys(take.stream for take in self.takes.values()))
+
     @property
     def span(self) -> int:
         # Three steps at dilation 2 are 0, 2, 4: a span of 5.

@@ -5,6 +5,7 @@ import math
 import os
 import resource
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 _MOUNT, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -16,6 +17,7 @@ def cores() -> int:
     return min([visible, *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
 
 
+@cache
 def memory() -> int:
     limits = [*_settings("", "memory.max"), *_settings("memory", "memory.limit_in_bytes")]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])

@@ -12,10 +12,10 @@ import safetensors.torch
 import torch
 from torch.utils.data import Dataset
 
+from collate_core.disk.manifest import pack_folder, read_manifest
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.manifest import SEQUENCES, STATIC
 from collate_core.spec.sequences import shown
-from collate_core.store.manifest import pack_folder, read_manifest
 from collate_core.training.batch import Batch
 from collate_core.training.loader import Loader
 from collate_core.training.order import order_for

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from collate_core.engines import Engine, open_engine
+from collate_core.engines.cpu.values import Converter
 from collate_core.engines.torch.convert import convert
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.manifest import MASK, OBSERVED, Manifest
-from collate_core.training.affine import Terms, apply, inverse_affine
+from collate_core.training.affine import Terms, inverse_affine
 from collate_core.training.memory import as_array, new_tensor
 
 _BY_YOURSELF = "open the pack with normalize=False, and normalize in the transform"
 
 
-class _Engines(threading.local):
+class _Converters(threading.local):
     def __init__(self) -> None:
-        self.cpu: Engine = open_engine("cpu")
+        self.of = lru_cache(maxsize=64)(Converter)
 
 
-_engines = _Engines()
+_converters = _Converters()
 
 
 class Finisher:
@@ -44,26 +44,29 @@ class Finisher:
         self._conversion = lru_cache(64)(self._whole_sample_conversion)
         self._own_units = lru_cache(64)(self._terms_in_own_units)
 
-    def emit(self, conversion: Conversion, rows: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
-        faults = _engines.cpu.emit(rows, index, conversion, out)
+    def emit(self, conversion: Conversion, addresses: np.ndarray, out: np.ndarray) -> None:
+        faults = _converters.of(conversion).gather(addresses, out)
         if faults.missing:
             raise DataError(f"{self.name} holds NaN or infinity", "check the transform, or verify the pack")
         if faults.overflowed:
             self._overflowed = True
 
-    def emit_samples(self, rows: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
-        """For rows that are whole samples, in their layout."""
-        self.emit(self._conversion(rows.dtype.name, rows.shape[1:]), rows, index, out)
+    def emit_samples(self, addresses: np.ndarray, out: np.ndarray) -> None:
+        """For stored rows that are whole samples, in their layout."""
+        self.emit(self._conversion(self.stream.dtype, self.tensor.shape), addresses, out)
 
     def finish(self, fields: dict[str, Any]) -> None:
         """Normalize this tensor in a batch that holds it raw, on its device."""
         values = fields[self.name]
+        conversion = self._conversion(_dtype_name(values), values.shape[1:])
         if values.is_cpu:
-            fields[self.name] = new_tensor(values.shape, getattr(torch, self.tensor.dtype))
-            index = np.arange(len(values))[:, None]
-            self.emit_samples(as_array(values.contiguous()), index, as_array(fields[self.name]))
+            fields[self.name], rows = (
+                new_tensor(values.shape, getattr(torch, self.tensor.dtype)),
+                as_array(values.contiguous()),
+            )
+            addresses = rows.ctypes.data + np.arange(len(rows))[:, None] * rows[0].nbytes
+            self.emit(conversion, addresses, as_array(fields[self.name]))
         else:
-            conversion = self._conversion(_dtype_name(values), values.shape[1:])
             fields[self.name] = convert(values.unsqueeze(1), conversion).squeeze(1)
         self.fill(fields)
 
@@ -109,7 +112,7 @@ class Finisher:
             )
         # Values in their own units may be too large, or too close together, for a 16-bit type.
         wide = values.to(torch.promote_types(values.dtype, torch.float32))
-        return apply(inverse_affine, wide, self._own_units(axes, wide.ndim, wide.dtype, wide.device))
+        return inverse_affine(wide, self._own_units(axes, wide.ndim, wide.dtype, wide.device))
 
     def _terms_in_own_units(self, axes: str, rank: int, dtype: torch.dtype, device: torch.device) -> Terms:
         shift, scale = self._laid_out(axes)

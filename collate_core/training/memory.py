@@ -1,4 +1,4 @@
-"""Memory for batches. A fresh large block costs more in page faults than filling it does, so blocks are used again.
+"""Memory for the reader's batches. A fresh block's page faults cost more than filling it, so blocks are used again.
 
 A block comes back only when the last tensor, view or array on it is gone: what a user holds is never written to.
 """
@@ -47,17 +47,11 @@ def _lend(size: int) -> np.ndarray:
     return lent
 
 
-def new_array(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
-    """An uninitialized array."""
-    size = math.prod(shape) * dtype.itemsize
-    return np.empty(shape, dtype) if size < _SMALL else _lend(size).view(dtype).reshape(shape)
-
-
-def new_tensor(shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU) -> torch.Tensor:
+def new_tensor(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """An uninitialized tensor."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _SMALL or device.type != "cpu":
-        return torch.empty(shape, dtype=dtype, device=device)
+    if size < _SMALL:
+        return torch.empty(shape, dtype=dtype, device=CPU)
     # Detached, since autograd refuses some changes in place to a view.
     return torch.from_numpy(_lend(size)).view(dtype).view(shape).detach()
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from collate_core.spec.errors import UsageError
-from collate_core.training.affine import Terms, affine, apply, inverse_affine
+from collate_core.training.affine import Terms, affine, inverse_affine
 from collate_core.training.memory import CPU
 
 
@@ -52,13 +52,13 @@ class Normalize(torch.nn.Module):
         self.mean, self.std = self.mean, self.std  # a copy of an array is writable again
 
     def forward(self, clip: torch.Tensor) -> torch.Tensor:
-        return apply(affine, clip, self._terms(clip), self.inplace)
+        return affine(clip, self._terms(clip), self.inplace)
 
     def inverse(self, clip: torch.Tensor | None = None) -> "torch.Tensor | Normalize":
         """Undo the normalization of `clip`. Without one, return the module that does so."""
         if clip is None:
             return Normalize(-self.mean / self.std, 1 / self.std, self.channel_dim, self.inplace)
-        return apply(inverse_affine, clip, self._terms(clip), self.inplace)
+        return inverse_affine(clip, self._terms(clip), self.inplace)
 
     def extra_repr(self) -> str:
         return (

@@ -11,9 +11,11 @@ from collate_core.spec.manifest import Manifest
 from collate_core.spec.sequences import shown
 from collate_core.training.batch import Batch
 from collate_core.training.finishing import Finisher
+from collate_core.training.listed import Allocate
 from collate_core.training.memory import new_tensor
+from collate_core.training.shards import Shards
 from collate_core.training.stack import stack
-from collate_core.training.stores import Allocate, FramesStore, RandomWindows, WindowsStore
+from collate_core.training.stores import READERS
 
 Transform = Callable[[dict[str, Any]], Mapping[str, Any]]
 
@@ -26,19 +28,15 @@ class Reader:
     ) -> None:
         self.finishers = {name: Finisher(manifest, name) for name in manifest.tensors}
         self.random, self._transform, self._normalize = random, transform, normalize
-        if random and manifest.store != "frames":
-            raise UsageError(
-                f"windows='random' needs every step, but {shown(folder)} holds finished windows",
-                "pack it with --store frames",
-            )
         for name, finisher in self.finishers.items():
             if not normalize and finisher.terms and not finisher.normalizes:
                 raise UsageError(
                     f"normalize=False needs raw values, but {shown(folder)} holds {name} already normalized",
                     "undo it with data.denormalize, or pack the original files with --dtype source or --store frames",
                 )
-        store = RandomWindows if random else FramesStore if manifest.store == "frames" else WindowsStore
-        self.store = store(folder, manifest, split, list(self.finishers.values()))
+        self.store = READERS[manifest.store](
+            Shards(folder, manifest.shards), manifest, split, list(self.finishers.values()), random
+        )
         self._pending = [finisher for finisher in self.finishers.values() if normalize and finisher.normalizes]
 
     def batch(self, samples: np.ndarray, draws: np.ndarray | None) -> Batch:

@@ -1,31 +1,28 @@
 """A pack's files: shards mapped on demand, and their rows as one table."""
 
-import math
+import ctypes
 import mmap
 import os
-import resource
-from collections.abc import Callable
-from functools import lru_cache, partial
-from itertools import pairwise
+import threading
+import weakref
+from collections import defaultdict
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from collate_core.disk.checksums import checksum_of
+from collate_core.disk.tensorfile import REPACK_HINT, open_shard
 from collate_core.spec.conversion import PADDING
-from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import Manifest, Shard
 from collate_core.spec.sequences import shown
-from collate_core.store.checksums import checksum_of
-from collate_core.store.tensorfile import REPACK_HINT, open_shard
-from collate_core.training.memory import new_array
 
-_MOST_MAPS = 1024
-_WORTH_A_CALL = 1 << 16  # bytes from which a call for each sample costs less than a second copy
-_STRADDLES = -1  # in place of a shard, for a sample whose steps lie in several
-
-Mapper = Callable[[int], dict[str, np.ndarray]]  # a shard's tensors, by its number in the manifest
-Emit = Callable[[np.ndarray, np.ndarray, np.ndarray], object]  # writes what it makes of rows[index] to out
+_MOST_MAPS = 1 << 14  # Linux allows a process four times as many
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
+_libc.mmap.restype, _libc.munmap.argtypes = ctypes.c_ssize_t, (ctypes.c_void_p, ctypes.c_size_t)
+_mapping = threading.Lock()
+# A DataLoader may fork while another thread maps.
+os.register_at_fork(before=_mapping.acquire, after_in_parent=_mapping.release, after_in_child=_mapping.release)
 
 
 def read_side_file(folder: str, manifest: Manifest, name: str) -> bytes | None:
@@ -50,110 +47,80 @@ def require_present(folder: str, shard: Shard) -> None:
         os.close(open_shard(folder, shard)[0])
 
 
-def shard_mapper(folder: str, shards: list[Shard]) -> Mapper:
-    """Each map holds a descriptor, so only the most recently used stay open. One closes with its last array."""
-    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    most = _MOST_MAPS if allowed == resource.RLIM_INFINITY else min(_MOST_MAPS, max(1, allowed // 8))
-    return lru_cache(most)(partial(_map, folder, shards))
+class _Maps:
+    """Shards that stay mapped for as long as this is held. Python's `mmap` would hold a descriptor for each."""
 
+    def __init__(self, count: int) -> None:
+        self.addresses: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count, np.int64))  # by tensor and shard
+        self.row_bytes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count, np.int64))
+        self.mapped, self.regions = np.zeros(count, bool), list[tuple[int, int]]()
+        weakref.finalize(self, _unmap, self.regions).atexit = False
 
-def _map(folder: str, shards: list[Shard], number: int) -> dict[str, np.ndarray]:
-    descriptor, tensors = open_shard(folder, shards[number])
-    try:
-        mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
-    finally:
+    def add(self, number: int, folder: str, shard: Shard) -> None:
+        descriptor, tensors = open_shard(folder, shard)
+        address = _libc.mmap(None, shard.bytes, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+        code = ctypes.get_errno()
         os.close(descriptor)
-    return {
-        name: np.frombuffer(mapped, numpy_dtype(dtype), math.prod(shape), offset).reshape(shape)
-        for name, (dtype, shape, offset) in tensors.items()
-    }
+        if address == -1:
+            raise OSError(code, os.strerror(code), os.path.join(folder, shard.file))
+        self.regions.append((address, shard.bytes))
+        for name, tensor in tensors.items():
+            self.addresses[name][number], self.row_bytes[name][number] = address + tensor.offset, tensor.row_bytes
+        self.mapped[number] = True
 
 
-def copy_rows(rows: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
-    # Checking the index, as the default mode does, makes NumPy copy twice.
-    rows.take(index, 0, out.reshape(*index.shape, *rows.shape[1:]), "clip")
+def _unmap(regions: list[tuple[int, int]]) -> None:
+    for address, size in regions:
+        _libc.munmap(address, size)
+
+
+class Shards:
+    """Maps shards on first use. Any number of threads may ask at once."""
+
+    def __init__(self, folder: str, shards: list[Shard]) -> None:
+        self.folder, self.entries, self._maps = folder, shards, _Maps(len(shards))
+
+    def holding(self, numbers: np.ndarray) -> _Maps:
+        maps = self._maps
+        if not maps.mapped[numbers].all():
+            if len(maps.regions) > _MOST_MAPS:
+                maps = self._maps = _Maps(len(self.entries))
+            with _mapping:
+                for number in np.unique(numbers[~maps.mapped[numbers]]).tolist():
+                    maps.add(number, self.folder, self.entries[number])
+        return maps
 
 
 class Table:
     """The rows of several shards, one after another."""
 
-    def __init__(self, mapper: Mapper, counts: dict[int, int]) -> None:
+    def __init__(self, shards: Shards, counts: dict[int, int]) -> None:
         """`counts` has the rows in each of these shards, by its number."""
-        self._mapper, self._numbers = mapper, list(counts)
-        self.bounds = np.cumsum([0, *counts.values()])
-
-    def parts_holding(self, rows: ArrayLike) -> np.ndarray:
-        return self.bounds.searchsorted(rows, "right") - 1
-
-    def part(self, position: int, name: str) -> np.ndarray:
-        """One tensor of the table's shard at this position."""
-        return self._mapper(self._numbers[position])[name]
-
-    def copied(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Rows that lie in a few shards."""
-        parts = self.parts_holding(rows)
-        model = self.part(parts[0], name)
-        together = new_array((len(rows), *model.shape[1:]), model.dtype)
-        for part in np.unique(parts).tolist():
-            together[parts == part] = self.part(part, name)[rows[parts == part] - self.bounds[part]]
-        return together
+        self.shards, self.numbers, self.bounds = shards, np.array(list(counts)), np.cumsum([0, *counts.values()])
 
 
 class Selection:
     """Some rows of a table. Where they are is worked out once, for all the tensors that are read there."""
 
-    def __init__(self, table: Table, index: np.ndarray) -> None:
-        """`index` is (samples, rows a sample), and may hold PADDING."""
-        self._table, self._index = table, index
-        # Padding stands in for a row of its own sample, so that it points to no other shard.
-        rows, lowest = index, index.min()
-        if padded := lowest == PADDING:
-            rows = np.where(index == PADDING, index.max(1, initial=0, keepdims=True), index)
-            lowest = rows.min()
-        first, last = table.parts_holding([lowest, rows.max()]).tolist()
-        self._rows, self._whole = rows, first if first == last else None
-        if first == last:
-            self._local = index - table.bounds[first] if table.bounds[first] else index
-        else:
-            firsts, lasts = table.parts_holding(rows.min(1)), table.parts_holding(rows.max(1))
-            self._parts = np.where(firsts == lasts, firsts, _STRADDLES)
-            self._local = index - table.bounds[firsts, None]
-            self._order, self._runs = _by_shard(self._parts)
-        if padded:
-            self._local = np.where(index == PADDING, PADDING, self._local)
+    def __init__(self, table: Table, index: np.ndarray, padded: np.ndarray | None = None) -> None:
+        """`index` is (samples, rows a sample). Where it is `padded`, it repeats a row that is not."""
+        if index.min() < 0 or index.max() >= table.bounds[-1]:
+            raise CollateError(f"{shown(table.shards.folder)} names steps that it does not hold", "verify it")
+        # Most samples lie in one shard, and need one look-up each.
+        parts = table.bounds.searchsorted(index[:, :1], "right") - 1
+        rows = index - table.bounds[parts]
+        straddles = len(table.numbers) > 1 and (rows.min() < 0 or (index >= table.bounds[parts + 1]).any())
+        if straddles:
+            parts = table.bounds.searchsorted(index, "right") - 1
+            rows = index - table.bounds[parts]
+        self.numbers, self.rows, self._padded = table.numbers[parts], rows, padded
+        self._maps = table.shards.holding(self.numbers)
 
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self.rows)
 
-    def read(self, name: str, out: np.ndarray, emit: Emit = copy_rows) -> None:
-        if self._whole is not None:
-            emit(self._table.part(self._whole, name), self._local, out)
-        elif out[0].nbytes >= _WORTH_A_CALL:
-            for sample in range(len(out)):
-                self._read_one(name, sample, out[sample : sample + 1], emit)
-        else:
-            order, staged = self._order, new_array(out.shape, out.dtype)
-            local = self._local[order]
-            for part, run in self._runs:
-                if part != _STRADDLES:
-                    emit(self._table.part(part, name), local[run], staged[run])
-                    continue
-                for place in range(run.start, run.stop):
-                    self._read_one(name, order[place], staged[place : place + 1], emit)
-            out[order] = staged
-
-    def _read_one(self, name: str, sample: int, out: np.ndarray, emit: Emit) -> None:
-        part, local = self._parts[sample], self._local[sample : sample + 1]
-        if part != _STRADDLES:
-            emit(self._table.part(part, name), local, out)
-            return
-        in_order = np.where(local == PADDING, PADDING, np.arange(local.size))
-        emit(self._table.copied(name, self._rows[sample]), in_order, out)
-
-
-def _by_shard(parts: np.ndarray) -> tuple[np.ndarray, list[tuple[int, slice]]]:
-    """The samples in order of shard, and each shard's stretch of them."""
-    order = parts.argsort()
-    ordered = parts[order]
-    bounds = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(order)]
-    return order, [(int(ordered[start]), slice(start, stop)) for start, stop in pairwise(bounds)]
+    def addresses(self, name: str) -> np.ndarray:
+        """With PADDING. They are valid while this is held."""
+        addresses = self.rows * self._maps.row_bytes[name][self.numbers]
+        addresses += self._maps.addresses[name][self.numbers]
+        return addresses if self._padded is None else np.where(self._padded, PADDING, addresses)

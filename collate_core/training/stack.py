@@ -95,8 +95,6 @@ def _kind(value: Any) -> str:
 
 def _stack(values: list[Any], field: _Field) -> tuple[Any, Origin]:
     kind = _kind(values[0])
-    if kind == _TENSOR and field.pad is None and (joined := _join_if_alike(values)) is not None:
-        return joined, PLAIN
     if countOf(map(type, values), type(values[0])) < len(values) and len(kinds := set(map(_kind, values))) > 1:
         hint = _EVERY_SAMPLE if kinds & {_NONE, _TUPLE} else "convert them to one type"
         names = {_kind(value): type(value).__name__ for value in values}
@@ -116,15 +114,6 @@ def _stack(values: list[Any], field: _Field) -> tuple[Any, Origin]:
         raise DataError(f"{field.of(sample)} does not fit in int64", "keep it as text") from None
 
 
-def _join_if_alike(tensors: list[Any]) -> torch.Tensor | None:
-    """The usual case. Checks cost as much as copying small tensors, so only the one that torch lacks comes first."""
-    dtype = tensors[0].dtype
-    try:
-        return None if [tensor for tensor in tensors if tensor.dtype is not dtype] else join_tensors(tensors)
-    except (AttributeError, RuntimeError):
-        return None
-
-
 def _is_numeric(array: np.ndarray) -> bool:
     return array.dtype.kind in "biufc" or array.dtype.name == "bfloat16"
 
@@ -139,12 +128,6 @@ def _stack_tuples(values: list[tuple], field: _Field) -> tuple[tuple, Origin]:
 
 def _columns(values: list[Mapping], field: _Field) -> dict[Any, list[Any]]:
     first = values[0]
-    # No KeyError and no keys to spare prove equal keys, but only in plain dicts: a defaultdict makes up values.
-    if countOf(map(type, values), dict) == len(values) and sum(map(len, values)) == len(first) * len(values):
-        try:
-            return {key: [value[key] for value in values] for key in first}
-        except KeyError:
-            pass
     for sample, value in enumerate(values):
         if value.keys() != first.keys():
             key = next(key for key in (*first, *value) if key not in first or key not in value)

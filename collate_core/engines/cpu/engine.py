@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from collate_core.engines.cpu.pictures import Renderer
+from collate_core.engines.cpu.renderer import Renderer
 from collate_core.engines.cpu.values import Converter, CpuAccumulator
 from collate_core.spec.conversion import Conversion, Faults
 from collate_core.spec.dtypes import numpy_dtype

@@ -14,6 +14,7 @@ from collate_core.engines.kernels.host import LANES
 from collate_core.engines.kernels.vectors import (
     add_product,
     choose,
+    copy_bytes,
     count_lanes,
     differs,
     float64s,
@@ -34,10 +35,11 @@ def convert_kernel(source: str, target: str) -> Any:
     write, write_past_cache = storer_for(target, past_cache=False), storer_for(target, past_cache=True)
     read_terms = loader_for("float64")
     highest, lowest, size = *RANGES[target], bits_dtype(target).itemsize
+    source_size = bits_dtype(source).itemsize
 
     def convert(table: int, count: int, samples: int) -> int:
         plan, out = int64s(table), written(samples)
-        values, index, step = stored(plan[t.SOURCE]), int64s(plan[t.INDEX]), plan[t.STEP]
+        index, step, pitch = int64s(plan[t.INDEX]), plan[t.STEP], plan[t.PITCH]
         shifts, scales, columns = float64s(plan[t.SHIFTS]), float64s(plan[t.SCALES]), plan[t.COLUMNS]
         specials, faultless = float64s(plan[t.SPECIALS]), plan[t.FAULTLESS] != 0
         missing_value, pad = splat(specials[t.MISSING_VALUE]), rounded(splat(specials[t.PAD]))
@@ -50,15 +52,16 @@ def convert_kernel(source: str, target: str) -> Any:
                     write(out, to + i, pad, ALL_LANES if step - i >= LANES else (1 << step - i) - 1)
                 position += 1
                 continue
-            while position + steps < count and index[position + steps] == first + steps:
+            while position + steps < count and (index[position + steps] - first) * pitch == steps * step * source_size:
                 steps += 1
             position += steps
+            values = stored(plan[t.SOURCE] + first * pitch)
             run = plan[t.RUN] or steps * step
             for number in range(steps * step // run):
                 pattern = number % plan[t.GROUPS] * columns
                 for row in range(-(-run // columns)):
                     start, left = number * run + row * columns, run - row * columns
-                    at, into, length = first * step + start, to + start, left if left < columns else columns
+                    at, into, length = start, to + start, left if left < columns else columns
                     past_cache = plan[t.PAST_CACHE] != 0 and (samples + into * size) % (LANES * size) == 0
                     # Whole vectors are converted on the bet that they hold no fault, until one might.
                     i, bet = 0, length - LANES + 1 if np.isnan(specials[t.MISSING_VALUE]) else 0
@@ -95,6 +98,20 @@ def convert_kernel(source: str, target: str) -> Any:
         return 0
 
     return convert
+
+
+def copy_kernel() -> Any:
+    """Steps as they are, of STEP bytes each. Padding is left to the caller."""
+
+    def copy(table: int, count: int, out: int) -> int:
+        plan = int64s(table)
+        index, size = int64s(plan[t.INDEX]), plan[t.STEP]
+        for position in range(count):
+            if index[position] >= 0:
+                copy_bytes(out + position * size, plan[t.SOURCE] + index[position] * plan[t.PITCH], size)
+        return 0
+
+    return copy
 
 
 def accumulate_kernel(source: str) -> Any:

@@ -10,7 +10,7 @@ from collate_core.engines.kernels.host import LANES
 from collate_core.engines.kernels.pattern import pattern_for
 from collate_core.engines.kernels.sums import Sums
 from collate_core.spec.conversion import PADDING, Conversion, Faults
-from collate_core.spec.dtypes import is_float
+from collate_core.spec.dtypes import bits_dtype, is_float
 from collate_core.spec.sequences import Stream
 from collate_core.system.memory import aligned
 
@@ -38,20 +38,26 @@ class Converter:
         self._faults = np.zeros(3, np.int64)
         self._kept = _specials(conversion.missing_value, conversion.pad), pattern.spread(shift), pattern.spread(scale)
         addresses = [array.ctypes.data for array in self._kept]
-        self._table = np.array(
-            [*pattern[:3], math.prod(conversion.shape), 0, *addresses, 0, self._faults.ctypes.data, 0, 0]
-        )
-        self._table[t.FAULTLESS] = _is_faultless(conversion.source, shift, scale)
-        self._kernel = kernel("convert", conversion.source, conversion.target) if is_float(conversion.target) else None
-        self._scratch = np.empty(0, np.uint8)
+        self._table = np.zeros(t.PITCH + 1, np.int64)
+        self._table[: t.INDEX] = *pattern[:3], math.prod(conversion.shape), 0, *addresses
+        self._table[[t.FAULTS, t.FAULTLESS]] = self._faults.ctypes.data, _is_faultless(conversion.source, shift, scale)
+        self._copies = not is_float(conversion.target)
+        self._kernel = kernel("copy") if self._copies else kernel("convert", conversion.source, conversion.target)
+        self._table[t.STEP] *= bits_dtype(conversion.source).itemsize if self._copies else 1
+        self._address, self._scratch = self._table.ctypes.data, np.empty(0, np.uint8)
 
     def __call__(self, steps: np.ndarray, index: np.ndarray, out: np.ndarray) -> Faults:
-        order, shape = self.conversion.order, (*index.shape, *self.conversion.shape)
-        index = self.conversion.checked_index(index, len(steps), out)
         if not steps.flags.c_contiguous:
             raise ValueError("steps must be C-contiguous")
+        index = self.conversion.checked_index(index, len(steps), out)
+        return self.gather(index, out, steps.ctypes.data, math.prod(steps.shape[1:]) * steps.itemsize)
+
+    def gather(self, index: np.ndarray, out: np.ndarray, origin: int = 0, pitch: int = 1) -> Faults:
+        """The steps at `origin + index * pitch`, or by default at the addresses in `index`. Nothing is checked."""
+        order, shape = self.conversion.order, (*index.shape, *self.conversion.shape)
+        self._table[t.SOURCE], self._table[t.PITCH] = origin, pitch
         if order == tuple(sorted(order)):
-            return self._time_first(steps, index, out.reshape(shape))
+            return self._time_first(index, out.reshape(shape))
         # Convert a few steps at a time and turn them while they are in the cache.
         turned = out.reshape(len(index), *(shape[1 + axis] for axis in order)).transpose(0, *np.argsort(order) + 1)
         fit = max(1, _SCRATCH_BYTES // turned[0, 0].nbytes) if index.size else 1
@@ -63,20 +69,15 @@ class Converter:
                 if self._scratch.size < target.nbytes:
                     self._scratch = np.empty(target.nbytes, np.uint8)
                 plain = self._scratch[: target.nbytes].view(out.dtype).reshape(target.shape)
-                faults += self._time_first(steps, np.ascontiguousarray(index[block]), plain)
+                faults += self._time_first(np.ascontiguousarray(index[block]), plain)
                 _copy_turned(plain, target, order[-1] + 1)
         return Faults(*faults.tolist())
 
-    def _time_first(self, steps: np.ndarray, index: np.ndarray, out: np.ndarray) -> Faults:
-        if self._kernel is None:
-            return self._copy_integers(steps, index, out)
-        self._table[t.SOURCE], self._table[t.INDEX] = steps.ctypes.data, index.ctypes.data
-        self._table[t.PAST_CACHE] = out.nbytes > _PAST_CACHE_BYTES
-        self._kernel(self._table.ctypes.data, index.size, out.ctypes.data)
-        return Faults(*self._faults.tolist())
-
-    def _copy_integers(self, steps: np.ndarray, index: np.ndarray, out: np.ndarray) -> Faults:
-        np.take(steps, index, axis=0, out=out, mode="clip")
+    def _time_first(self, index: np.ndarray, out: np.ndarray) -> Faults:
+        self._table[t.INDEX], self._table[t.PAST_CACHE] = index.ctypes.data, out.nbytes > _PAST_CACHE_BYTES
+        self._kernel(self._address, index.size, out.ctypes.data)
+        if not self._copies:
+            return Faults(*self._faults.tolist())
         padded, missing = index == PADDING, 0
         if self.conversion.missing_value is not None:
             absent = out == self.conversion.missing_value
@@ -104,3 +105,10 @@ class CpuAccumulator(Sums):
 
     def add(self, steps: np.ndarray) -> int:
         return self._kernel(self._address, steps.size, steps.ctypes.data) if steps.size else 0
+
+
+def copy_from(addresses: np.ndarray, out: np.ndarray) -> None:
+    """Fill each row of C-contiguous `out` from its address, which the caller vouches for."""
+    table = np.zeros(t.PITCH + 1, np.int64)
+    table[t.INDEX], table[t.STEP], table[t.PITCH] = addresses.ctypes.data, out.nbytes // addresses.size, 1
+    kernel("copy")(table.ctypes.data, addresses.size, out.ctypes.data)

@@ -8,7 +8,7 @@ from itertools import groupby, islice
 import numpy as np
 
 from collate_core.engines.cuda.lane import Lane, Memory
-from collate_core.engines.cuda.pictures import Renderer
+from collate_core.engines.cuda.renderer import Renderer
 from collate_core.engines.cuda.values import Converter, CudaAccumulator, DeviceSteps
 from collate_core.spec.conversion import Conversion, Faults
 from collate_core.spec.dtypes import numpy_dtype

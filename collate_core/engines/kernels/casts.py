@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from collate_core.engines.kernels.host import HALVES, LANES
 from collate_core.engines.kernels.vectors import (
@@ -15,11 +14,13 @@ from collate_core.engines.kernels.vectors import (
     FLOATS,
     I32,
     as_flags,
+    call,
     element_of,
     intrinsic,
+    place_of,
+    stored_type,
     suffix_of,
     typed,
-    vector_at,
 )
 
 ALL_LANES = (1 << LANES) - 1
@@ -97,17 +98,15 @@ def narrower_for(dtype: str) -> Any:
 
 
 def _masked(builder: Any, operation: str, vector: Any, result: Any, *arguments: Any) -> Any:
-    name = f"llvm.masked.{operation}.{suffix_of(vector)}.p0"
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+    return call(builder, f"llvm.masked.{operation}.{suffix_of(vector)}.p0", result, *arguments)
 
 
 def loader_for(dtype: str) -> Any:
     """`load(pointer, index, lanes)` gives float64."""
 
     def emit(builder: Any, arguments: Any) -> Any:
-        stored = ir.VectorType(arguments[0].type.pointee, LANES)
-        place, flags = vector_at(builder, arguments[0], arguments[1], LANES), as_flags(builder, arguments[2])
+        stored = ir.VectorType(stored_type(element_of(dtype)), LANES)
+        place, flags = place_of(builder, arguments[0], arguments[1], stored.element), as_flags(builder, arguments[2])
         return _widened(builder, dtype, _masked(builder, "load", stored, stored, place, I32(1), flags, stored(None)))
 
     return intrinsic(lambda context, pointer, index, lanes: typed(DOUBLES(pointer, types.int64, types.int64), emit))
@@ -127,7 +126,8 @@ def storer_for(dtype: str, past_cache: bool) -> Any:
     """
 
     def emit(builder: Any, arguments: Any) -> Any:
-        values, place = _narrowed(builder, dtype, arguments[2]), vector_at(builder, arguments[0], arguments[1], LANES)
+        values = _narrowed(builder, dtype, arguments[2])
+        place = place_of(builder, arguments[0], arguments[1], values.type.element)
         if past_cache:
             instruction = builder.store(values, place, align=2 * LANES if dtype.endswith("16") else 4 * LANES)
             instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))

@@ -16,13 +16,11 @@ class Sums:
         self._shape, self._pattern = shape, pattern_for(step, shape)
         cells = self._pattern.groups, t.STATE_FIELDS, -(-self._pattern.columns // LANES) * LANES
         self._state = aligned(math.prod(cells), np.float64).reshape(cells)
+        self.clear()
+
+    def clear(self) -> None:
+        self._state[:] = 0
         self._state[:, t.LOW], self._state[:, t.HIGH] = np.inf, -np.inf
-
-    def snapshot(self) -> np.ndarray:
-        return self._state.copy()
-
-    def restore(self, snapshot: np.ndarray) -> None:
-        self._state[:] = snapshot
 
     def moments(self) -> Moments:
         pattern = self._pattern

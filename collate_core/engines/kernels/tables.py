@@ -8,8 +8,8 @@ ROWS = 8  # rendered at a time: each has a vector register, and their scratch st
 # Tone mapping.
 PIXELS, TONE_TABLE, TONE_SIDE, TONE_CHANNELS, TONE_FIELDS = range(5)
 
-# Converting and accumulating. See `Pattern` for the first three.
-GROUPS, RUN, COLUMNS, STEP, SOURCE, SPECIALS, SHIFTS, SCALES, INDEX, FAULTS, PAST_CACHE, FAULTLESS = range(12)
+# Converting, copying and accumulating. Step i is at SOURCE + i * PITCH. See `Pattern` for the first three.
+GROUPS, RUN, COLUMNS, STEP, SOURCE, SPECIALS, SHIFTS, SCALES, INDEX, FAULTS, PAST_CACHE, FAULTLESS, PITCH = range(13)
 STATE, TILE = SHIFTS, SCALES
 MISSING_VALUE, PAD = range(2)  # in SPECIALS, which are float64
 TILE_ROWS = 64

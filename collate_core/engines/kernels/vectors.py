@@ -15,7 +15,7 @@ from numba.extending import models, overload, register_model
 from collate_core.engines.kernels.host import FUSES, LANES
 
 intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument of the call
-I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
+I32, I64, F32, POINTER = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType()
 Emit = Callable[[Any, Any], Any]  # (builder, arguments) -> value
 
 
@@ -36,6 +36,11 @@ FLOATS, DOUBLES = Vector(F32, LANES), Vector(ir.DoubleType(), LANES)
 
 def typed(signature: Any, emit: Emit) -> tuple[Any, Any]:
     return signature, lambda context, builder, _, arguments: emit(builder, arguments)
+
+
+def call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 def suffix_of(kind: ir.Type) -> str:
@@ -80,21 +85,41 @@ def level(_: Any, value: Any, peak: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     def emit(builder: Any, arguments: Any) -> Any:
-        pointer = builder.inttoptr(arguments[0], ir.IntType(8).as_pointer())
-        signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [pointer, I32(0), I32(2), I32(1)])  # data, to be read, into the second-level cache
+        # Data, to be read, into the second-level cache.
+        call(
+            builder, "llvm.prefetch.p0", ir.VoidType(), builder.inttoptr(arguments[0], POINTER), I32(0), I32(2), I32(1)
+        )
         return arguments[0]
 
     return typed(types.int64(types.int64), emit)
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """From one address to another."""
+
+    def emit(builder: Any, arguments: Any) -> Any:
+        pointers = (builder.inttoptr(address, POINTER) for address in arguments[:2])
+        call(builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *pointers, arguments[2], ir.IntType(1)(0))
+        return arguments[2]
+
+    return typed(types.int64(types.int64, types.int64, types.int64), emit)
 
 
 def _vector_of(scalar: Any) -> Vector:
     return DOUBLES if scalar == types.float64 else FLOATS
 
 
-def vector_at(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
-    return builder.bitcast(builder.gep(pointer, [index]), ir.VectorType(pointer.type.pointee, lanes).as_pointer())
+def stored_type(element: Any) -> ir.Type:
+    """LLVM's type for one of Numba's."""
+    if element in types.integer_domain:
+        return ir.IntType(element.bitwidth)
+    return F32 if element == types.float32 else ir.DoubleType()
+
+
+def place_of(builder: Any, pointer: Any, index: Any, element: ir.Type) -> Any:
+    """Without a type. llvmlite drops a plain cast from one of Numba's typed pointers, which it takes for the same."""
+    return builder.gep(builder.inttoptr(builder.ptrtoint(pointer, I64), POINTER), [index], source_etype=element)
 
 
 @intrinsic
@@ -103,7 +128,10 @@ def load(_: Any, pointer: Any, index: Any) -> Any:
     vector = _vector_of(pointer.dtype)
 
     def emit(builder: Any, arguments: Any) -> Any:
-        values = builder.load(vector_at(builder, arguments[0], arguments[1], vector.llvm.count), align=1)
+        element = stored_type(pointer.dtype)
+        values = builder.load(
+            place_of(builder, arguments[0], arguments[1], element), typ=ir.VectorType(element, LANES), align=1
+        )
         return builder.uitofp(values, vector.llvm) if isinstance(pointer.dtype, types.Integer) else values
 
     return typed(vector(pointer, types.int64), emit)
@@ -112,7 +140,7 @@ def load(_: Any, pointer: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, pointer: Any, index: Any, values: Any) -> Any:
     def emit(builder: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], vector_at(builder, arguments[0], arguments[1], values.llvm.count), align=1)
+        builder.store(arguments[2], place_of(builder, arguments[0], arguments[1], values.llvm.element), align=1)
         return arguments[1]
 
     return typed(types.int64(pointer, types.int64, values), emit)
@@ -137,10 +165,7 @@ def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
         total, a, b = arguments
         if not FUSES:
             return builder.fadd(total, builder.fmul(a, b))
-        function = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(a.type, [a.type] * 3), f"llvm.fma.{suffix_of(a.type)}"
-        )
-        return builder.call(function, [a, b, total])
+        return call(builder, f"llvm.fma.{suffix_of(a.type)}", a.type, a, b, total)
 
     return typed(total(total, a, b), emit)
 
@@ -150,7 +175,7 @@ def count_at(_: Any, address: Any, more: Any) -> Any:
     """Add to an int64 that other threads add to."""
 
     def emit(builder: Any, arguments: Any) -> Any:
-        return builder.atomic_rmw("add", builder.inttoptr(arguments[0], I64.as_pointer()), arguments[1], "monotonic")
+        return builder.atomic_rmw("add", builder.inttoptr(arguments[0], POINTER), arguments[1], "monotonic")
 
     return typed(types.int64(types.int64, types.int64), emit)
 

@@ -1,5 +1,6 @@
 """Fits statistics: workers take the moments of fixed units, and these are merged in a fixed order."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
@@ -7,11 +8,12 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from collate_core.jobs.fitting.fitter import Fit, Fitted, Fitter
+from collate_core.disk.scratch import Scratch
 from collate_core.jobs.fitting.methods import nested
+from collate_core.jobs.fitting.unit_moments import FitJob, Measured, UnitMoments
 from collate_core.jobs.inputs.skipping import Skips, with_siblings
 from collate_core.jobs.reading.feed import Supply
-from collate_core.jobs.reading.kept import Spill
+from collate_core.jobs.reading.kept import Spill, reserve_spill
 from collate_core.jobs.reading.preparation import prepare
 from collate_core.jobs.running.devices import DeviceWork
 from collate_core.jobs.running.runner import Runner, Stage
@@ -21,25 +23,17 @@ from collate_core.plan.units import cut_units
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.moments import Moments
-from collate_core.spec.sequences import TRAIN, Stream
+from collate_core.spec.sequences import TRAIN, Skipped, Stream
 from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics, statistic_shape
 
-
-def training_lines(listing: Listing) -> list[int]:
-    splits = dict.fromkeys(sequence.split for sequence in listing.sequences)
-    if TRAIN not in splits and list(splits) != [None]:
-        raise UsageError(
-            f"statistics are fitted on the split {TRAIN!r}, and the splits here are {', '.join(map(str, splits))}",
-            f"name one of them {TRAIN}, or adopt the training set's statistics with --stats",
-        )
-    return [line for line, sequence in enumerate(listing.sequences) if sequence.split in (None, TRAIN)]
+_COST_A_CELL = 0.4  # the least that a unit works for each statistic, since its result is sent and journalled
 
 
-def refuse_if_counted(listing: Listing, lines: list[int], reasons: dict[int, str]) -> None:
+def refuse_if_counted(listing: Listing, lines: list[int], reasons: dict[int, Skipped]) -> None:
     """A sequence cannot be skipped once it is in the statistics."""
-    if listing.fitted and any(listing.sequences[line].split in (None, TRAIN) for line in lines):
+    if listing.fitted and listing.training[lines].any():
         raise CollateError(
-            f"{reasons[min(reasons)]}, but the statistics already count that sequence",
+            f"{reasons[min(reasons)].reason}, but the statistics already count that sequence",
             "fit again with --on-error skip, or without that input",
         )
 
@@ -49,53 +43,67 @@ def fit(
     names: list[str],
     runner: Runner,
     skips: Skips,
-    spill: Spill | None = None,
+    scratch: Scratch | None = None,
+    spare: int = 0,
     bad: Collection[int] = (),
-) -> tuple[Listing, list[int]]:
-    """The listing with these streams' statistics filled in, and the lines found to have bad data, besides `bad`."""
+) -> tuple[Listing, list[int], Spill | None]:
+    """The listing with these streams' statistics filled in, the lines found to have bad data, and the steps kept.
+
+    `spare` is the space that `scratch` must leave on its disk, and `bad` has the lines that are known to be bad.
+    """
     listing = supply.listing
     assert listing.statistics
-    chosen, training = listing.statistics.streams, set(training_lines(listing)) - set(bad)
+    if not listing.training.any():
+        raise UsageError(
+            f"statistics are fitted on the split {TRAIN!r}, and the splits here are {', '.join(listing.lines.splits)}",
+            f"name one of them {TRAIN}, or adopt the training set's statistics with --stats",
+        )
+    chosen = listing.statistics.streams
     # What may be skipped must be found before it is counted, also in a stream or a split that is not fitted.
     thorough = skips.allowed and bool(listing.options.split_time or len(names) < len(listing.streams))
     steps = every_step(listing, list(listing.streams) if thorough and not bad else names)
-    steps = steps.without([line for line in range(len(listing)) if line not in training])
-    steps = steps.reordered(reading_order(steps, listing))
-    units = cut_units(steps, listing, 0)
-    shapes = {name: statistic_shape(listing.streams[name], chosen[name].per) for name in names}
-    prepare(runner, listing, fitted=steps.windows.takes)
+    steps = steps.without(np.flatnonzero(~listing.training)).without(list(bad))
+    if (order := reading_order(steps, listing)) is not None:
+        steps = steps.taken(order)
+    per = {name: chosen[name].per for name in names}
+    cells = sum(math.prod(statistic_shape(listing.streams[name], per[name])) for name in names)
+    units = cut_units(steps, listing, [0] * len(steps.groups), cheapest=cells * _COST_A_CELL)
+    # A resumed fit does not see every step.
+    fresh = not (runner.cluster or runner.journal.has_earlier("fit"))
+    spill = reserve_spill(listing, steps, names, scratch, spare) if scratch is not None and fresh else None
+
+    prepare(runner, listing, fitted=steps.groups[0].windows.streams)
     threads = max(1, runner.options.cores // max(1, len(units)))
-    job = Fit(replace(supply, threads=threads), shapes, steps, units, thorough, spill)
-    work = DeviceWork(partial(Fitter, job), supply.suits_nvdec)
+    job = FitJob(
+        replace(supply, threads=threads), per, steps, units, thorough and bool(listing.options.split_time), spill
+    )
+    work = DeviceWork(partial(UnitMoments, job), supply.suits_nvdec)
     sizes = {task: float(unit.stop - unit.start) for task, unit in enumerate(units)}
     stage = Stage(f"fit {thorough} {sorted(bad)}", "Fitting", "steps", sizes)
-
     totals: dict[str, Moments] = {}
     pending: dict[str, Moments] = {}  # of a sequence that spans several units, until all of it is known to be sound
     found: set[int] = set()
-    ends = set(steps.bounds.tolist())
-    for unit, result in zip(units, _in_order(runner.run(stage, work, Fitted)), strict=True):
-        for line, reason in sorted(result.bad.items()):
+    ends = np.isin([0, *(unit.stop for unit in units)], steps.bounds).tolist()
+    for task, result in enumerate(_in_order(runner.run(stage, work, Measured))):
+        for line, item in sorted(result.bad.items()):
             found.add(line)
-            skips.add_line(listing, line, reason)
+            skips.add_line(listing, line, item)
         _merge(pending, {n: Moments(*np.frombuffer(m).reshape(5, -1)) for n, m in result.moments.items()})
-        if unit.stop in ends:
-            whole = unit.start in ends
-            if whole or int(steps.line[steps.at(np.array([unit.start]))[0][0]]) not in found:
+        if ends[task + 1]:
+            if ends[task] or int(steps.line[steps.at(np.array([units[task].start]))[0][0]]) not in found:
                 _merge(totals, pending)
             pending = {}
-    if training <= found:
+    if not steps.without(list(found)).count.any():
         raise CollateError("every sequence that the fit needs has bad data", "mend or replace them")
     fitted = {name: _statistics(name, chosen[name], listing.streams[name], totals[name]) for name in names}
     statistics = Statistics(FORMAT, chosen | fitted)
-    videos = (name for name in names if any(each.sources[name].file.format == "video" for each in listing.sequences))
+    videos = (name for name in names if any(source.showing for source in listing.files[name]))
     checked = () if supply.trust_nvdec else tuple(videos)
-    return msgspec.structs.replace(listing, statistics=statistics, fitted=True, checked=checked), with_siblings(
-        listing, found
-    )
+    listing = msgspec.structs.replace(listing, statistics=statistics, fitted=True, checked=checked)
+    return listing, with_siblings(listing, found), spill
 
 
-def _in_order(results: Iterator[tuple[int, Fitted]]) -> Iterator[Fitted]:
+def _in_order(results: Iterator[tuple[int, Measured]]) -> Iterator[Measured]:
     early, due = {}, 0
     for task, result in results:
         early[task] = result

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from collate_core.disk.statistics_file import read_statistics
 from collate_core.jobs.inputs.applicable import check_stream_names
 from collate_core.jobs.inputs.streams import is_discrete
 from collate_core.spec.errors import UsageError
@@ -14,7 +15,6 @@ from collate_core.spec.options import NormalizeOptions, for_stream
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.sequences import Stream, shown
 from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics, statistic_shape
-from collate_core.store.statistics_file import read_statistics
 
 FITTED = ("zscore", "minmax")
 _PRESETS = {
@@ -45,10 +45,10 @@ def choose_methods(listing: Listing, options: NormalizeOptions, default: str | N
     saved = _saved(listing, options.stats) if options.stats else None
     chosen = {name: _for_stream(name, listing.streams, options, default, saved) for name in listing.streams}
     for name, statistics in chosen.items():
-        for sequence in listing.sequences if statistics.method != "none" else ():
-            if sequence.sources[name].normalized:
+        for source in listing.files[name] if statistics.method != "none" else ():
+            if source.normalized:
                 raise UsageError(
-                    f"{sequence.sources[name].file} was already normalized by this tool",
+                    f"{source.file} was already normalized by this tool",
                     "pack it without normalization flags, or start from the original files",
                 )
     if listing.statistics:

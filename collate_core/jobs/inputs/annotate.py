@@ -1,57 +1,60 @@
 """Gives probed sequences their order, labels, texts and splits."""
 
+import dataclasses
 import os
 from collections import Counter
 from collections.abc import Iterable
+from itertools import zip_longest
 
+import numpy as np
 from msgspec.structs import replace
 
 from collate_core.jobs.inputs.labels import classes_of, parent_name, with_labels
-from collate_core.jobs.inputs.listed import RESERVED, described, file_id, match_lines
+from collate_core.jobs.inputs.list_lines import RESERVED, described, match_lines
 from collate_core.plan.splits import check_splits, split_by_hash, split_by_time
-from collate_core.sources.lists import Entry, read_lists
-from collate_core.sources.matching import UNLISTED
-from collate_core.sources.sidefiles import read_classes, read_text, text_files
+from collate_core.sources.lists.entries import Entry, read_lists
+from collate_core.sources.lists.sidefiles import read_classes, read_text, text_files
 from collate_core.spec.errors import CollateError, UsageError
-from collate_core.spec.listing import Listing
+from collate_core.spec.listing import UNSPLIT, Listing, objects
 from collate_core.spec.options import InputOptions
-from collate_core.spec.sequences import Sequence, shown
+from collate_core.spec.sequences import Dropped, shown
 
 
 def annotate(listing: Listing, options: InputOptions) -> Listing:
     """Apply `--list`, `--label-from`, `--classes`, `--text`, `--split` and `--split-time`."""
     root, lists = options.root or os.getcwd(), read_lists(options)
     entries = [entry for entries in lists for entry in entries]
-    splits = _declared_splits(listing, options, entries)
-    sequences, dropped = listing.sequences, Counter(listing.dropped)
-    listed_labels: list[str | None] = [None] * len(sequences)
+    splits, dropped = _declared_splits(listing, options, entries), Counter(listing.dropped)
+    listed_labels: list[str | None] = []
     if lists:
-        lines = match_lines(listing, lists, root)
-        named = {line.sequence.id for line in lines}
-        rest = [sequence for sequence in sequences if sequence.id not in named]
-        sequences = [described(*line) for line in lines]
-        listed_labels = [line.entry.label for line in lines]
+        named = match_lines(listing, lists, root)
+        unnamed = np.flatnonzero(~np.isin(listing.lines.recording, listing.lines.recording[[at for at, _ in named]]))
         if options.rest:
-            sequences += [replace(sequence, split=options.rest) for sequence in rest]
-            listed_labels += [None] * len(rest)
+            rest = Entry("", 0, "", None, options.rest, None, None, {})
+            named += [(line, rest) for line in unnamed.tolist()]
         else:
-            dropped[UNLISTED] += len(rest)
-    classes = listing.classes
+            dropped[Dropped.UNLISTED] += len(unnamed)
+        listing, listed_labels = described(listing, named), [entry.label for _, entry in named]
     if options.label_from or options.classes or any(listed_labels):
-        sequences, classes = _labelled(listing, sequences, listed_labels, entries, options, root)
+        listing = _labelled(listing, listed_labels, entries, options, root)
     for name, pattern in options.text.items():
-        sequences = _with_text(sequences, name, pattern, root)
+        listing = _with_text(listing, name, pattern, root)
+
     empty_hint = "name at least one sequence for it that can be read"
     if options.split:
-        sequences = split_by_hash(sequences, options.split, options.split_seed or 0, options.group_by)
+        listing = replace(
+            listing, lines=split_by_hash(listing, options.split, options.split_seed or 0, options.group_by)
+        )
         empty_hint = "few sequences or groups can miss a split by chance: try another --split-seed, or use --list"
     elif options.split_time:
-        sequences, left_over = split_by_time(sequences, options.split_time)
-        dropped["steps after the last split"] += left_over
+        before, listing = listing.lines, replace(listing, lines=split_by_time(listing, options.split_time))
+        dropped[Dropped.AFTER_SPLITS] += int(
+            (before.end - before.begin).sum() - (listing.lines.end - listing.lines.begin).sum()
+        )
         empty_hint = "give it a larger share"
     if splits:
-        check_splits(sequences, splits, empty_hint)
-    return replace(listing, sequences=sequences, classes=classes, dropped=dict(+dropped))
+        check_splits(listing, splits, empty_hint)
+    return replace(listing, dropped={str(key): count for key, count in dropped.items() if count})
 
 
 def side_files(ids: Iterable[str], options: InputOptions) -> list[str]:
@@ -72,7 +75,7 @@ def _declared_splits(listing: Listing, options: InputOptions, entries: list[Entr
     sources = [source for source, names in by_source.items() if names]
     if not sources:
         return []
-    if any(sequence.split for sequence in listing.sequences):
+    if (listing.lines.split != UNSPLIT).any():
         sources.insert(0, "the incoming listing")
     if len(sources) > 1:
         raise UsageError(f"{sources[0]} and {sources[1]} both declare splits", "declare them once")
@@ -84,55 +87,50 @@ def _declared_splits(listing: Listing, options: InputOptions, entries: list[Entr
     return by_source[sources[0]]
 
 
+def _stems(listing: Listing) -> list[str]:
+    """Each line's id, without its part."""
+    ids = listing.recordings.ids
+    return list(map(ids.stems.__getitem__, ids.stem[listing.lines.recording].tolist()))
+
+
 def _labelled(
-    listing: Listing,
-    sequences: list[Sequence],
-    listed: list[str | None],
-    entries: list[Entry],
-    options: InputOptions,
-    root: str,
-) -> tuple[list[Sequence], dict[str, int]]:
+    listing: Listing, listed: list[str | None], entries: list[Entry], options: InputOptions, root: str
+) -> Listing:
     # Skipped sequences keep their classes, so that one bad file cannot renumber the others.
     labels: list[str | None]
     if options.label_from:
-        flat = next((each for each in sequences if os.sep not in each.id), None)
-        if flat and (options.stream or listing.options.stream):
+        parents = {stem: parent_name(stem, root) for stem in dict.fromkeys(_stems(listing))}
+        flat = next((stem for stem in parents if os.sep not in stem), None)
+        if flat and listing.options.stream:
             raise UsageError(
-                f"--label-from parent finds no folder in the id {flat.id}", "let {id} cover the class folder too"
+                f"--label-from parent finds no folder in the id {flat}", "let {id} cover the class folder too"
             )
-        labels = [parent_name(sequence.id, root) for sequence in sequences]
+        labels = list(map(parents.__getitem__, _stems(listing)))
         unseen = {parent_name(each.id, root) for each in listing.skipped if os.sep in each.id}
     else:
-        labels = [label or _written_label(each, listing) for each, label in zip(sequences, listed, strict=True)]
+        earlier = zip(listing.lines.labels(), listing.lines.dicts(), strict=True)
+        written = [None if n is None else str(own.get("class", n) if listing.classes else n) for n, own in earlier]
+        labels = [label or old for label, old in zip_longest(listed, written)]
         unseen = {entry.label for entry in entries if entry.label}
     if not any(labels):
         raise UsageError("--classes has no labels to apply to", "add --label-from parent, or a --list with labels")
-    if listing.classes:
-        sequences = [
-            replace(each, columns={k: v for k, v in each.columns.items() if k != "class"}) for each in sequences
-        ]
     if options.classes:
         classes = read_classes(options.classes)
     else:
         classes = classes_of(unseen.union(filter(None, labels)), from_folders=bool(options.label_from))
-    return with_labels(sequences, labels, classes), classes
+    return replace(listing, lines=with_labels(listing, labels, classes), classes=classes)
 
 
-def _written_label(sequence: Sequence, listing: Listing) -> str | None:
-    if sequence.label is None:
-        return None
-    return str(sequence.columns.get("class", sequence.label) if listing.classes else sequence.label)
-
-
-def _with_text(sequences: list[Sequence], name: str, pattern: str, root: str) -> list[Sequence]:
-    if name in RESERVED or any(name in sequence.columns for sequence in sequences):
+def _with_text(listing: Listing, name: str, pattern: str, root: str) -> Listing:
+    columns, stems, texts = listing.lines.dicts(), _stems(listing), {}
+    if name in RESERVED or any(name in own for own in columns):
         raise UsageError(f"--text {name}={pattern} names a column that is taken", "choose another name")
-    texts = {}
-    for id, path in text_files(pattern, map(file_id, sequences), root).items():
+    for id, path in text_files(pattern, stems, root).items():
         if not os.path.exists(path):
             raise CollateError(
                 f"{id} has no {name}: {shown(path)} does not exist",
                 "add the file, or leave the sequence out with --list",
             )
         texts[id] = read_text(path)
-    return [replace(each, columns={**each.columns, name: texts[file_id(each)]}) for each in sequences]
+    added = objects([{**own, name: texts[stem]} for own, stem in zip(columns, stems, strict=True)])
+    return replace(listing, lines=dataclasses.replace(listing.lines, columns=added))

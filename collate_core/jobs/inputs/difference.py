@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import msgspec
 
+from collate_core.disk.folder import Folder
 from collate_core.jobs.inputs.gathering import Inputs
 from collate_core.jobs.inputs.identity import recorded_options
 from collate_core.spec.manifest import MANIFEST, SEQUENCES, Manifest
 from collate_core.spec.options import Options, flag
 from collate_core.spec.sequences import shown
-from collate_core.store.folder import Folder
 from collate_core.system.libraries import library_versions
 
 
@@ -37,7 +37,13 @@ def _differences(folder: Folder, manifest: Manifest, inputs: Inputs, options: Op
         yield from (f"{id} {fault}" for id in sorted(ids - others - files) if id.rpartition("#")[0] not in others)
 
     finished = os.stat(os.path.join(folder.path, MANIFEST)).st_mtime_ns
-    named = [*inputs.paths(), *(name.partition("::")[0] for name in options.pack.static.values()), now.get("stats")]
+    named: list[object] = [os.path.join(file.path, name) for file in inputs.files() for name in file.names]
+    named += [
+        *(file.path for file in inputs.files()),
+        *inputs.side_files(),
+        *(name.partition("::")[0] for name in options.pack.static.values()),
+        now.get("stats"),
+    ]
     statuses = {path: os.stat(path) for path in named if isinstance(path, str) and os.path.exists(path)}
     # A copy may keep an old time of modification, but not of change.
     for time in ("st_mtime_ns", "st_ctime_ns"):

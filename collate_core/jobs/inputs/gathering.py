@@ -9,20 +9,20 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import asdict, replace
 
-from collate_core.jobs.inputs.annotate import annotate, side_files
-from collate_core.jobs.inputs.applicable import check_applicable
+from collate_core.disk.listing_file import FILTER_HINT, is_listing, read_listing
+from collate_core.jobs.inputs.annotate import side_files
+from collate_core.jobs.inputs.applicable import check_applicable, check_stream_names
 from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.side_files import check_side_files
 from collate_core.sources.discovery import Found, check_unchanged, discover
 from collate_core.spec import limits
 from collate_core.spec.errors import SKIP_HINT, CollateError, UsageError
+from collate_core.spec.keywords import Path
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import QUALIFIERS, InputOptions, Options, flag, for_stream
 from collate_core.spec.parsing import EVERY, require_utf8
-from collate_core.spec.sequences import shown
-from collate_core.store.listing_file import FILTER_HINT, is_listing, read_listing
+from collate_core.spec.sequences import Location, shown
 
-Path = str | os.PathLike[str]
 _PROBING = ("root", "key", "axes", "kind", "header", "stream", "allow_gaps", "fps")
 _FRAMING = ("resize", "crop", "color", "bits", "hdr")
 _PEEK = 1 << 16
@@ -43,41 +43,30 @@ Given = Path | Iterable[Path] | Listing | Piped | None
 class Inputs:
     content: Found | Listing
     options: InputOptions
+    added: InputOptions  # those of them that an incoming listing was made without
     skips: Skips
 
     def ids(self) -> list[str]:
-        found = self.content
-        return [each.id for each in (found.sequences if isinstance(found, Listing) else found.candidates)]
-
-    def paths(self) -> list[str]:
-        """Every file that the job reads, and the folder of each sequence of images."""
+        """Of files that may each hold several sequences."""
         if isinstance(self.content, Listing):
-            files = [source.file for sequence in self.content.sequences for source in sequence.sources.values()]
-        else:
-            files = [file for candidate in self.content.candidates for file in candidate.files.values()]
-        images = [os.path.join(file.path, name) for file in files for name in file.names]
-        return [*images, *(file.path for file in files), *side_files(self.ids(), self.options)]
+            ids = self.content.recordings.ids
+            return [ids.stems[stem] for stem in dict.fromkeys(ids.stem[self.content.lines.recording].tolist())]
+        return [candidate.id for candidate in self.content.candidates]
 
-    def identity(self) -> list[Any]:
-        """All that decides the listing."""
+    def files(self) -> list[Location]:
         if isinstance(self.content, Listing):
-            return [replace(self.content, on_error="")]
-        files = side_files((candidate.id for candidate in self.content.candidates), self.options)
-        return [self.content.candidates, self.content.skipped, self.options, [stamp(path) for path in files]]
+            return [source.file for group in self.content.files.values() for source in group]
+        return [file for candidate in self.content.candidates for file in candidate.files.values()]
 
-
-def stamp(path: str) -> tuple[int, int] | None:
-    status = os.stat(path) if os.path.exists(path) else None
-    return (status.st_size, status.st_mtime_ns) if status else None
+    def side_files(self) -> list[str]:
+        return side_files(self.ids() if self.added.text else [], self.added)
 
 
 def gather(given: Given, options: Options, out: str | None = None) -> Inputs:
     check_side_files(options, out)
     content = _read(given)
     if isinstance(content, Listing):
-        listing = _adopt(content, options.inputs)
-        skips = Skips(options.run, listing.on_error, len(listing) + len(listing.skipped), listing.skipped)
-        return Inputs(listing, listing.options, skips)
+        return _adopt(content, options)
     own = [out, options.normalize.stats, options.files.listing_out, options.files.stats_out]
     own += [name.partition("::")[0] for name in options.pack.static.values()]
     inputs = replace(options.inputs, root=options.inputs.root or os.getcwd())
@@ -86,7 +75,7 @@ def gather(given: Given, options: Options, out: str | None = None) -> Inputs:
     skips = Skips(options.run, "fail", len(found.candidates) + len(found.skipped))
     for item in found.skipped:
         skips.add(item, found.hints.get(item.id) or SKIP_HINT)
-    return Inputs(found, inputs, skips)
+    return Inputs(found, inputs, inputs, skips)
 
 
 def _read(given: Given) -> list[str] | Listing:
@@ -133,15 +122,10 @@ def _read_stream(piped: Piped) -> list[str] | Listing:
     return [os.fsdecode(name) for name in names if name.strip()]
 
 
-def _adopt(listing: Listing, given: InputOptions) -> Listing:
-    """Check the flags against those that made the listing, and apply the new ones."""
-    if not listing.sequences:
-        raise CollateError(
-            "there are no inputs: the listing holds no sequence", "check the filter that it went through"
-        )
-    for file in {source.file for sequence in listing.sequences for source in sequence.sources.values()}:
-        check_unchanged(file)
-    new = _new_options(listing, given)
+def _adopt(listing: Listing, given: Options) -> Inputs:
+    """Check the flags against those that made the listing."""
+    check_files(listing)
+    new = _new_options(listing, given.inputs)
     for name in new:
         # What a qualifier would have changed is already decided.
         texts = name == "missing_value" and any(isinstance(value, str) for value in new[name].values())
@@ -151,12 +135,19 @@ def _adopt(listing: Listing, given: InputOptions) -> Listing:
             raise _contradiction(name, "whose files are already normalized")
         if name in (*_FRAMING, "missing_value") and listing.fitted:
             raise _contradiction(name, "whose statistics were fitted without it")
-    formats = {name: {s.sources[name].file.format for s in listing.sequences} for name in listing.sequences[0].sources}
-    check_applicable(InputOptions(**new), formats)
+    added = InputOptions(**new, root=listing.options.root or os.getcwd())
+    check_applicable(added, {name: {source.file.format for source in group} for name, group in listing.files.items()})
     merged = {name: getattr(listing.options, name) | value for name, value in new.items() if isinstance(value, dict)}
     options = replace(listing.options, **new | merged)
-    listing = annotate(listing, InputOptions(**new, root=options.root or os.getcwd()))
-    return replace(listing, options=options, streams={} if new.keys() & _FRAMING else listing.streams)
+    check_stream_names(options, listing.files)
+    skips = Skips(given.run, listing.on_error, len(listing) + len(listing.skipped), listing.skipped)
+    return Inputs(replace(listing, streams={}) if new.keys() & _FRAMING else listing, options, added, skips)
+
+
+def check_files(listing: Listing) -> None:
+    """Also for a job's end: a file that changed after it was read is older than the output, so Make misses it."""
+    for file in {source.file for group in listing.files.values() for source in group}:
+        check_unchanged(file)
 
 
 def _new_options(listing: Listing, given: InputOptions) -> dict[str, Any]:
@@ -166,7 +157,7 @@ def _new_options(listing: Listing, given: InputOptions) -> dict[str, Any]:
         if value in (unset[name], earlier[name]):
             continue
         if isinstance(value, dict) and name != "stream":
-            keys = {*(listing.sequences[0].sources if EVERY in value else ()), *value} - {EVERY}
+            keys = {*(listing.files if EVERY in value else ()), *value} - {EVERY}
             before = {key: for_stream(earlier[name], key) for key in keys}
             clash = any(old not in (None, for_stream(value, key)) for key, old in before.items())
             # A value for every stream stays one, since it passes over the streams that it does not suit.

@@ -5,10 +5,11 @@ import os
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from collate_core.jobs.inputs.gathering import Inputs, stamp
-from collate_core.sources.discovery import check_unchanged, locate
-from collate_core.spec.listing import Listing
+from collate_core.jobs.inputs.gathering import Inputs
+from collate_core.sources.discovery import locate
+from collate_core.spec.listing import Header, Listing
 from collate_core.spec.options import InputOptions, Options
 from collate_core.system.libraries import library_versions
 
@@ -25,18 +26,31 @@ def recorded_options(inputs: InputOptions, options: Options) -> dict[str, Any]:
     return {name: value for group in (*groups, run) for name, value in group.items()}
 
 
+def steps_digest(listing: Listing) -> str:
+    """Of which steps of which files the lines are, however the files are numbered."""
+    lines, recordings = listing.lines, listing.recordings
+    hashed, used = hashlib.sha256(np.array([lines.begin, lines.end]).data), []
+    for pieces in (each.taken(lines.recording) for each in recordings.pieces.values()):
+        changes = np.flatnonzero(np.diff(pieces.source, prepend=-1))
+        numbers = pieces.source[changes].tolist()
+        places = {number: place for place, number in enumerate(dict.fromkeys(numbers))}
+        used += [[recordings.sources[number] for number in places], list(map(places.__getitem__, numbers))]
+        for column in (pieces.bounds, pieces.first, pieces.count, changes):
+            hashed.update(column.astype(np.int64).data)
+    return digest(used, hashed.hexdigest())
+
+
 def job_id(inputs: Inputs, options: Options) -> str:
     """It leaves out how the job is run and --on-error, so that a failed job can go on with other settings."""
-    stamps: list[object] = [locate(path) for path in options.pack.static.values()]
+    found = inputs.content
+    content: list[object] = [locate(path) for path in options.pack.static.values()]
+    if isinstance(found, Listing):
+        lines, header = found.lines, [getattr(found, name) for name in Header.__struct_fields__ if name != "on_error"]
+        content += [header, steps_digest(found), found.ids(), lines.split_names(), lines.labels(), lines.dicts()]
+    else:
+        content += [found.candidates, found.skipped]
     if isinstance(stats := options.normalize.stats, str) and os.path.isfile(stats):
         with open(stats, "rb") as file:
-            stamps.append(file.read())
-    elif isinstance(stats, str):
-        stamps.append(stamp(stats))
-    return digest(inputs.identity(), recorded_options(inputs.options, options), stamps, library_versions())
-
-
-def check_inputs(listing: Listing) -> None:
-    """For a job's end. A file that changed after it was read is older than the output, so Make would never notice."""
-    for file in {source.file for sequence in listing.sequences for source in sequence.sources.values()}:
-        check_unchanged(file)
+            content.append(file.read())
+    stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, inputs.side_files())]
+    return digest(content, stamps, recorded_options(inputs.options, options), library_versions())

@@ -2,12 +2,12 @@
 
 import os
 import re
-
-from msgspec.structs import replace
+from dataclasses import replace
+from typing import Any
 
 from collate_core.sources.delimited import composed
 from collate_core.spec.errors import CollateError
-from collate_core.spec.sequences import Sequence
+from collate_core.spec.listing import Lines, Listing, objects
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _REAL = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -52,26 +52,32 @@ def _refuse_slips(names: list[str], numbers: set[str]) -> None:
             raise CollateError(f"the labels {other[:80]!r} and {name[:80]!r} differ only in case", hint)
 
 
-def with_labels(sequences: list[Sequence], labels: list[str | None], classes: dict[str, int]) -> list[Sequence]:
-    names = {id: name for name, id in classes.items()}
-    labelled = []
-    for sequence, label in zip(sequences, labels, strict=True):
+def with_labels(listing: Listing, labels: list[str | None], classes: dict[str, int]) -> Lines:
+    names, numbers = {id: name for name, id in classes.items()}, {}
+    for label in dict.fromkeys(labels):
         if label is None:
             raise CollateError(
-                f"{sequence.id} has no label, but other sequences do",
+                f"{listing.id(labels.index(None))} has no label, but other sequences do",
                 "label them all, for example with --label-from parent, or pack the unlabelled ones apart",
             )
-        number, columns = classes[label] if label in classes else _number(label), sequence.columns
-        if classes:
-            if number is None or number not in names:
-                raise CollateError(
-                    f"{sequence.id} has the label {label[:80]!r}, which is not in --classes "
-                    f"({len(classes)} names, numbered {min(names)} to {max(names)})",
-                    "add it to that file; write `number name` there if the numbers do not start at 0",
-                )
-            number = int(number)
-            columns = {**columns, "class": names[number]}
-            if sequence.columns.get("class", names[number]) != names[number]:
-                columns["list_class"] = sequence.columns["class"]
-        labelled.append(replace(sequence, label=number, columns=columns))
-    return labelled
+        number = classes[label] if label in classes else _number(label)
+        if classes and (number is None or number not in names):
+            raise CollateError(
+                f"{listing.id(labels.index(label))} has the label {label[:80]!r}, which is not in --classes "
+                f"({len(classes)} names, numbered {min(names)} to {max(names)})",
+                "add it to that file; write `number name` there if the numbers do not start at 0",
+            )
+        numbers[label] = int(number or 0) if classes else number
+    alone = {number: {"class": name} for number, name in names.items()}
+
+    def with_class(columns: dict[str, Any], number: Any) -> dict[str, Any]:
+        if listing.classes:
+            columns = {key: value for key, value in columns.items() if key != "class"}
+        if not (classes and columns):
+            return columns or alone.get(number, columns)
+        other = {"list_class": columns["class"]} if columns.get("class", names[number]) != names[number] else {}
+        return columns | alone[number] | other
+
+    found = [numbers[label or ""] for label in labels]
+    columns = objects(list(map(with_class, listing.lines.dicts(), found)))
+    return replace(listing.lines, label=objects(found), columns=columns)

@@ -1,14 +1,14 @@
 """What bad data does to a job: it fails it or, within a cap, is left out."""
 
-import re
+import math
 from collections.abc import Collection, Iterable
+
+import numpy as np
 
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import RunOptions
 from collate_core.spec.sequences import Skipped
-
-BAD_DATA = "sequences with bad data"  # a key of `dropped`
 
 
 class Skips:
@@ -30,25 +30,23 @@ class Skips:
                 "mend the inputs, or raise the cap, as in --max-skipped 50%",
             )
 
-    def add_line(self, listing: Listing, line: int, reason: str) -> None:
+    def add_line(self, listing: Listing, line: int, item: Skipped) -> None:
         """Several units may report one line, and the time splits of a recording count as one sequence."""
-        item = Skipped(listing.sequences[line].id, reason)
         key = item.id if listing.options.split_time else line
         if key not in self._places:
             self._places[key] = len(self.items)
             self.add(item)
         else:
-            self.items[self._places[key]] = Skipped(item.id, earliest(reason, self.items[self._places[key]].reason))
+            self.items[self._places[key]] = earliest(item, self.items[self._places[key]])
 
 
-def earliest(*reasons: str) -> str:
-    """One reason, however the work was divided and whichever unit ended first: step 5 comes before step 100."""
-    return min(reasons, key=lambda reason: re.sub(r"[0-9]+", lambda number: number[0].zfill(20), reason))
+def earliest(*items: Skipped) -> Skipped:
+    """One reason, however the work was divided and whichever unit ended first."""
+    return min(items, key=lambda item: (math.inf if item.step is None else item.step, item.reason))
 
 
 def with_siblings(listing: Listing, bad: Collection[int]) -> list[int]:
     """These lines, and the other time splits of their recordings."""
-    if not listing.options.split_time:
+    if not (bad and listing.options.split_time):
         return sorted(bad)
-    ids = {listing.sequences[line].id for line in bad}
-    return [line for line, sequence in enumerate(listing.sequences) if sequence.id in ids]
+    return np.flatnonzero(np.isin(listing.lines.recording, listing.lines.recording[list(bad)])).tolist()

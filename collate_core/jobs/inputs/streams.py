@@ -23,8 +23,7 @@ def settle_streams(listing: Listing) -> Listing:
     if listing.streams:
         return listing
     streams = {}
-    for name in listing.sequences[0].sources:
-        group = [sequence.sources[name] for sequence in listing.sequences]
+    for name, group in listing.files.items():
         for source in group:
             if (source.look is None) != (group[0].look is None):
                 picture, array = (source, group[0]) if source.look else (group[0], source)

@@ -9,7 +9,6 @@ from collate_core.spec.dtypes import is_float, numpy_dtype
 from collate_core.spec.errors import DataError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import for_stream
-from collate_core.spec.sequences import Source
 
 
 class Missing(NamedTuple):
@@ -20,20 +19,27 @@ class Missing(NamedTuple):
         absent = ~np.isfinite(values)
         return absent if self.value is None else absent | (values == self.value)
 
-    def error(self, source: Source, step: int, values: np.ndarray) -> DataError:
+    def first_steps(self, values: np.ndarray, lines: np.ndarray) -> list[int]:
+        """For each line that has one, the first of these steps with a missing value."""
+        lacking = np.flatnonzero(self.find(values).reshape(len(values), -1).any(1))
+        return lacking[np.unique(lines[lacking], return_index=True)[1]].tolist()
+
+    def error(self, listing: Listing, name: str, line: int, step: int, values: np.ndarray) -> DataError:
         """For the first missing value of this step."""
+        source, (part,) = listing.source(name, line), listing.recordings.ids.parts(listing.lines.recording[[line]])
         place = tuple(np.argwhere(self.find(np.atleast_1d(values)))[0].tolist())
         value, where = float(np.atleast_1d(values)[place]), f"step {step}"
         for axis, position in zip(source.axes, place, strict=False):
             name = f" ({source.channels[position]})" if axis == "C" and position < len(source.channels) else ""
             where += f", {'channel' if axis == 'C' else axis} {position}{name}"
         where += "" if "C" in source.axes else ", channel 0"
-        sequence = "" if source.index is None else f"sequence {source.index}, "
+        sequence = "" if part is None else f"sequence {part}, "
         lone_column = source.file.format == "table" and source.shape == (1,)
         return DataError(
             f"{source.file} has a missing value ({'NaN' if np.isnan(value) else f'{value:g}'}) at {sequence}{where}",
             "add --missing mask to leave such values out of the statistics, write 0 and mark them"
             + "; in a table of one column an empty line is one too, so remove any that is not a step" * lone_column,
+            step,
         )
 
 

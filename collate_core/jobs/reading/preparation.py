@@ -18,7 +18,7 @@ def prepare(
 ) -> None:
     if runner.cluster:
         return
-    kinds = {(name, s.file.format, s.look) for sequence in listing.sequences for name, s in sequence.sources.items()}
+    kinds = {(name, s.file.format, s.look) for name, group in listing.files.items() for s in group}
     sources.preload({format for _, format, _ in kinds})
     import_engines(runner.options.device)
     from collate_core.engines.cpu.loader import kernel
@@ -27,9 +27,9 @@ def prepare(
     variants: set[tuple[str, ...]] = set()
     for engine in engines_for(runner.options.device):
         variants |= {(engine, "accumulate", listing.streams[name].dtype) for name in fitted}
-        # On the CPU, NumPy copies integers.
-        kept = (item for item in conversions if engine == "cuda" or is_float(item.target))
-        variants |= {(engine, "convert", item.source, item.target) for item in kept}
+        for item in conversions:
+            copies = engine == "cpu" and not is_float(item.target)
+            variants.add((engine, "copy") if copies else (engine, "convert", item.source, item.target))
         for name, _, look in kinds:
             variants |= _picture_kernels(engine, look, listing.streams[name]) if look else set()
     new = sorted(variant for variant in variants if not is_compiled(variant))

@@ -41,7 +41,7 @@ class Cluster:
     def __init__(self, options: RunOptions, temporary: bool) -> None:
         self._temporary = temporary
         os.umask(umask := os.umask(0o077))
-        self._options = replace(options, ray=None)
+        self._options = replace(options, ray=None, timeout=options.patience)
         self._driver = _Driver(os.getcwd(), umask, library_versions())
 
     def map(self, function: Function, tasks: list[int], on_device: bool, group: int | None = None) -> Results:

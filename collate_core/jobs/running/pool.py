@@ -13,16 +13,18 @@ import threading
 import time
 import warnings
 from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+import msgspec
+
 from collate_core.jobs.running import worker
-from collate_core.jobs.running.worker import NO_TASK, Reply, Request, Work
+from collate_core.jobs.running.worker import NO_TASK, Broken, Reply, Request, Work
 from collate_core.spec.errors import CollateError
 from collate_core.system import pulse
 
 Results = Generator[tuple[int, bytes]]  # each task's number and encoded result, as they finish
-HUNG = "made the decoder hang"
 
 _TICK = 0.25
 _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
@@ -36,7 +38,9 @@ class Crew:
     work: Work
     processes: int
     threads: int = 1  # in each; every thread runs tasks of its own
-    starts_slowly: bool = False  # a GPU's is started whatever the tasks, and given none until it is ready
+    # If set, its workers are started whatever the tasks and get none until they are ready. It takes the cause.
+    start_failure: Callable[[str], CollateError] | None = None
+    quick: bool = False  # it finishes the last few tasks sooner than another crew would, even if they must wait for it
 
 
 @dataclass(eq=False)
@@ -51,12 +55,11 @@ class _Lane:
     silence: float = 0.0
 
 
-def hang_reason(timeout: float) -> str:
-    return f"{HUNG}: nothing came for {timeout:g} s (see --timeout)"
-
-
-def _not_started(cause: str | None) -> CollateError:
-    return CollateError(f"the GPU's worker did not start ({cause})", "check nvidia-smi, or use --device cpu")
+def run_in_this_process(work: Work, tasks: Iterable[int]) -> Results:
+    run = None
+    for task in tasks:
+        result = (run := run or work())(task, {})
+        yield task, msgspec.msgpack.encode(result.result() if isinstance(result, Future) else result)
 
 
 def run_tasks(crews: list[Crew], tasks: Iterable[int], timeout: float) -> Results:
@@ -76,12 +79,12 @@ class _Pool:
     def __init__(self, crews: list[Crew], waiting: deque[int], timeout: float) -> None:
         self.crews, self.waiting, self.timeout = crews, waiting, timeout
         self.lanes: list[_Lane] = []
-        self.broken: dict[int, dict[int, str]] = defaultdict(dict)  # by task: the inputs that it must not open again
+        self.broken: dict[int, Broken] = defaultdict(dict)  # by task: the inputs that it must not open again
         self.deaths: Counter[tuple[int | None, int]] = Counter()
 
     def results(self) -> Results:
         for crew in self.crews:
-            for _ in range(crew.processes * crew.starts_slowly):
+            for _ in range(crew.processes * bool(crew.start_failure)):
                 self._fork(crew)
         while True:
             self._dispatch()
@@ -101,8 +104,7 @@ class _Pool:
 
     def _dispatch(self) -> None:
         while self.waiting:
-            # A GPU's threads finish the last few tasks sooner than a core would, even if those must wait their turn.
-            quick = [lane for lane in self.lanes if lane.crew.threads > 1 and lane.running != NO_TASK]
+            quick = [lane for lane in self.lanes if lane.crew.quick and lane.running != NO_TASK]
             last_few = len(self.waiting) <= len(quick)
             if idle := next((lane for lane in (quick if last_few else self.lanes) if lane.running is None), None):
                 self._give(idle, self.waiting.popleft())
@@ -139,10 +141,11 @@ class _Pool:
             watched = lane.running == NO_TASK or (lane.running is not None and lane.pulse[pulse.WATCHED])
             stuck = watched and lane.pulse[pulse.BEATS] == lane.beats
             lane.beats, lane.silence = lane.pulse[pulse.BEATS], lane.silence + elapsed if stuck else 0.0
-            if lane.silence > self.timeout and lane.running == NO_TASK:
-                raise _not_started(f"nothing came for {self.timeout:g} s; see --timeout")
+            if lane.silence > self.timeout and lane.running == NO_TASK and lane.crew.start_failure:
+                raise lane.crew.start_failure(f"nothing came for {self.timeout:g} s; see --timeout")
             if lane.silence > self.timeout and lane.running is not None:
-                self.broken[lane.running][lane.pulse[pulse.HOLDING]] = hang_reason(self.timeout)
+                reason = f"made the decoder hang: nothing came for {self.timeout:g} s (see --timeout)"
+                self.broken[lane.running][lane.pulse[pulse.HOLDING]] = "hang", reason
                 os.kill(lane.pid, signal.SIGKILL)
                 self.reap(lane.pid)
                 return
@@ -150,12 +153,12 @@ class _Pool:
     def _after_death(self, pid: int) -> None:
         lanes = [lane for lane in self.lanes if lane.pid == pid]
         code = self.reap(pid)
-        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        if any(lane.running == NO_TASK for lane in lanes):
-            raise _not_started(cause)
+        cause = str(signal.strsignal(-code)) if code < 0 else f"exit code {code}"
+        if any(lane.running == NO_TASK for lane in lanes) and lanes[0].crew.start_failure:
+            raise lanes[0].crew.start_failure(cause)
         if len(lanes) > 1:
             # Any thread may have caused it. With one thread a process, a second crash names its input.
-            lanes[0].crew.threads = 1
+            lanes[0].crew.threads, lanes[0].crew.quick = 1, False
             return
         task, held = lanes[0].running, lanes[0].pulse[pulse.HOLDING]
         self.deaths[task, held] += 1
@@ -166,7 +169,7 @@ class _Pool:
                 f"a worker died twice on the same work ({cause})",
                 "if memory ran out, lower --jobs; running the command again resumes it",
             )
-        self.broken[task][held] = f"crashed the decoder ({cause})"
+        self.broken[task][held] = "crash", f"crashed the decoder ({cause})"
 
     def reap(self, pid: int) -> int:
         """Wait for a worker that has died, and put its tasks back."""
@@ -190,7 +193,7 @@ class _Pool:
                 for (ours, theirs), fields in zip(pairs, pulses, strict=True):
                     theirs.close()
                     self.lanes.append(_Lane(crew, pid, ours, fields))
-                    if crew.starts_slowly:
+                    if crew.start_failure:
                         self._give(self.lanes[-1], NO_TASK)
                 return
             try:

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import warnings
@@ -15,7 +16,6 @@ from urllib.parse import urlsplit
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.options import RunOptions
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PATIENCE = 5  # seconds, for the head node to answer. Ray itself would try for many minutes.
 _ADDRESS_HINT = "give the HOST:PORT that `ray start --head` printed, auto on a node of the cluster, or local"
 # Despite its name, the first works on Linux too: Ray listens on loopback, and does not ask the route to 8.8.8.8 for an
@@ -61,10 +61,11 @@ def _start(options: RunOptions, cleanup: contextlib.ExitStack) -> None:
         settings["_temp_dir"] = cleanup.enter_context(
             tempfile.TemporaryDirectory("", "ray", ignore_cleanup_errors=True)
         )
-    if options.ray == "local" or _answering_host(options.ray or "") in _LOOPBACK:
         cleanup.enter_context(loopback_only())
-    # Whatever its logging settings, Ray prints the news of a lost worker or node on stdout, into the listing.
-    cleanup.enter_context(_replaced(ray._private.worker, "print_to_stdstream", _do_nothing))
+    else:
+        _require_answer(options.ray or "")
+    # Whatever its logging settings, Ray prints the news of a lost worker or node on stdout, where the listing goes.
+    cleanup.enter_context(contextlib.redirect_stdout(sys.stderr))
     cleanup.callback(_shut_down, settings.get("_temp_dir"))
     handler = signal.getsignal(signal.SIGTERM)
     try:
@@ -96,9 +97,9 @@ def _shut_down(folder: str | None) -> None:
             process.kill()
 
 
-def _answering_host(address: str) -> str | None:
+def _require_answer(address: str) -> None:
     if address == "auto":
-        return None
+        return
     try:
         url = urlsplit(address if "://" in address else f"//{address}")
         if not url.hostname or not url.port:
@@ -108,7 +109,6 @@ def _answering_host(address: str) -> str | None:
         raise UsageError(f"--ray {address} is not an address", _ADDRESS_HINT) from None
     except OSError as error:
         raise CollateError(f"no Ray cluster answers at {address}: {error.strerror or error}", _ADDRESS_HINT) from None
-    return url.hostname
 
 
 @contextlib.contextmanager

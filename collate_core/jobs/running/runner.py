@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
+from collate_core.disk.journal import Journal
 from collate_core.jobs.running.devices import DeviceWork, check_device, check_driver, run_on_device
-from collate_core.jobs.running.pool import HUNG, Crew, Results, hang_reason, run_tasks
-from collate_core.jobs.running.worker import Work
+from collate_core.jobs.running.pool import Crew, Results, run_in_this_process, run_tasks
+from collate_core.jobs.running.worker import Outcome, Work
 from collate_core.spec.options import RunOptions
 from collate_core.spec.progress import Progress
-from collate_core.store.journal import Journal
 
 if TYPE_CHECKING:
     from collate_core.jobs.running.cluster import Cluster
 
 T = TypeVar("T")
 Start = Callable[[list[int]], Iterator[tuple[int, bytes]]]  # a generator, whose closing ends its workers
+
+_HUNG = "hung"  # the journal's stage for each timeout that ran out
 
 
 class Stage(NamedTuple):
@@ -73,6 +75,8 @@ class Runner:
         self.started.callback(results.close)
         for task, encoded in results:
             result = decode(encoded)
+            if isinstance(result, Outcome) and any(item.kind == "hang" for item in result.bad.values()):
+                self.journal.record(_HUNG, self.options.patience, b"")
             self.journal.record(stage.name, task, encoded, vouches_for(result))
             done += stage.sizes[task]
             self.progress(stage.title, done, total, stage.unit)
@@ -82,7 +86,7 @@ class Runner:
 def _run_here(work: Work | DeviceWork, tasks: list[int], run: RunOptions) -> Results:
     if isinstance(work, DeviceWork):
         return run_on_device(work, tasks, run)
-    return run_tasks([Crew(work, run.cores)], tasks, run.timeout)
+    return run_tasks([Crew(work, run.cores)], tasks, run.patience) if run.forks else run_in_this_process(work, tasks)
 
 
 def _run_group(work: Work | DeviceWork, tasks: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
@@ -100,7 +104,7 @@ def open_runner(options: RunOptions, journal: Journal, progress: Progress) -> It
 
             cluster = stack.enter_context(connect(options))
         stack.enter_context(journal)
-        _forget_hangs(journal, options.timeout)
+        _forget_hangs(journal, options.patience)
         runner = Runner(options, journal, progress, cluster)
         with runner.started:
             yield runner
@@ -110,5 +114,5 @@ def open_runner(options: RunOptions, journal: Journal, progress: Progress) -> It
 
 def _forget_hangs(journal: Journal, timeout: int) -> None:
     """Inputs that were given up on get another try under another --timeout. All that followed had left them out."""
-    if journal.mentions(HUNG.encode()) and not journal.mentions(hang_reason(timeout).encode()):
+    if set(journal.earlier(_HUNG)) - {timeout}:
         journal.forget(*journal.stages())

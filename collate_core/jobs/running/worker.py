@@ -8,19 +8,20 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from errno import ENOENT
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from collate_core.spec.errors import CollateError, DataError, UsageError
+from collate_core.spec.sequences import Skipped
 from collate_core.system import pulse
 
 T = TypeVar("T")
 
-# Runs one task, given its number and the inputs that crashed it before, each with a reason. A result that is a Future
-# lets the next task start while this one is being written.
-Worker = Callable[[int, dict[int, str]], Any]
+Broken = dict[int, tuple[Literal["crash", "hang"], str]]  # the inputs that stopped a task before: how, and in words
+# Runs one task, given its number. A result that is a Future lets the next task start while this one is being written.
+Worker = Callable[[int, Broken], Any]
 Work = Callable[[], Worker]  # called once in each worker thread
 NO_TASK = -1  # in a request, it asks only that the worker be made
 
@@ -71,9 +72,15 @@ def _absent(error: BaseException | None) -> str | None:
     return path
 
 
+class Outcome(Struct):
+    """What the result of any task that reads inputs begins with."""
+
+    bad: dict[int, Skipped] = {}  # by the number that the input was held under
+
+
 class Request(Struct):
     task: int
-    broken: dict[int, str]
+    broken: Broken
 
 
 class Reply(Struct):

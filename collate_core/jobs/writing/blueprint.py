@@ -1,114 +1,162 @@
-"""Where every sample of a pack goes, known before any of it is read."""
+"""Where every sample of a pack goes, known before any of it is read. Each store in `stores` completes it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar, Self
 
 import msgspec
 import numpy as np
 
+from collate_core.disk.shards import RowShapes, ShardFiles
+from collate_core.disk.tensorfile import Shapes, header_allowance
+from collate_core.jobs.reading.kept import Kept
 from collate_core.jobs.writing.tensors import conversion_of, describe_tensors
+from collate_core.jobs.writing.unit_writer import Recipe
 from collate_core.plan.rows import Rows, SurvivingRows
-from collate_core.plan.samples import Samples, cut_samples
-from collate_core.plan.shards import Span, batch_shards, step_shards
+from collate_core.plan.samples import Group, Samples
+from collate_core.plan.shards import Share, Span, spans_of
 from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import Conversion
-from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import MASK, OBSERVED, Tensor
 from collate_core.spec.options import PackOptions
 from collate_core.spec.sequences import Skipped
-from collate_core.store.shards import ShardFiles
-from collate_core.store.tensorfile import Shapes, byte_count, header_allowance
 
 _INDEX_BLOCK = 1 << 20  # values
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class Blueprint(ABC):
     listing: Listing
     options: PackOptions
-    tensors: dict[str, Tensor]
-    index: Rows  # the samples
-    data: Rows  # what the data tensors hold: the samples again or, in a frames store, the steps
+    samples: Samples
     short: list[int]  # lines that are left out for being shorter than a window
-    bad: list[int]  # lines that are left out for their data
+    bad: list[int] = field(default_factory=list)  # lines that are left out for their data
+    written: "Blueprint | None" = None  # if those were found while rows were written, where the rows went then
 
-    @property
-    def samples(self) -> Samples:
-        return self.index.samples
+    raw: ClassVar[bool]  # whether every tensor is left for the reader to finish
+    unit: ClassVar[str]  # what a row of the data tensors is
+
+    @abstractmethod
+    def data_rows(self) -> Rows:
+        """What the data tensors hold."""
+
+    @abstractmethod
+    def stored(self, group: Group) -> dict[str, Tensor]:
+        """The tensors that workers fill, for a group of the data rows."""
+
+    @abstractmethod
+    def shares(self) -> list[Share]:
+        """For each group of the data rows."""
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Those of `index.safetensors`, if the store has that file."""
+        return {}
+
+    def notes(self) -> list[str]:
+        return []
+
+    def fitted_afterwards(self, streams: list[str]) -> bool:
+        """Whether these are best fitted from the filled shards, which `kept` then reads."""
+        return False
+
+    def kept(self, files: ShardFiles, streams: list[str]) -> Kept | None:
+        return None
 
     @cached_property
-    def stored(self) -> dict[str, Tensor]:
-        """The tensors that workers fill."""
-        if self.options.store == "windows":
-            return self.tensors
-        streams = {take.stream: self.tensors[name].observed for name, take in self.samples.windows.takes.items()}
-        steps = {name: self.listing.streams[name] for name in streams}
-        return {name: Tensor("T" + s.axes, s.shape, s.dtype, True, streams[name]) for name, s in steps.items()}
+    def index(self) -> Rows:
+        """The samples."""
+        if self.written:
+            return SurvivingRows(self.written.index, self.bad)
+        options = self.options
+        multiple, seed = options.batch_size if options.drop_last else 1, options.seed if options.shuffle else None
+        return Rows(self.samples.without(self.bad), multiple, seed)
 
-    def conversions(self) -> dict[str, Conversion]:
-        takes = self.data.samples.windows.takes
-        return {name: conversion_of(self.listing, takes[name], tensor) for name, tensor in self.stored.items()}
+    @cached_property
+    def data(self) -> Rows:
+        return SurvivingRows(self.written.data, self.bad) if self.written else self.data_rows()
 
-    def trials(self, unfitted: Collection[str]) -> dict[str, Conversion]:
-        """By stream. A frames store leaves casting to the reader, but a cast that loses values has to show now."""
-        trials: dict[str, Conversion] = {}
-        for name, take in self.samples.windows.takes.items():
-            if not self.tensors[name].raw or take.stream in unfitted:
-                continue
-            cast = conversion_of(self.listing, take, msgspec.structs.replace(self.tensors[name], raw=False))
-            if cast.target == "float16" and cast.source != "uint8":
-                trials[take.stream] = cast
-            elif cast.source == "float64" != cast.target and cast.shift is None:
-                trials.setdefault(take.stream, cast)
+    def tensors(self, group: Group) -> dict[str, Tensor]:
+        """Of a sample, as the reader returns it."""
+        return describe_tensors(self.listing, group, self.options, self.raw)
+
+    def recipes(self, unfitted: Collection[str]) -> list[Recipe]:
+        """For each group of the data rows."""
+        recipes = []
+        for group in self.data.samples.groups:
+            stored = self.stored(group)
+            conversions = {name: conversion_of(self.listing, group, name, tensor) for name, tensor in stored.items()}
+            recipes.append(Recipe(conversions, self._trials(group, unfitted)))
+        return recipes
+
+    def _trials(self, data: Group, unfitted: Collection[str]) -> dict[str, Conversion]:
+        """By stream. The reader will cast raw steps, but a cast that loses values has to show now."""
+        group, trials = self.samples.groups[0]._replace(streams=data.streams), dict[str, Conversion]()
+        for name, tensor in self.tensors(group).items() if self.raw else ():
+            if (stream := group.windows.takes[name].stream) not in unfitted:
+                cast = conversion_of(self.listing, group, name, msgspec.structs.replace(tensor, raw=False))
+                if cast.target == "float16" and cast.source != "uint8":
+                    trials[stream] = cast
+                elif cast.source == "float64" != cast.target and cast.shift is None:
+                    trials.setdefault(stream, cast)
         return trials
 
     @cached_property
     def labels(self) -> np.ndarray | None:
         """By line of the listing."""
-        labels = [sequence.label for sequence in self.listing.sequences]
-        if all(label is None for label in labels):
+        if self.listing.lines.label is None:
             return None
+        labels = self.listing.lines.labels()
         if None in labels:
-            raise CollateError(f"{self.listing.sequences[labels.index(None)].id} has no label", "label all or none")
-        return np.array(labels, np.int64 if all(isinstance(label, int) for label in labels) else np.float32)
+            raise CollateError(f"{self.listing.id(labels.index(None))} has no label", "label all or none")
+        return np.array(labels, np.int64 if set(map(type, labels)) == {int} else np.float32)
 
     @cached_property
     def lines(self) -> np.ndarray:
         """The lines of the listing that are in the pack."""
-        present = np.ones(len(self.listing), bool)
-        present[self.short + self.bad] = False
-        return np.flatnonzero(present)
+        return np.delete(np.arange(len(self.listing)), self.short + self.bad)
 
     @cached_property
-    def row_shapes(self) -> tuple[Shapes, Shapes]:
-        """One row of each data tensor, and of each index tensor."""
-        takes, data = self.data.samples.windows.takes, {}
-        for name, tensor in self.stored.items():
-            data[name] = self.listing.streams[takes[name].stream].dtype if tensor.raw else tensor.dtype, tensor.shape
+    def row_shapes(self) -> list[RowShapes]:
+        """For each group of the data rows."""
+        return list(map(self._row_shapes, self.data.samples.groups))
+
+    def _row_shapes(self, group: Group) -> RowShapes:
+        takes, data = group.windows.takes, {}
+        for name, tensor in self.stored(group).items():
+            data[name] = group.streams[takes[name].stream].dtype if tensor.raw else tensor.dtype, tensor.shape
             if tensor.observed:
                 data[OBSERVED.format(name)] = "bool", tensor.shape
         index: Shapes = {"sequence": ("int64", ()), "start": ("int64", ())}
         if self.labels is not None:
             index["label"] = self.labels.dtype.name, ()
-        if self.data.samples.windows.masked:
+        if group.windows.masked:
             index |= {MASK.format(name): ("bool", (take.length,)) for name, take in takes.items()}
-        return data, index
+        return RowShapes(data, index)
+
+    def budget(self, shapes: RowShapes) -> int:
+        """The bytes of a shard that its header leaves."""
+        return self.options.shard_size - header_allowance(shapes.data | shapes.index, self.options.shard_size)
+
+    @cached_property
+    def splits(self) -> dict[str, int]:
+        """The samples in each."""
+        counts = dict.fromkeys((group.split for group in self.samples.groups), 0)
+        for group, count in zip(self.samples.groups, self.index.counts.tolist(), strict=True):
+            counts[group.split] += count
+        return counts
 
     @cached_property
     def spans(self) -> list[Span]:
-        for split in np.flatnonzero(self.index.counts == 0).tolist():
-            raise CollateError(f"split {self.samples.splits[split]} would have no sample", self._way_to_samples(split))
-        data, index = self.row_shapes
-        row_bytes, entry_bytes = (sum(byte_count(*row) for row in rows.values()) for rows in self.row_shapes)
-        budget = self.options.shard_size - header_allowance(data | index, self.options.shard_size)
-        if self.options.store == "windows":
-            return batch_shards(self.index, row_bytes + entry_bytes, self.options.batch_size, budget)
-        return step_shards(self.data, self.index, row_bytes, entry_bytes, budget)
+        for split in (split for split, count in self.splits.items() if not count):
+            raise CollateError(f"split {split} would have no sample", self._way_to_samples(split))
+        return spans_of(self.data.samples.groups, self.shares())
 
-    def _way_to_samples(self, split: int) -> str:
-        mine = self.samples.split == split
+    def _way_to_samples(self, split: str) -> str:
+        mine = np.array([group.split == split for group in self.samples.groups])[self.samples.group]
         if self.samples.without(self.bad).count[mine].any():
             return "lower --batch-size, or drop --drop-last"
         if np.isin(self.samples.line[mine], self.short).any():
@@ -117,63 +165,41 @@ class Blueprint:
 
     def files(self, folder: str) -> ShardFiles:
         spans = self.spans
-        bounds = np.cumsum([0, *(len(span.rows) for span in spans)]).tolist()
-        return ShardFiles(folder, [s.file for s in spans], bounds, [len(s.samples) for s in spans], *self.row_shapes)
+        bounds, shapes = [0, *(span.rows.stop for span in spans)], [self.row_shapes[span.group] for span in spans]
+        return ShardFiles(folder, [span.file for span in spans], bounds, [len(span.samples) for span in spans], shapes)
 
     def index_blocks(self, shard: int) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
         """A shard's index tensors, some rows at a time."""
-        rows, plan, shapes = self.spans[shard].samples, self.samples, self.row_shapes[1]
+        span, plan = self.spans[shard], self.index.samples
+        rows, shapes, windows = (
+            span.samples,
+            self.row_shapes[span.group].index,
+            self.data.samples.groups[span.group].windows,
+        )
         size = max(1, _INDEX_BLOCK // sum(shape[0] if shape else 1 for _, shape in shapes.values()))
         for first in rows[::size]:
             owners, starts = plan.at(self.index.holding(np.arange(first, min(first + size, rows.stop))))
             block = {"sequence": np.searchsorted(self.lines, plan.line[owners]), "start": starts}
             if self.labels is not None:
                 block["label"] = self.labels[plan.line[owners]]
-            for name, take in plan.windows.takes.items():
-                if MASK.format(name) in shapes:
-                    limits = plan.low[owners], plan.begin[owners], plan.end[owners]
-                    steps, real = sample_steps(plan.windows, take, starts, *limits)
-                    block[MASK.format(name)] = np.ones(steps.shape, bool) if real is None else real
+            for name, take in windows.takes.items() if windows.masked else ():
+                steps, real = sample_steps(windows, take, starts, *plan.limits(owners))
+                block[MASK.format(name)] = np.ones(steps.shape, bool) if real is None else real
             yield first - rows.start, block
 
     def too_short(self) -> list[Skipped]:
-        return [Skipped(self.listing.sequences[line].id, _shortness(self, line)) for line in self.short]
+        listing, span = self.listing.taken(np.array(self.short, int)), min(g.windows.span for g in self.samples.groups)
+        lengths, skipped = (listing.lines.end - listing.lines.begin).tolist(), []
+        for id, split, steps in zip(listing.ids(), listing.lines.split_names(), lengths, strict=True):
+            part = f" in split {split}" if listing.options.split_time else ""
+            reason = f"{id} has {steps:,} step{'s' * (steps != 1)}{part}, but a window spans {span:,}"
+            skipped.append(Skipped(id, reason, "short"))
+        return skipped
 
-    def leaving_out(self, bad: list[int]) -> "Blueprint":
+    def leaving_out(self, bad: list[int]) -> Self:
         """For bad data that is found before any row is written."""
-        return _with_rows(replace(self, bad=sorted({*self.bad, *bad})), self.samples.without(bad))
+        return replace(self, bad=sorted({*self.bad, *bad})) if bad else self
 
-    def closing_gaps(self, bad: list[int]) -> "Blueprint":
+    def closing_gaps(self, bad: list[int]) -> Self:
         """For bad data that is found while rows are written."""
-        index = SurvivingRows(self.index, bad)
-        data = index if self.data is self.index else SurvivingRows(self.data, bad)
-        return replace(self, index=index, data=data, bad=sorted({*self.bad, *bad}))
-
-
-def draw_blueprint(listing: Listing, options: PackOptions) -> Blueprint:
-    if options.context == "past" and not listing.options.split_time:
-        raise UsageError("--context past does nothing without --split-time", "add --split-time, or drop it")
-    samples, short = cut_samples(listing, options)
-    rows = Rows(samples)
-    tensors = describe_tensors(listing, samples.windows, options)
-    blueprint = Blueprint(listing, options, tensors, rows, rows, [] if options.short == "pad" else short, [])
-    if short and options.short == "error":
-        others = f" ({len(short) - 1:,} more sequences are too short as well)" if len(short) > 1 else ""
-        raise CollateError(
-            _shortness(blueprint, short[0]) + others, "add --short skip or --short pad, or shorten the window"
-        )
-    return _with_rows(blueprint, samples)
-
-
-def _with_rows(blueprint: Blueprint, samples: Samples) -> Blueprint:
-    options = blueprint.options
-    index = Rows(samples, options.batch_size if options.drop_last else 1, options.seed if options.shuffle else None)
-    streams = [take.stream for take in samples.windows.takes.values()]
-    return replace(blueprint, index=index, data=index if options.store == "windows" else Rows(samples.steps(streams)))
-
-
-def _shortness(blueprint: Blueprint, line: int) -> str:
-    sequence = blueprint.listing.sequences[line]
-    part = f" in split {sequence.split}" if blueprint.listing.options.split_time else ""
-    steps, span = sequence.stop - sequence.begin, blueprint.samples.windows.span
-    return f"{sequence.id} has {steps:,} step{'s' * (steps != 1)}{part}, but a window spans {span:,}"
+        return replace(self.leaving_out(bad), written=self)

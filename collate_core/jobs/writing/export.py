@@ -2,35 +2,39 @@
 
 import dataclasses
 import os
+from typing import cast
 from urllib.parse import quote
 
+import numpy as np
 from msgspec.structs import replace
 
+from collate_core.disk.files import remove, sync
+from collate_core.disk.folder import Folder
+from collate_core.disk.journal import Journal
+from collate_core.disk.shards import RowShapes, ShardFiles
+from collate_core.disk.tensorfile import Shapes
 from collate_core.jobs.fitting.fit import refuse_if_counted
-from collate_core.jobs.inputs.identity import check_inputs, digest
+from collate_core.jobs.inputs.assembling import Probed, assemble
+from collate_core.jobs.inputs.gathering import check_files
+from collate_core.jobs.inputs.identity import digest
+from collate_core.jobs.inputs.probing import probe_all
 from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.inputs.streams import settle_streams
 from collate_core.jobs.reading.feed import Supply
 from collate_core.jobs.reading.missing import missing_in
 from collate_core.jobs.running.runner import Runner
-from collate_core.jobs.scan import probe_all
-from collate_core.jobs.writing.fill import Fill
-from collate_core.jobs.writing.filling import fill_shards, forget_if_replanned
+from collate_core.jobs.writing.shard_writer import forget_if_replanned, write_shards
 from collate_core.jobs.writing.tensors import conversion_of, describe_tensors
+from collate_core.jobs.writing.unit_writer import Recipe, WriteJob
 from collate_core.plan.rows import Rows
 from collate_core.plan.samples import every_step
 from collate_core.sources.discovery import locate
 from collate_core.spec.dtypes import is_float
 from collate_core.spec.errors import CollateError
-from collate_core.spec.listing import Listing
+from collate_core.spec.listing import Lines, Listing
 from collate_core.spec.manifest import OBSERVED
 from collate_core.spec.options import PackOptions
-from collate_core.spec.sequences import Candidate, Reading, shown
-from collate_core.store.files import remove, sync
-from collate_core.store.folder import Folder
-from collate_core.store.journal import Journal
-from collate_core.store.shards import ShardFiles
-from collate_core.store.tensorfile import Shapes
+from collate_core.spec.sequences import shown
 
 _MARK = {"collate_tool": "normalized"}
 _SUFFIX = ".safetensors"
@@ -38,59 +42,65 @@ _SUFFIX = ".safetensors"
 
 def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Skips) -> Listing:
     """The listing of the new files. Each appears whole or not at all."""
-    whole = {s.id: replace(s, split=None, begin=0, end=None) for s in listing.sequences}
-    recordings, ids = replace(listing, sequences=list(whole.values())), list(whole)
+    used = np.flatnonzero(np.bincount(listing.lines.recording))
+    whole = replace(listing, lines=Lines.whole(listing.recordings.steps).taken(used), checked=())
+    ids, inputs = whole.ids(), {source.file.path for group in listing.files.values() for source in group}
     paths = [os.path.join(folder.path, _file_name(id)) for id in ids]
-    inputs = {source.file.path for sequence in whole.values() for source in sequence.sources.values()}
     for path in paths:
         if os.path.lexists(path) and (path in inputs or not _is_ours(path)):
             raise CollateError(f"{shown(path)} is in the way", "move it away, or choose another -o")
 
-    steps = every_step(recordings, list(listing.streams))
+    steps = every_step(whole, list(listing.streams))
     # Integers cannot be read back with their missing values as NaN.
     lacking = [
         n for n, s in listing.streams.items() if not is_float(s.dtype) and missing_in(listing, n).value is not None
     ]
-    tensors = describe_tensors(listing, steps.windows, PackOptions(dtype=dict.fromkeys(lacking, "float32")))
-    rows: Shapes = {name: (tensor.dtype, tensor.shape[1:]) for name, tensor in tensors.items()}
-    rows |= {OBSERVED.format(name): ("bool", rows[name][1]) for name, tensor in tensors.items() if tensor.observed}
-    metadata = _MARK | ({"axes": next(iter(tensors.values())).axes} if len(tensors) == 1 else {})
-    names = [f"{number}{_SUFFIX}" for number in range(len(ids))]
-    staged = os.path.join(folder.staging(job), "files")
-    files = ShardFiles(staged, names, steps.bounds.tolist(), [0] * len(ids), rows, {}, metadata)
-    every = range(len(ids))
-    folder.check_space(files.space_needed(every), job, alone=True)
-    conversions = {name: conversion_of(listing, steps.windows.takes[name], tensors[name]) for name in tensors}
-    supply = Supply(replace(recordings, checked=()), skips.allowed, bool(runner.options.decoder))
+    options, shapes, recipes = PackOptions(dtype=dict.fromkeys(lacking, "float32")), [], []
+    for group in steps.groups:
+        tensors = describe_tensors(listing, group, options, raw=False)
+        rows: Shapes = {name: (tensor.dtype, tensor.shape[1:]) for name, tensor in tensors.items()}
+        rows |= {OBSERVED.format(name): ("bool", rows[name][1]) for name, tensor in tensors.items() if tensor.observed}
+        shapes.append(
+            RowShapes(rows, {}, _MARK | ({"axes": next(iter(tensors.values())).axes} if len(tensors) == 1 else {}))
+        )
+        recipes.append(Recipe({name: conversion_of(listing, group, name, each) for name, each in tensors.items()}, {}))
+    names, staged = [f"{line}{_SUFFIX}" for line in steps.line.tolist()], os.path.join(folder.staging(job), "files")
+    files = ShardFiles(staged, names, steps.bounds.tolist(), [0] * len(ids), [shapes[group] for group in steps.group])
+    folder.check_space(files.space_needed(range(len(ids))), job, alone=True)
+
     forget_if_replanned(runner.journal, digest(ids, listing.statistics))
-    filled = fill_shards(Fill(supply, Rows(steps), files, conversions, {}), every, runner, skips, "steps")
-    bad_ids = {ids[line] for line in filled.bad}
-    bad = [line for line, sequence in enumerate(listing.sequences) if sequence.id in bad_ids]
-    refuse_if_counted(listing, bad, filled.bad)
-    check_inputs(recordings)
+    work = WriteJob(Supply(whole, skips.allowed, bool(runner.options.decoder)), Rows(steps), files, recipes)
+    written = write_shards(work, range(len(ids)), runner, skips, "steps")
+    bad = np.flatnonzero(np.isin(listing.lines.recording, used[list(written.bad)])).tolist()
+    refuse_if_counted(listing, bad, written.bad)
+    check_files(whole)
 
-    sound = [number for number in every if number not in filled.bad]
-    for number in sound:
-        if number not in filled.seals:
-            files.seal(number, filled.shares[number], ())
+    sound = {shard: line for shard, line in enumerate(steps.line.tolist()) if line not in written.bad}
+    for shard in sound.keys() - written.seals.keys():
+        files.seal(shard, written.shares[shard], ())
     runner.journal.commit()
-    for done, number in enumerate(sound, 1):
-        runner.journal.sync(files.path(number))
-        _publish(files.path(number), paths[number])
+    for done, (shard, line) in enumerate(sound.items(), 1):
+        runner.journal.sync(files.path(shard))
+        _publish(files.path(shard), paths[line])
         runner.progress("Syncing", done, len(sound), "files")
-    for parent in {os.path.dirname(paths[number]) for number in sound}:
+    for parent in {os.path.dirname(paths[line]) for line in sound.values()}:
         sync(parent)
+    lines = sorted(sound.values())
+    return _of_files(listing.without(bad), used[lines], [paths[line] for line in lines], runner, skips)
 
-    candidates = [Candidate(ids[n], dict.fromkeys(tensors, locate(paths[n]))) for n in sound]
-    readings = {name: Reading(name, tensor.axes) for name, tensor in tensors.items()}
-    probed = probe_all(candidates, readings, dataclasses.replace(runner, journal=Journal(None)), skip=False)
-    sources = {sequence.id: sequence.sources for batch in probed for sequence in batch.sequences}
-    sequences = [replace(sequence, sources=sources[sequence.id]) for sequence in listing.without(bad).sequences]
-    options = replace(listing.options, resize={}, crop={}, color={}, bits={}, missing_value={})
-    listing = replace(
-        listing, sequences=sequences, options=options, streams={}, checked=(), skipped=skips.items, normalized=True
-    )
-    return settle_streams(listing)
+
+def _of_files(listing: Listing, kept: np.ndarray, paths: list[str], runner: Runner, skips: Skips) -> Listing:
+    """The same lines, of the files that these recordings now have."""
+    options = replace(listing.options, resize={}, crop={}, color={}, bits={}, missing_value={}, fps=None)
+    listing = replace(listing, options=options, checked=(), skipped=skips.items, normalized=True)
+    runner, files = dataclasses.replace(runner, journal=Journal(None)), list(map(locate, paths))
+    probed = {
+        name: probe_all([(file, listing.reading(name)) for file in files], runner, False) for name in listing.streams
+    }
+    new = assemble(paths, cast(Probed, probed), options, skips)
+    recordings = dataclasses.replace(new, ids=listing.recordings.taken(kept).ids)
+    lines = dataclasses.replace(listing.lines, recording=kept.searchsorted(listing.lines.recording))
+    return settle_streams(replace(listing, recordings=recordings, lines=lines, streams={}))
 
 
 def _publish(staged: str, path: str) -> None:

@@ -8,18 +8,19 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from collate_core.jobs.writing.filling import Written
+from collate_core.disk.documents import decode
+from collate_core.disk.files import replace_file
+from collate_core.disk.folder import Folder
+from collate_core.disk.listing_file import listing_lines, read_listing
+from collate_core.jobs.writing.shard_writer import Written
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Shard
 from collate_core.spec.options import NormalizeOptions, Options, PackOptions
 from collate_core.spec.sequences import shown
-from collate_core.store.documents import decode
-from collate_core.store.files import replace_file
-from collate_core.store.folder import Folder
 
 T = TypeVar("T")
-_JOB = "job.json"
+_JOB, _LISTING = "job.json", "listing.jsonl"
 _RECEIPT = re.compile(r"done-([0-9]+)-of-([0-9]+)\.json")
 _HINT = "run the parts again"
 
@@ -27,11 +28,10 @@ _HINT = "run the parts again"
 class Receipt(msgspec.Struct):
     plan: str  # a digest: parts that skipped different inputs do not fit together
     shards: list[Shard]
-    filled: Written
+    written: Written
 
 
 class _Job(msgspec.Struct):
-    listing: Listing
     normalize: NormalizeOptions
     pack: PackOptions
     max_skipped: int | float | None
@@ -52,7 +52,6 @@ def remember(staging: str, listing: Listing, options: Options) -> None:
     """So that `pack --finish -o DIR` needs no other flag."""
     if not os.path.exists(path := os.path.join(staging, _JOB)):
         job = _Job(
-            listing,
             options.normalize,
             options.pack,
             options.run.max_skipped,
@@ -60,19 +59,22 @@ def remember(staging: str, listing: Listing, options: Options) -> None:
             options.run.decoder,
             options.write.overwrite,
         )
+        replace_file(os.path.join(staging, _LISTING), b"".join(listing_lines(listing)))
         replace_file(path, msgspec.json.encode(job))
 
 
 def recall(folder: Folder, options: Options) -> tuple[str, Listing, Options] | None:
     """The job whose parts were started last, if there is one."""
     name = folder.latest()
-    if name is None or not os.path.exists(path := os.path.join(folder.staging(name), _JOB)):
+    if name is None or not all(os.path.exists(os.path.join(folder.staging(name), each)) for each in (_JOB, _LISTING)):
         return None
-    job = _read(path, _Job)
+    job = _read(os.path.join(folder.staging(name), _JOB), _Job)
     cap = job.max_skipped if options.run.max_skipped is None else options.run.max_skipped
     run = replace(options.run, max_skipped=cap, device=job.device, decoder=job.decoder)
     write = replace(options.write, overwrite=options.write.overwrite or job.overwrite)
-    return name, job.listing, replace(options, run=run, normalize=job.normalize, pack=job.pack, write=write)
+    with open(path := os.path.join(folder.staging(name), _LISTING), "rb") as file:
+        listing = read_listing(file, shown(path))
+    return name, listing, replace(options, run=run, normalize=job.normalize, pack=job.pack, write=write)
 
 
 def read_receipt(path: str) -> Receipt | None:

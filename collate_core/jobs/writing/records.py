@@ -1,5 +1,6 @@
 """The files of a pack besides its shards, and its manifest."""
 
+import operator
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -8,86 +9,87 @@ import msgspec
 import numpy as np
 
 from collate_core import sources
+from collate_core.disk.files import write_file
+from collate_core.disk.tensorfile import whole_file
 from collate_core.jobs.inputs.identity import recorded_options
-from collate_core.jobs.inputs.skipping import BAD_DATA
 from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.sources.discovery import locate
 from collate_core.spec.manifest import FORMAT, INDEX, NO_SPLIT, SEQUENCES, STATIC, File, Manifest, Shard
 from collate_core.spec.options import Options, PackOptions
-from collate_core.spec.sequences import Skipped
-from collate_core.store.files import write_file
-from collate_core.store.tensorfile import whole_file
+from collate_core.spec.sequences import Dropped, Skipped
 from collate_core.system.libraries import library_versions
+
+_BLOCK = 1 << 14  # lines
 
 
 def load_static(options: PackOptions) -> dict[str, np.ndarray]:
     return {name: sources.load_whole(locate(path)) for name, path in options.static.items()}
 
 
-def record_names(options: PackOptions) -> list[str]:
-    return [SEQUENCES, *[STATIC] * bool(options.static), *[INDEX] * (options.store == "frames")]
-
-
 def write_records(blueprint: Blueprint, static: dict[str, np.ndarray], folder: str) -> list[File]:
-    pieces: dict[str, Any] = {
-        SEQUENCES: lambda: _sequence_lines(blueprint),
-        STATIC: lambda: whole_file(static),
-        INDEX: lambda: whole_file(_frames_index(blueprint)),
-    }
-    return [write_file(os.path.join(folder, name), pieces[name]()) for name in record_names(blueprint.options)]
+    files = [write_file(os.path.join(folder, SEQUENCES), _sequence_lines(blueprint))]
+    for name, arrays in ((STATIC, static), (INDEX, blueprint.arrays())):
+        files += [write_file(os.path.join(folder, name), whole_file(arrays))] if arrays else []
+    return files
+
+
+class _Line(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    steps: int
+    split: str
+    begin: int
+    end: int
+    label: float | None = None
 
 
 def _sequence_lines(blueprint: Blueprint) -> Iterator[bytes]:
-    encode, sequences = msgspec.json.Encoder().encode_lines, blueprint.listing.sequences
-    for first in range(0, len(blueprint.lines), 4096):
-        yield encode(
-            {"id": s.id, "steps": s.steps, "split": s.split or NO_SPLIT, "begin": s.begin, "end": s.stop}
-            | ({} if s.label is None else {"label": s.label})
-            | s.columns
-            for s in map(sequences.__getitem__, blueprint.lines[first : first + 4096].tolist())
+    for first in range(0, len(blueprint.lines), _BLOCK):
+        listing = blueprint.listing.taken(blueprint.lines[first : first + _BLOCK])
+        lines, splits = listing.lines, np.array([*listing.lines.splits, NO_SPLIT], object)[listing.lines.split]
+        columns = (
+            each.tolist() for each in (listing.recordings.steps[lines.recording], splits, lines.begin, lines.end)
         )
+        records: Iterator[Any] = map(_Line, listing.ids(), *columns, lines.labels())
+        if lines.columns is not None:
+            records = map(operator.or_, map(msgspec.to_builtins, records), lines.dicts())
+        yield msgspec.json.Encoder().encode_lines(records)
 
 
-def _frames_index(blueprint: Blueprint) -> dict[str, np.ndarray]:
-    steps = blueprint.data.samples.without(blueprint.bad)
-    owners = np.argsort(steps.line)[blueprint.lines]
-    index = {"begin": steps.begin, "end": steps.end, "low": steps.first, "row": steps.bounds, "split": steps.split}
-    index |= {"first": blueprint.samples.first, "last": blueprint.samples.first + blueprint.samples.room}
-    labels = {} if blueprint.labels is None else {"label": blueprint.labels[blueprint.lines]}
-    return {name: values[owners] for name, values in index.items()} | labels
-
-
-def describe_pack(blueprint: Blueprint, job: str, given: Options, **found: Any) -> Manifest:
-    """The manifest; `found` has the shards, files, skipped and underflowed that writing gave."""
-    listing, options, rows = blueprint.listing, blueprint.options, blueprint.index
-    shards: list[Shard] = found.get("shards", [])
-    bad: list[Skipped] = sorted(found["skipped"], key=lambda item: (item.id, item.reason))
-    samples = blueprint.samples.without(blueprint.bad)
+def describe_pack(
+    blueprint: Blueprint,
+    job: str,
+    given: Options,
+    skipped: list[Skipped],
+    shards: list[Shard],
+    files: list[File],
+    underflowed: int,
+) -> Manifest:
+    listing, options, samples = blueprint.listing, blueprint.options, blueprint.samples.without(blueprint.bad)
     dropped = listing.dropped | {
-        BAD_DATA: len(bad),
-        "sequences shorter than a window": len(blueprint.short),
-        "steps after the last window": samples.unused_steps,
-        "samples in short last batches": int(samples.count.sum() - rows.counts.sum()),
-        "values that underflowed to 0": found.get("underflowed", 0),
+        Dropped.BAD_DATA: len(skipped),
+        Dropped.SHORT: len(blueprint.short),
+        Dropped.TAILS: samples.unused_steps,
+        Dropped.LAST_BATCHES: int(samples.count.sum() - blueprint.index.counts.sum()),
+        Dropped.UNDERFLOWED: underflowed,
     }
     return Manifest(
         format=FORMAT,
         job=job,
         store=options.store,
         batch_size=options.batch_size,
-        splits=dict(zip(samples.splits, rows.counts.tolist(), strict=True)),
+        splits=blueprint.splits,
         sequences=len(blueprint.lines),
         streams=listing.streams,
-        tensors=blueprint.tensors,
-        windows=samples.windows,
+        tensors=blueprint.tensors(samples.groups[0]),
+        windows=samples.groups[0].windows,
         label=None if blueprint.labels is None else "int64" if blueprint.labels.dtype == np.int64 else "float32",
         classes=listing.classes,
         statistics=listing.statistics,
         prenormalized=listing.normalized,
         shards=shards,
-        files=found.get("files", []),
-        skipped=bad + blueprint.too_short(),
-        dropped={reason: count for reason, count in dropped.items() if count},
+        files=files,
+        skipped=sorted(skipped, key=lambda item: (item.id, item.reason)) + blueprint.too_short(),
+        dropped={str(reason): count for reason, count in dropped.items() if count},
         options=recorded_options(listing.options, given),
         versions=library_versions(),
     )

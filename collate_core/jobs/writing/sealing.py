@@ -8,17 +8,17 @@ from functools import partial
 import msgspec
 import numpy as np
 
+from collate_core.disk.files import remove, sync
+from collate_core.disk.journal import Journal
+from collate_core.disk.shards import ShardFiles
+from collate_core.disk.tensorfile import byte_count
+from collate_core.disk.writer import RowWriter
 from collate_core.jobs.running.runner import Runner, Stage
 from collate_core.jobs.writing.blueprint import Blueprint
-from collate_core.jobs.writing.filling import GAPS, Written
+from collate_core.jobs.writing.shard_writer import GAPS, Written
 from collate_core.plan.rows import SurvivingRows
 from collate_core.spec.manifest import Shard
 from collate_core.spec.runs import consecutive_runs
-from collate_core.store.files import remove, sync
-from collate_core.store.journal import Journal
-from collate_core.store.shards import ShardFiles
-from collate_core.store.tensorfile import byte_count
-from collate_core.store.writer import RowWriter
 
 CLOSED = "closed"  # the staging subfolder for shards without gaps
 _BLOCK_BYTES = 8 << 20
@@ -43,7 +43,15 @@ def seal(blueprint: Blueprint, files: ShardFiles, shards: range, written: Writte
 
 def _entry(blueprint: Blueprint, files: ShardFiles, shard: int, checksum: str, header_checksum: str) -> Shard:
     span, size = blueprint.spans[shard], files.layout(shard).size
-    return Shard(span.file, size, checksum, span.split, len(span.samples), len(span.rows), header_checksum)
+    return Shard(
+        span.file,
+        size,
+        checksum,
+        blueprint.data.samples.groups[span.group].split,
+        len(span.samples),
+        len(span.rows),
+        header_checksum,
+    )
 
 
 def close_gaps(blueprint: Blueprint, written: ShardFiles, files: ShardFiles, runner: Runner) -> list[Shard]:
@@ -95,7 +103,7 @@ def _copy_rows(rows: SurvivingRows, written: ShardFiles, files: ShardFiles, shar
 
     writer, mine = RowWriter(files, partial(np.empty, dtype=np.uint8)), range(*files.row_bounds[shard : shard + 2])
     try:
-        for tensor, row in files.data.items():
+        for tensor, row in files.shapes[shard].data.items():
             size = max(1, _BLOCK_BYTES // max(8, byte_count(*row)))
             for first in mine[::size]:
                 new = np.arange(first, min(first + size, mine.stop))

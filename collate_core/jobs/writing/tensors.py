@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from collate_core.disk.tensorfile import byte_count
 from collate_core.jobs.inputs.applicable import check_stream_names
 from collate_core.jobs.inputs.streams import is_discrete
 from collate_core.jobs.reading.missing import missing_in
+from collate_core.plan.samples import Group
 from collate_core.spec import limits
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import is_float, numpy_dtype
@@ -15,8 +17,6 @@ from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import MASK, OBSERVED, Tensor, conversion_for
 from collate_core.spec.options import PackOptions, for_stream
 from collate_core.spec.statistics import StreamStatistics
-from collate_core.spec.windows import Take, Windows
-from collate_core.store.tensorfile import byte_count
 
 _RESERVED = ("sequence", "start", "label", "__metadata__")
 
@@ -25,20 +25,21 @@ def statistics_to_apply(listing: Listing, stream: str) -> StreamStatistics | Non
     return listing.statistics.of(stream) if listing.statistics and not listing.normalized else None
 
 
-def describe_tensors(listing: Listing, windows: Windows, options: PackOptions) -> dict[str, Tensor]:
-    names = dict.fromkeys([*windows.takes, *listing.streams])
+def describe_tensors(listing: Listing, group: Group, options: PackOptions, raw: bool) -> dict[str, Tensor]:
+    names = dict.fromkeys([*group.windows.takes, *listing.streams])
     check_stream_names(options, names)
     reserved = {*_RESERVED, *(pattern.format(name) for name in names for pattern in (MASK, OBSERVED))}
     for name in reserved.intersection(names):
         raise UsageError(f"a stream or take is named {name!r}, which the pack needs for itself", "choose another name")
-    tensors = {name: _tensor(listing, name, take, options) for name, take in windows.takes.items()}
+    tensors = {name: _tensor(listing, group, name, options, raw) for name in group.windows.takes}
     size = sum(byte_count(tensor.dtype, tensor.shape) for tensor in tensors.values())
     limits.enforce("a sample", size, limits.SAMPLE_BYTES, "bytes (16 GiB at most)", "shorten the window", UsageError)
     return tensors
 
 
-def _tensor(listing: Listing, name: str, take: Take, options: PackOptions) -> Tensor:
-    stream, normalized = listing.streams[take.stream], statistics_to_apply(listing, take.stream) is not None
+def _tensor(listing: Listing, group: Group, name: str, options: PackOptions, raw: bool) -> Tensor:
+    take = group.windows.takes[name]
+    stream, normalized = group.streams[take.stream], statistics_to_apply(listing, take.stream) is not None
     sizes = dict(zip("T" + stream.axes, (take.length, *stream.shape), strict=True))
     named = {name, take.stream}
     axes = for_stream(options.layout, name, take.stream) or "".join(sizes)
@@ -53,7 +54,7 @@ def _tensor(listing: Listing, name: str, take: Take, options: PackOptions) -> Te
     dtype = for_stream(options.dtype, name, take.stream)
     if len(listing.streams) > 1 and is_discrete(stream) and not normalized and not named & options.dtype.keys():
         dtype = None  # float16 for the frames must not round their labels
-    raw = options.store == "frames" or (normalized and dtype == "source")
+    raw = raw or (normalized and dtype == "source")
     if dtype in (None, "source"):
         dtype = "float32" if normalized else stream.dtype
     if take.pad and not isinstance(take.pad, str):
@@ -67,9 +68,10 @@ def _tensor(listing: Listing, name: str, take: Take, options: PackOptions) -> Te
     return Tensor(axes, tuple(sizes[axis] for axis in axes), dtype, raw, missing_in(listing, take.stream).masked)
 
 
-def conversion_of(listing: Listing, take: Take, tensor: Tensor) -> Conversion:
+def conversion_of(listing: Listing, group: Group, name: str, tensor: Tensor) -> Conversion:
     """To what is stored: a raw tensor is left for the reader to normalize and pad."""
-    stream = listing.streams[take.stream]
+    take = group.windows.takes[name]
+    stream = group.streams[take.stream]
     settings: dict[str, Any] = {"missing_value": missing_in(listing, take.stream).value}
     if tensor.raw:
         return conversion_for(stream, tensor.axes, stream.dtype, **settings)

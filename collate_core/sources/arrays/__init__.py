@@ -6,7 +6,7 @@ chooses arrays by key, `layout` names their axes, and `readers` turns them into 
 
 from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.archives import preload
-from collate_core.sources.arrays.pictures import read_pictures
+from collate_core.sources.arrays.as_pictures import read_pictures
 from collate_core.sources.arrays.probing import probe
 from collate_core.sources.arrays.readers import load_whole, open_array
 from collate_core.spec.sequences import Location

@@ -57,7 +57,7 @@ def _numbers(value: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Packing:
+class Encoding:
     """How stored values become the values meant."""
 
     stored: np.dtype  # unsigned, where the file says that its signed type is
@@ -102,11 +102,11 @@ def _valid(attributes: Mapping[str, Any], stored: np.dtype, scale: float, offset
     return (low, high) if low < high else None
 
 
-def packing_of(array: Stored, unwritten: bool = False) -> Packing:
+def encoding_of(array: Stored, unwritten: bool = False) -> Encoding:
     """`unwritten` says that the default fill was found among its integers."""
     attributes, stored = array.attributes, array.dtype
     if not attributes:
-        return Packing(stored, stored.name)
+        return Encoding(stored, stored.name)
     marks = [attributes[key] for key in ("_FillValue", "missing_value", *[UNWRITTEN] * unwritten) if key in attributes]
     fills = {fill for mark in marks for fill in _numbers(mark).tolist() if fill == fill}
     if stored.kind == "i" and text(attributes.get("_Unsigned")).lower() == "true":
@@ -121,4 +121,4 @@ def packing_of(array: Stored, unwritten: bool = False) -> Packing:
         dtype = np.result_type(stored, np.float32, *factors.values())
     elif (fills or valid) and stored.kind != "f":
         dtype = np.result_type(stored, np.float32)
-    return Packing(stored, dtype.name, tuple(fills), scale, offset, valid)
+    return Encoding(stored, dtype.name, tuple(fills), scale, offset, valid)

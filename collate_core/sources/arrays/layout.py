@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from collate_core.sources.arrays import archives
-from collate_core.sources.arrays.cf import Packing, packing_of
+from collate_core.sources.arrays.cf import Encoding, encoding_of
 from collate_core.sources.arrays.naming import default_axes
 from collate_core.sources.arrays.stored import Box, Stored
 from collate_core.spec import limits
@@ -25,7 +25,7 @@ class Part:
 
     key: str
     array: Stored
-    packing: Packing
+    encoding: Encoding
     groups: tuple[str, ...]  # the letters that each stored axis unflattens into
     sizes: dict[str, int]  # by letter, in stored order
     guessed: bool
@@ -56,7 +56,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Layout:
+class NamedArrays:
     parts: tuple[Part, ...]
     sizes: dict[str, int]  # of the whole, by letter
 
@@ -72,11 +72,11 @@ class Layout:
     def as_stored(self) -> bool:
         """Whether the steps of a sequence are a box of one array, with no axis to move and no value to change."""
         in_order = "".join(self.sizes).removeprefix("S") == "T" + self.axes
-        return len(self.parts) == 1 and in_order and self.parts[0].packing.plain
+        return len(self.parts) == 1 and in_order and self.parts[0].encoding.plain
 
     @property
     def dtype(self) -> str:
-        return common_dtype(part.packing.dtype for part in self.parts)
+        return common_dtype(part.encoding.dtype for part in self.parts)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -90,14 +90,14 @@ class Layout:
         return tuple(name if count == 1 else f"{name}[{i}]" for name, count in counts for i in range(count))
 
 
-def _part(location: Location, key: str, text: str | None, joined: bool, unwritten: bool) -> Part:
+def _part(location: Location, key: str, text: str | None, joined: bool, unwritten: bool, prefix: str) -> Part:
     array, subject = archives.numeric(location, key), archives.subject(location, key)
     if not array.shape or 0 in array.shape:
         raise DataError(f"{subject} has shape {array.shape}, so it has no steps to read", SKIP_HINT)
     limits.enforce(subject, array.nbytes, limits.ARRAY_BYTES, "bytes", "check its shape", DataError)
     guessed = False
     if text is None:
-        text, guessed = default_axes(array, subject)
+        text, guessed = default_axes(array, subject, prefix)
     axes = parse_axes(text)
     if joined and (("C", None),) in axes.groups and len(axes.groups) == len(array.shape) + 1:
         axes = parse_axes(axes.text.replace("C", ""))  # this array is one channel
@@ -105,14 +105,16 @@ def _part(location: Location, key: str, text: str | None, joined: bool, unwritte
     if "T" not in sizes:
         raise UsageError(f"the axes {text} of {subject} have no T", "name its axes with --axes, with T for time")
     groups = tuple("".join(letter for letter, _ in group) for group in axes.groups)
-    return Part(key, array, packing_of(array, unwritten), groups, sizes, guessed)
+    return Part(key, array, encoding_of(array, unwritten), groups, sizes, guessed)
 
 
-def lay_out(location: Location, keys: list[str], text: str | None, unwritten: bool = False) -> Layout:
-    parts = tuple(_part(location, key, text, len(keys) > 1, unwritten) for key in keys)
+def lay_out(
+    location: Location, keys: list[str], text: str | None, unwritten: bool = False, prefix: str = ""
+) -> NamedArrays:
+    parts = tuple(_part(location, key, text, len(keys) > 1, unwritten, prefix) for key in keys)
     first = parts[0]
     if len(parts) == 1:
-        return Layout(parts, first.sizes)
+        return NamedArrays(parts, first.sizes)
     for part in parts:
         if part.sizes | {"C": 1} != first.sizes | {"C": 1}:
             raise DataError(
@@ -124,4 +126,4 @@ def lay_out(location: Location, keys: list[str], text: str | None, unwritten: bo
     orders = [parse_axes(text).letters if text else "", *("".join(part.sizes) for part in parts)]
     letters = next((order for order in orders if "C" in order), orders[1] + "C")
     sizes = first.sizes | {"C": sum(part.sizes.get("C", 1) for part in parts)}
-    return Layout(parts, {letter: sizes[letter] for letter in letters})
+    return NamedArrays(parts, {letter: sizes[letter] for letter in letters})

@@ -53,7 +53,7 @@ def _suggestion(array: Stored, known: dict[int, str]) -> str:
     return "S" * (len(shape) - 4) + ("THWC" if last <= 4 or last < min(second, third) else channels_first)
 
 
-def default_axes(array: Stored, subject: str) -> tuple[str, bool]:
+def default_axes(array: Stored, subject: str, prefix: str) -> tuple[str, bool]:
     """An axis expression, and whether it is a guess."""
     rank = len(array.shape)
     limits.enforce(subject, rank, limits.AXES, "axes", "merge some axes", DataError)
@@ -71,6 +71,6 @@ def default_axes(array: Stored, subject: str) -> tuple[str, bool]:
     names = f" with dimensions ({', '.join(array.dimensions)})" if any(array.dimensions) else ""
     raise UsageError(
         f"{subject} has shape {array.shape}{names}, and nothing says which axis is time",
-        f"name its axes, for example --axes {shlex.quote(_suggestion(array, known))} "
+        f"name its axes, for example --axes {shlex.quote(prefix + _suggestion(array, known))} "
         "(T time, C channel, S separate sequences, H and W height and width)",
     )

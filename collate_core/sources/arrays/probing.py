@@ -3,41 +3,45 @@
 import math
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
+from collate_core.decoding.pixels import PICTURE_DEPTHS
 from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import UNWRITTEN
 from collate_core.sources.arrays.formats import npy
-from collate_core.sources.arrays.layout import Layout, Part, lay_out
+from collate_core.sources.arrays.layout import NamedArrays, Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs, cheap_starts
 from collate_core.sources.arrays.stored import Chunked, Raw
-from collate_core.sources.pixels import PICTURE_DEPTHS
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError, UsageError
-from collate_core.spec.sequences import Location, Look, Reading, Source
+from collate_core.spec.ramps import Ramps
+from collate_core.spec.sequences import Location, Look, Parts, Reading, Source
 
 _REMEMBERED, _SEARCHED_BYTES = 4096, 16 << 20
 # Datasets of many small .npy files repeat a few headers, and parsing one takes ten times as long as reading it.
 _alike: dict[tuple[bytes, int, str | None, Reading], Source] = {}
 
 
-def probe(location: Location, reading: Reading) -> list[Source]:
+def probe(location: Location, reading: Reading) -> Source:
     fingerprint = npy.fingerprint(location.path) if location.format == "npy" else None
     if fingerprint is None:
         return _probe(location, reading)
     likeness = (*fingerprint, location.key, reading)
     if source := _alike.get(likeness):
-        return [replace(source, file=location)]
-    sources = _probe(location, reading)
-    if len(sources) == 1 and len(_alike) < _REMEMBERED:
-        _alike[likeness] = sources[0]
-    return sources
+        return replace(source, file=location)
+    source = _probe(location, reading)
+    if len(_alike) < _REMEMBERED:
+        _alike[likeness] = source
+    return source
 
 
-def _probe(location: Location, reading: Reading) -> list[Source]:
+def _probe(location: Location, reading: Reading) -> Source:
     with archives.reading_from(location):
-        keys = archives.choose_keys(location, location.key or reading.key, "--key {}")
-        layout = lay_out(location, keys, reading.axes)
+        keys = archives.choose_keys(location, location.key or reading.key, f"--key {reading.prefix}{{}}")
+        layout = lay_out(location, keys, reading.axes, prefix=reading.prefix)
+        for part in layout.parts:
+            part.array.check()
         if unwritten := any(_has_unwritten(location, part) for part in layout.parts):
             layout = lay_out(location, keys, reading.axes, unwritten)
     details = _direct_details(layout) or {"keys": keys} | ({"axes": reading.axes} if reading.axes else {})
@@ -47,7 +51,7 @@ def _probe(location: Location, reading: Reading) -> list[Source]:
         details["deflated"] = True
     source = Source(
         location,
-        layout.sizes["T"],
+        layout.sizes["T"] * layout.sizes.get("S", 1),
         layout.axes,
         layout.shape,
         layout.dtype,
@@ -60,9 +64,10 @@ def _probe(location: Location, reading: Reading) -> list[Source]:
     if _is_picture(source, reading.kind):
         source = _as_picture(source)
     if "S" not in layout.sizes:
-        return [source]
+        return source
     limits.enforce(str(location), layout.sizes["S"], limits.SEQUENCES, "sequences", "check --axes", UsageError)
-    return [replace(source, index=index) for index in range(layout.sizes["S"])]
+    lengths = np.array([[layout.sizes["T"], 0], [1, layout.sizes["S"] - 1]])
+    return replace(source, parts=Parts(Ramps.joined([lengths], "<i8")))
 
 
 def _has_unwritten(location: Location, part: Part) -> bool:
@@ -80,10 +85,10 @@ def _has_unwritten(location: Location, part: Part) -> bool:
     return False
 
 
-def _direct_details(layout: Layout) -> dict[str, Any] | None:
+def _direct_details(layout: NamedArrays) -> dict[str, Any] | None:
     """Where the steps are, if they lie in the file just as they are wanted. Reading those needs no library."""
     part = layout.parts[0]
-    data, stored = part.array.data, part.packing.stored
+    data, stored = part.array.data, part.encoding.stored
     if not (layout.as_stored and isinstance(data, Raw) and data.order == "C"):
         return None
     return {"offset": data.offset} | ({} if stored.isnative else {"swapped": True})

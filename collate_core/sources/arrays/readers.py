@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from collate_core.sources.arrays import archives
-from collate_core.sources.arrays.cf import UNWRITTEN, packing_of
+from collate_core.sources.arrays.cf import UNWRITTEN, encoding_of
 from collate_core.sources.arrays.layout import Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs
 from collate_core.sources.arrays.stored import Chunked
@@ -24,7 +24,7 @@ class DirectReader:
         if "swapped" in source.details:
             self._dtype = self._dtype.newbyteorder()
         self._step_bytes = math.prod(source.shape) * self._dtype.itemsize
-        self._offset = source.details["offset"] + (source.index or 0) * source.steps * self._step_bytes
+        self._offset = source.details["offset"]
         self._descriptor = os.open(self._path, os.O_RDONLY)
 
     def read(self, start: int, out: np.ndarray) -> None:
@@ -43,7 +43,7 @@ class DirectReader:
 
 class BoxReader:
     def __init__(self, source: Source) -> None:
-        self._location, self._index = source.file, source.index or 0
+        self._location = source.file
         with archives.reading_from(source.file):
             self._layout = lay_out(
                 source.file, source.details["keys"], source.details.get("axes"), "unwritten" in source.details
@@ -57,7 +57,7 @@ class BoxReader:
     def read(self, start: int, out: np.ndarray) -> None:
         steps = self._layout.sizes["T"]
         while len(out):
-            index, first = divmod(self._index * steps + start, steps)
+            index, first = divmod(start, steps)
             count = min(len(out), steps - first)
             # Whole sequences are read together, as far as they lie in the same slabs.
             reach = (values.sequences_from(index) for values in self._values if isinstance(values, Slabs))
@@ -82,7 +82,7 @@ class BoxReader:
             order = [have.index(letter) for letter in (*letters, *(letter for letter in have if letter not in letters))]
             count = part.sizes.get("C", 1)
             place = out[tuple(slice(channel, channel + count) if letter == "C" else slice(None) for letter in letters)]
-            part.packing.unpack(piece.transpose(order).reshape(place.shape), place)
+            part.encoding.unpack(piece.transpose(order).reshape(place.shape), place)
             channel += count
 
     def close(self) -> None:
@@ -108,6 +108,6 @@ def load_whole(location: Location) -> np.ndarray:
             array.data.read_into(tuple(slice(0, size) for size in array.shape), values)
         else:
             values = array.mapped(location.path)
-        packing = packing_of(array, UNWRITTEN in array.attributes and array.attributes[UNWRITTEN] in values)
-        packing.unpack(values, out := np.empty(array.shape, numpy_dtype(packing.dtype)))
+        encoding = encoding_of(array, UNWRITTEN in array.attributes and array.attributes[UNWRITTEN] in values)
+        encoding.unpack(values, out := np.empty(array.shape, numpy_dtype(encoding.dtype)))
         return out

@@ -9,7 +9,7 @@ from collections import OrderedDict
 
 import numpy as np
 
-from collate_core.sources.arrays.layout import Layout, Part
+from collate_core.sources.arrays.layout import NamedArrays, Part
 from collate_core.sources.arrays.stored import Box, Chunked
 from collate_core.spec import limits
 from collate_core.system import pulse
@@ -122,7 +122,7 @@ class Slabs:
             np.concatenate(self._pieces(box), self.axis, out=out)
 
 
-def cheap_starts(layout: Layout) -> tuple[int, ...] | None:
+def cheap_starts(layout: NamedArrays) -> tuple[int, ...] | None:
     """The steps after the first where reading may start without decoding much in vain; None if any will do."""
     steps, every = layout.sizes["T"], 1
     for part in layout.parts:
@@ -132,4 +132,8 @@ def cheap_starts(layout: Layout) -> tuple[int, ...] | None:
                 return ()
             if slabs.nbytes > _LARGE:
                 every = max(every, slabs.length)
-    return None if every == 1 else tuple(range(every, steps, every))
+    if every == 1:
+        return None
+    return tuple(
+        first + at for first in range(0, steps * layout.sizes.get("S", 1), steps) for at in range(0, steps, every)
+    )[1:]

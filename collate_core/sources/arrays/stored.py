@@ -40,6 +40,7 @@ class Stored:
     coordinate: bool = False  # it only describes other arrays, such as by labelling an axis
     axes: str | None = None  # recorded by this tool
     normalized: bool = False
+    check: Callable[[], None] = lambda: None  # raises if a checksum fails that reading would not look at
 
     @property
     def nbytes(self) -> int:

@@ -7,18 +7,18 @@ from collections.abc import Collection
 from itertools import chain
 from typing import NamedTuple
 
-from collate_core.sources.discovery import frames, listed
-from collate_core.sources.discovery.kinds import OTHER_KINDS, Input, count_files, one_kind
+from collate_core.sources.discovery import frames
+from collate_core.sources.discovery.kinds import Input, count_files, one_kind
 from collate_core.sources.discovery.locations import check_unchanged, locate, measure
 from collate_core.sources.discovery.paths import from_paths
 from collate_core.sources.discovery.patterns import from_patterns
-from collate_core.sources.lists import read_lists
-from collate_core.sources.matching import UNLISTED
-from collate_core.sources.sidefiles import ID
+from collate_core.sources.lists import choosing
+from collate_core.sources.lists.entries import read_lists
+from collate_core.sources.lists.sidefiles import ID
 from collate_core.spec import limits
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.options import InputOptions
-from collate_core.spec.sequences import LONE_STREAM, Candidate, Location, Skipped, shown
+from collate_core.spec.sequences import LONE_STREAM, Candidate, Dropped, Location, Skipped, shown
 
 __all__ = ["Found", "check_unchanged", "discover", "locate"]
 
@@ -42,22 +42,22 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) 
     if options.stream:
         streams = from_patterns(options.stream, root, exclude, dropped)
         if lists:
-            chosen, skipped = listed.choose((id for inputs in streams.values() for id in inputs), lists, root)
+            chosen, skipped = choosing.choose((id for inputs in streams.values() for id in inputs), lists, root)
     else:
-        named, searched = from_paths(paths or listed.listed_paths(lists, root), root, exclude, dropped)
+        named, searched = from_paths(paths or choosing.listed_paths(lists, root), root, exclude, dropped)
         if lists:
             # The lists say which kind is meant, so unlisted files cannot make the folder a mixed one.
-            chosen, skipped = listed.choose((found.id for found in named + searched), lists, root)
+            chosen, skipped = choosing.choose((found.id for found in named + searched), lists, root)
             kinds = {found.kind for found in named + searched if found.id in chosen}
-            dropped[OTHER_KINDS] += count_files(found for found in searched if found.kind not in kinds)
+            dropped[Dropped.OTHER_KINDS] += count_files(found for found in searched if found.kind not in kinds)
             searched = [found for found in searched if found.kind in kinds]
         streams = {LONE_STREAM: {found.id: found for found in one_kind(searched, dropped) + named}}
     ids = list(dict.fromkeys(chain(*streams.values())))
     if lists and not options.rest:
-        dropped[UNLISTED] = len(set(ids) - chosen)
+        dropped[Dropped.UNLISTED] = len(set(ids) - chosen)
         ids = [id for id in ids if id in chosen]
     limits.enforce("the job", len(ids), limits.SEQUENCES, "sequences", "divide it into several packs", CollateError)
-    candidates, hints = [], {absent.id: listed.ABSENT_HINT for absent in skipped}
+    candidates, hints = [], {absent.id: choosing.ABSENT_HINT for absent in skipped}
     for id in _natural_order(ids):
         try:
             candidates.append(Candidate(id, _locations(id, streams, options)))

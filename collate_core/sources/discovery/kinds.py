@@ -11,9 +11,8 @@ from msgspec import Struct
 from collate_core.sources.discovery import frames
 from collate_core.sources.suffixes import format_of, format_when_named, without_suffix
 from collate_core.spec.errors import CollateError
-from collate_core.spec.sequences import Format, shown
+from collate_core.spec.sequences import Dropped, Format, shown
 
-OTHER_KINDS = "files of other kinds"
 _KINDS = {
     "video": "videos",
     "images": "frame folders",
@@ -84,7 +83,7 @@ def one_kind(inputs: list[Input], dropped: Counter[str]) -> list[Input]:
     kind, kept = kinds.popitem() if kinds else (_STILLS, stills)
     if kind == "frame folders":
         kept += [still for still in stills if _may_be_sequence(still.names[0])]
-    dropped[OTHER_KINDS] += count_files(inputs) - count_files(kept)
+    dropped[Dropped.OTHER_KINDS] += count_files(inputs) - count_files(kept)
     return kept
 
 

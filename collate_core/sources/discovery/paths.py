@@ -5,14 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from collate_core.sources.discovery.kinds import OTHER_KINDS, Input, count_files, inputs_in
+from collate_core.sources.discovery.kinds import Input, count_files, inputs_in
 from collate_core.sources.discovery.locations import split_key
 from collate_core.sources.discovery.walking import Walker
-from collate_core.sources.matching import relative_id
+from collate_core.sources.lists.matching import relative_id
 from collate_core.sources.suffixes import format_of
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError
-from collate_core.spec.sequences import Format
+from collate_core.spec.sequences import Dropped, Format
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -46,7 +46,7 @@ def from_paths(
             named.files[folder] -= images
         unnamed = names - named.files.get(folder, set())
         inputs = list(inputs_in(folder, relative_id(folder, root), unnamed, searched.stores, named=False))
-        dropped[OTHER_KINDS] += len(unnamed) - count_files(inputs)
+        dropped[Dropped.OTHER_KINDS] += len(unnamed) - count_files(inputs)
         found += inputs
     for folder, names in named.files.items():
         explicit += inputs_in(folder, relative_id(folder, root), names, named.stores, named=True)

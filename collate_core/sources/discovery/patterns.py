@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
-from collate_core.sources.discovery.kinds import OTHER_KINDS, Input, count_files, inputs_in, one_kind
+from collate_core.sources.discovery.kinds import Input, count_files, inputs_in, one_kind
 from collate_core.sources.discovery.locations import measure
 from collate_core.sources.discovery.walking import Walker
-from collate_core.sources.matching import relative_id
-from collate_core.sources.sidefiles import ID, pattern_base
+from collate_core.sources.lists.matching import relative_id
+from collate_core.sources.lists.sidefiles import ID, pattern_base
 from collate_core.sources.suffixes import format_of
 from collate_core.spec.errors import CollateError, UsageError
-from collate_core.spec.sequences import shown
+from collate_core.spec.sequences import Dropped, shown
 
 _WILDCARDS = {"*": "[^/]*", "[0-9]": "[0-9]"}
 _SPECIAL = re.compile(r"(\{id\}|\*|\[0-9\])")
@@ -100,5 +100,5 @@ def _files(pattern: str, exclude: Collection[str], dropped: Counter[str]) -> lis
             # Frames leave no room for a cover picture beside them.
             found = [each for each in found if len(each.names) > 1] or found
             inputs += [replace(each, id=id) for each in found]
-            dropped[OTHER_KINDS] += len(members) - count_files(found)
+            dropped[Dropped.OTHER_KINDS] += len(members) - count_files(found)
     return one_kind(inputs, dropped)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from collate_core.sources.pixels import UPRIGHT, Turn
+from collate_core.decoding.pixels import UPRIGHT, Turn
 
 _ORIENTATION_TAG = 0x0112
 _TURNS: dict[object, Turn] = {

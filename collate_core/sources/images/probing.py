@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from collate_core.decoding.pixels import PICTURE_DEPTHS
 from collate_core.sources.damage import blaming
 from collate_core.sources.images.files import KIND, checked, open_image
 from collate_core.sources.images.frames import Header
-from collate_core.sources.pixels import PICTURE_DEPTHS
 from collate_core.spec.dtypes import common_dtype
 from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
 from collate_core.spec.sequences import Location, Look, Reading, Source, shown
@@ -61,7 +61,7 @@ def _require_equal(found: dict[Header, str], shapes: Sequence[tuple[int, ...]], 
             raise DataError(f"{shown(path)} has {what} of {one}, but {shown(paths[0])} has {other}", hint)
 
 
-def probe(location: Location, reading: Reading) -> list[Source]:
+def probe(location: Location, reading: Reading) -> Source:
     steps, found, details = _headers(location)
     # A picture has no way to mark a pixel as missing.
     marked = reading.kind != "picture" and any(header.nodata is not None for header in found)
@@ -78,7 +78,7 @@ def probe(location: Location, reading: Reading) -> list[Source]:
             _require_transparency(doubtful[0])
         if any(header.alpha for header in found):
             notes += ("transparent pixels are laid over black; --kind array keeps every band as stored",)
-        return [source((max(counts), *_size(next(iter(found)))), look=Look(PICTURE_DEPTHS[dtype]), notes=notes)]
+        return source((max(counts), *_size(next(iter(found)))), look=Look(PICTURE_DEPTHS[dtype]), notes=notes)
     if reading.kind == "picture":
         header, path = next(item for item in found.items() if item[0].dtype not in PICTURE_DEPTHS)
         raise UsageError(
@@ -90,4 +90,4 @@ def probe(location: Location, reading: Reading) -> list[Source]:
         notes += (f"{kind} are read as arrays, in their own units",)
     shapes = [(header.bands, *_size(header)) for header in found]
     _require_equal(found, shapes, "a shape", "images that are read as arrays are not resized: give them one shape")
-    return [source(shapes[0], notes=notes)]
+    return source(shapes[0], notes=notes)

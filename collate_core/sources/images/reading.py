@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from collate_core.decoding.pixels import picture_from, upright
 from collate_core.sources.damage import blaming
 from collate_core.sources.images.files import KIND, Image, checked, open_image
 from collate_core.sources.images.formats.jpeg import Jpeg, PlaneDecoder
 from collate_core.sources.images.frames import Header
-from collate_core.sources.pixels import picture_from, upright
 from collate_core.spec.pictures import Picture
 from collate_core.spec.sequences import Source
 from collate_core.system import pulse

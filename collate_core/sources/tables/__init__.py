@@ -16,8 +16,8 @@ def preload(format: Format) -> ModuleType:
     return import_module(f"{__name__}.parquet") if format == "parquet" else text
 
 
-def probe(location: Location, reading: Reading) -> list[Source]:
-    return [preload(location.format).probe(location, reading)]
+def probe(location: Location, reading: Reading) -> Source:
+    return preload(location.format).probe(location, reading)
 
 
 def open_array(source: Source) -> ArrayReader:

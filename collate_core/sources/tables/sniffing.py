@@ -28,7 +28,7 @@ _NO_SEPARATOR = "\t"  # for a table of one column
 
 
 @dataclass
-class Layout:
+class Sniffed:
     separator: str
     decimal: str | None  # None: no number so far has a fraction
     columns: list[Column]
@@ -39,7 +39,7 @@ class Layout:
 
 
 @long_cells()
-def sniff(file: TextFile, reading: Reading) -> Layout:
+def sniff(file: TextFile, reading: Reading) -> Sniffed:
     with closing(read_lines(file.path, DataError, _BYTES_KEPT)) as lines:
         head = list(islice(lines, _GLANCE_LINES))
         # Most tables are a header over plain numbers. With thousands of small ones, a full sample is most of the work.
@@ -53,7 +53,7 @@ def sniff(file: TextFile, reading: Reading) -> Layout:
         return _layout(_sample(chain(head, lines)), file, reading)
 
 
-def _layout(stored: list[str], file: TextFile, reading: Reading) -> Layout:
+def _layout(stored: list[str], file: TextFile, reading: Reading) -> Sniffed:
     path, lines = file.path, [line.encode(errors=_BYTES_KEPT).decode(errors="backslashreplace") for line in stored]
     filled = [line for line in lines if line.strip()]
     sample = filled[-SAMPLE_LINES // 2 :]
@@ -88,7 +88,7 @@ def _layout(stored: list[str], file: TextFile, reading: Reading) -> Layout:
     start = sum(len(line.encode(errors=_BYTES_KEPT)) for line in stored[:skipped])
     start += len(codecs.BOM_UTF8) * (file.read(0, 3) == codecs.BOM_UTF8)
     decimal = decimal_mark([each for each, column in zip(cells, columns, strict=True) if column.readable], separator)
-    return Layout(separator, decimal, columns, bool(names), _date_columns(columns, cells), start, double_spaced)
+    return Sniffed(separator, decimal, columns, bool(names), _date_columns(columns, cells), start, double_spaced)
 
 
 def _sample(lines: Iterable[str]) -> list[str]:

@@ -16,7 +16,7 @@ from collate_core.sources.tables.inflating import TextFile
 from collate_core.sources.tables.parsing import Dialect
 from collate_core.sources.tables.reader import TableReader
 from collate_core.sources.tables.rising import check_dates
-from collate_core.sources.tables.sniffing import Layout, sniff
+from collate_core.sources.tables.sniffing import Sniffed, sniff
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location, Reading, Source
 
@@ -101,7 +101,7 @@ def open_array(source: Source) -> TableReader:
     return TableReader(source, values)
 
 
-def _blank(layout: Layout) -> str | None:
+def _blank(layout: Sniffed) -> str | None:
     """What an empty row may hold besides spaces. None if even an empty line is a step, of one missing value."""
     if len(layout.columns) == 1 and not layout.double_spaced:
         return None
@@ -123,7 +123,7 @@ def _check_spacing(block: Block, lines_before: int) -> None:
         )
 
 
-def _settle(layout: Layout, block: Block, dialect: Dialect) -> None:
+def _settle(layout: Sniffed, block: Block, dialect: Dialect) -> None:
     """Learn what the first rows left open: the kind of a column that was empty, and the decimal mark."""
     if layout.decimal is None and layout.separator == ";" and b"," in block.data:
         layout.decimal = "," if _FRACTION_AFTER_COMMA.search(block.data, 0, block.size) else None
@@ -139,7 +139,7 @@ def _settle(layout: Layout, block: Block, dialect: Dialect) -> None:
             layout.columns[position] = Column(layout.columns[position].name, kind if numeric else "text", numeric)
 
 
-def _header_notes(layout: Layout) -> tuple[str, ...]:
+def _header_notes(layout: Sniffed) -> tuple[str, ...]:
     if not layout.named:
         return ("no header was found, so the first row of numbers is step 0",)
     if not layout.dates and any(is_number(column.name) for column in layout.columns):
@@ -147,7 +147,7 @@ def _header_notes(layout: Layout) -> tuple[str, ...]:
     return ()
 
 
-def _date_order(layout: Layout) -> DateOrder | None:
+def _date_order(layout: Sniffed) -> DateOrder | None:
     if not layout.dates:
         return None
     column = layout.columns[layout.dates[0]]

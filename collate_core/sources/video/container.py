@@ -14,9 +14,9 @@ import numpy as np
 from av.container import InputContainer
 from av.stream import Discard, Disposition
 
+from collate_core.decoding.matrices import UnknownMatrix
 from collate_core.sources.suffixes import format_of
 from collate_core.sources.video.bitstream import MPEG2_CODECS, Bitstream, mpeg2_size
-from collate_core.sources.video.matrices import UnknownMatrix
 from collate_core.spec import limits
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError, UsageError
 from collate_core.spec.sequences import Location
@@ -41,8 +41,8 @@ Logs = list[tuple[int, str, str]]
 _logging = threading.RLock()
 
 
-def damaged(location: Location, cause: str) -> DataError:
-    return DataError(f"{location} is damaged: {cause}", SKIP_HINT)
+def damaged(location: Location, cause: str, frame: int | None = None) -> DataError:
+    return DataError(f"{location} is damaged: {cause}", SKIP_HINT, frame)
 
 
 @contextmanager

@@ -12,10 +12,10 @@ import av
 from av.codec.hwaccel import HWAccel
 from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
-from collate_core.sources.video import matrices
+from collate_core.decoding import matrices
+from collate_core.decoding.frames import Display, form_of
 from collate_core.sources.video.container import Video
 from collate_core.sources.video.details import Details
-from collate_core.sources.video.frames import Display, form_of
 from collate_core.spec.pictures import DevicePlane, Picture
 
 _EIGHT_BITS, _TEN_BITS = ("yuv420p", "yuvj420p"), ("yuv420p10le",)

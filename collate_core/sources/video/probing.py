@@ -11,16 +11,18 @@ import msgspec
 import numpy as np
 from av.video.frame import PictureType
 
+from collate_core.decoding.frames import display_of, picture_of
 from collate_core.sources.video import truncation
 from collate_core.sources.video.bitstream import Bitstream, packet_of
 from collate_core.sources.video.container import INDEXED, RAW, Video, all_frames, blaming, complaints, damaged
 from collate_core.sources.video.details import Details
-from collate_core.sources.video.frames import display_of, picture_of
-from collate_core.sources.video.timeline import UNKNOWN, Timeline, faults, mended, packed, usual_gap
+from collate_core.sources.video.stamps import UNKNOWN, faults, mended, usual_gap
 from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
 from collate_core.spec.pictures import sample_dtype
-from collate_core.spec.sequences import Location, Look, Reading, Source
+from collate_core.spec.ramps import Ramps
+from collate_core.spec.sequences import Location, Look, Reading, Showing, Source
 
+_CUT_SPACING = 32
 _DEFAULT_RATE = 25  # as FFmpeg, for a stream that gives no hint of time
 _CLOCK_JUMP = 10  # seconds; as FFmpeg, a longer gap in a broadcast stream is a new clock and not a still picture
 _B_FRAME_SEARCH = _MOST_LEADING = 16  # packets
@@ -41,7 +43,7 @@ class _Packets(NamedTuple):
     empty: list[int]  # the packets that hold no picture to show, by their own first bytes
 
 
-def probe(location: Location, reading: Reading) -> list[Source]:
+def probe(location: Location, reading: Reading) -> Source:
     if not location.size:
         raise DataError(f"{location} is empty", SKIP_HINT)
     with blaming(location), closing(Video(location, key=location.key or _track(reading))) as video:
@@ -58,49 +60,48 @@ def probe(location: Location, reading: Reading) -> list[Source]:
             frame, aspect, times, one_size = _decode_all(video, lead)
             _account_for(video, packets, lead, times, frame.interlaced_frame)
             stamped = one_size and video.format not in RAW and _is_stamped(packets, times)
-        timeline = _timeline(video, times, packets.last_duration, stamped, reading.fps)
-        truncation.check_duration(video, float(max(times.max(), 0) * timeline.tick) + 1 / timeline.rate)
+        latest = times.max()
+        times, end, tick = _timing(video, times, packets.last_duration, stamped)
+        rate = float(len(times) / ((end - int(times[0])) * tick))
+        truncation.check_duration(video, float(max(latest, 0) * tick) + 1 / rate)
         display = display_of(frame, aspect, video.margins(frame))
         form = picture_of(frame, display).form
         entries = _entries(video, packets, times, frame) if stamped else np.zeros(1, np.int64)
         details = Details(
             video.format,
-            video.stream.index,
             (frame.height, frame.width),
             display,
-            packed(timeline.times),
-            timeline.end,
-            timeline.tick.as_integer_ratio(),
-            reading.fps,
-            lead,
-            stamped,
-            packed(entries) if stamped else "",
-            stamped and bitstream.skippable,
-            bitstream.has_checksums(packets.first),
             video.codec,
             frame.format.name,
+            lead,
+            bitstream.has_checksums(packets.first),
+            Ramps.of(entries) if stamped else None,
+            stamped and bitstream.skippable,
         )
+        track = video.stream.index
     height, width, upright_aspect = form.upright
     source = Source(
         location,
-        timeline.steps,
+        len(times),
         "CHW",
         (3, height, width),
         sample_dtype(form.depth),
         Look(form.depth, upright_aspect.as_integer_ratio(), form.transfer != "sdr"),
-        timeline.cuts(entries),
-        timeline.rate,
+        _cuts(entries),
+        rate,
+        Showing(Ramps.of(times), end, tick.as_integer_ratio()),
+        track,
         # Through JSON, so that a source is equal to itself after a trip through a listing.
         details=msgspec.json.decode(msgspec.json.encode(details)),
     )
     if reading.kind != "array":
-        return [source]
+        return source
     if form.model == "yuv" or frame.format.has_palette:
         raise UsageError(
             f"{location} holds {frame.format.name} pictures, and --kind array reads only grey or RGB video",
             "drop --kind array; or for one channel of levels, use --color gray",
         )
-    return [msgspec.structs.replace(source, shape=(sum(form.components), height, width), look=None)]
+    return msgspec.structs.replace(source, shape=(sum(form.components), height, width), look=None)
 
 
 def _track(reading: Reading) -> str | None:
@@ -233,18 +234,26 @@ def _is_stamped(packets: _Packets, decoded: np.ndarray) -> bool:
     return not faults(np.sort(packets.times)) and np.array_equal(times[times >= decoded[0]], decoded)
 
 
-def _timeline(video: Video, times: np.ndarray, last_duration: int, stamped: bool, fps: float | None) -> Timeline:
+def _timing(video: Video, times: np.ndarray, last_duration: int, stamped: bool) -> tuple[np.ndarray, int, Fraction]:
+    """When each frame is shown and when the last one ends, and the seconds in a tick of those."""
     period = usual_gap(times) or (last_duration if len(times) == 1 else 0)
     if video.format in RAW or not period or not video.stream.time_base:
         rate = video.stream.codec_context.framerate or _DEFAULT_RATE
-        tick = Fraction(rate.denominator, rate.numerator)
-        if not stamped:
-            return Timeline(np.arange(len(times)), len(times), tick, fps)
-        return Timeline(times, int(times[-1]) + 1, tick, fps)
+        times = times if stamped else np.arange(len(times))
+        return times, int(times[-1]) + 1, Fraction(rate.denominator, rate.numerator)
     tick = Fraction(video.stream.time_base.numerator, video.stream.time_base.denominator)
     if not stamped:
         times = mended(times, period, float(_CLOCK_JUMP / tick) if video.format in ("mpegts", "mpeg") else np.inf)
-    return Timeline(times, int(times[-1]) + (last_duration if last_duration > 0 else period), tick, fps)
+    return times, int(times[-1]) + (last_duration if last_duration > 0 else period), tick
+
+
+def _cuts(entries: np.ndarray) -> tuple[int, ...]:
+    """Thinned, so that the pieces are worth a task."""
+    cuts = [0]
+    for frame in entries.tolist():
+        if frame - cuts[-1] >= _CUT_SPACING:
+            cuts.append(frame)
+    return tuple(cuts[1:])
 
 
 def _entries(video: Video, packets: _Packets, times: np.ndarray, frame: av.VideoFrame) -> np.ndarray:

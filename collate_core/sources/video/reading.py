@@ -10,15 +10,14 @@ import av
 import msgspec
 import numpy as np
 
-from collate_core.sources.pixels import stored_values
+from collate_core.decoding.frames import picture_of
+from collate_core.decoding.pixels import stored_values
 from collate_core.sources.video import nvdec
 from collate_core.sources.video.container import Video, all_frames, blaming, damaged, ratio
 from collate_core.sources.video.details import Details
-from collate_core.sources.video.frames import picture_of
-from collate_core.sources.video.timeline import Timeline, unpacked
 from collate_core.spec.errors import DataError
 from collate_core.spec.pictures import Picture
-from collate_core.spec.sequences import Location, Source
+from collate_core.spec.sequences import Source
 
 # Seconds to aim early by, for each format that can seek. A transport stream has no index, and lands anywhere.
 _SEEK_MARGINS = {"mov": 0, "matroska": 0, "avi": 0, "mpegts": 2}
@@ -31,25 +30,23 @@ def suits_gpu(source: Source) -> bool:
     return nvdec.suits(msgspec.convert(source.details, Details))
 
 
-def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
-    if not len(steps):
+def read_pictures(source: Source, frames: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
+    if not len(frames):
         return
     details, given = msgspec.convert(source.details, Details), 0
-    timeline = Timeline(unpacked(details.times), details.end, Fraction(*details.tick), details.fps)
-    frames = timeline.frames_at(steps)
     with blaming(source.file):
         if gpu is not None and nvdec.suits(details):
             # Whatever stops the GPU, the CPU takes over, and it alone judges whether the file is damaged.
             with (
                 suppress(nvdec.Unsuited, DataError, av.FFmpegError),
-                closing(_GpuReader(source.file, details, timeline, gpu)) as gpu_reader,
+                closing(_GpuReader(source, details, gpu)) as gpu_reader,
             ):
                 for picture in gpu_reader.pictures(frames):
                     yield picture
                     given += 1
                 return
         start = min(given, len(frames) - 1)  # a fault after the last picture is looked into as well
-        with closing(_Reader(source.file, details, timeline, threads)) as reader:
+        with closing(_Reader(source, details, threads)) as reader:
             yield from islice(reader.pictures(frames[start:]), given - start, None)
 
 
@@ -75,13 +72,15 @@ class CodeReader:
 
 
 class _Reader:
-    def __init__(self, location: Location, details: Details, timeline: Timeline, threads: int) -> None:
-        self._location, self._details, self._timeline, self._threads = location, details, timeline, threads
+    def __init__(self, source: Source, details: Details, threads: int) -> None:
+        assert source.showing
+        self._location, self._track, self._details, self._threads = source.file, source.track, details, threads
+        self._times, self._tick = source.showing.times.values(), Fraction(*source.showing.tick)
         self._size, self._display = details.size, details.display
         self._open()
 
     def _open(self) -> None:
-        self._video = Video(self._location, self._details.format, self._details.stream)
+        self._video = Video(self._location, self._details.format, self._track)
         self._decoder = self._open_decoder()
         self._packets = self._video.packets()
 
@@ -94,7 +93,9 @@ class _Reader:
     def pictures(self, numbers: np.ndarray) -> Iterator[Picture]:
         # With --fps, several steps may show one frame.
         wanted, repeats = np.unique(numbers, return_counts=True)
-        frames = self.by_stamp(wanted) if self._details.stamped else self.by_count(wanted)
+        frames = (
+            self.by_stamp(wanted, entries.values()) if (entries := self._details.entries) else self.by_count(wanted)
+        )
         for frame, count in zip(frames, repeats.tolist(), strict=True):
             picture = self.picture(frame)
             for _ in range(count):
@@ -113,16 +114,15 @@ class _Reader:
         for target in wanted.tolist():
             for number, frame in frames:
                 if frame.is_corrupt:
-                    raise damaged(self._location, f"frame {number:,} does not decode cleanly")
+                    raise damaged(self._location, f"frame {number:,} does not decode cleanly", number)
                 if number == target:
                     yield frame
                     break
             else:
                 raise self._lost(target)
 
-    def by_stamp(self, wanted: np.ndarray) -> Iterator[av.VideoFrame]:
+    def by_stamp(self, wanted: np.ndarray, entries: np.ndarray) -> Iterator[av.VideoFrame]:
         """Decodes in runs. A run ends where the next wanted frame has an entry that lets some frames be left out."""
-        entries = unpacked(self._details.entries)
         starts = entries[np.searchsorted(entries, wanted, "right") - 1]
         # Ending a run empties the decoder's threads, which costs about a frame each.
         least = self._threads if self._details.format in _SEEK_MARGINS else _REORDERED_FRAMES
@@ -139,11 +139,11 @@ class _Reader:
 
     def _packets_from(self, entry: int, near: bool) -> Iterator[av.Packet]:
         """Tries the cheapest way first. Reading on fails in an open GOP, where the last run took in the entry."""
-        time, margin = int(self._timeline.times[entry]), _SEEK_MARGINS.get(self._details.format)
+        time, margin = int(self._times[entry]), _SEEK_MARGINS.get(self._details.format)
         packet = self._advance(time) if near or margin is None else None
         if packet is None and margin is not None:
             with suppress(av.FFmpegError):
-                self._video.container.seek(time - int(margin / self._timeline.tick), stream=self._video.stream)
+                self._video.container.seek(time - int(margin / self._tick), stream=self._video.stream)
                 self._packets = self._video.packets()
                 packet = self._advance(time)
         if packet is None:
@@ -161,7 +161,7 @@ class _Reader:
         return None
 
     def _run(self, packets: Iterator[av.Packet], entry: int, wanted: np.ndarray) -> Iterator[av.VideoFrame]:
-        times = self._timeline.times
+        times = self._times
         stamps, begin, found = times[wanted].tolist(), int(times[entry]), 0
         last = None
         for frame in self._decode(packets, set(stamps)):
@@ -170,7 +170,7 @@ class _Reader:
                 continue
             if frame.is_corrupt or time == last:
                 fault = "does not decode cleanly" if frame.is_corrupt else "shares its packet with another"
-                raise damaged(self._location, f"frame {np.searchsorted(times, time):,} {fault}")
+                raise damaged(self._location, f"frame {(number := int(times.searchsorted(time))):,} {fault}", number)
             last = time
             if found < len(stamps) and time >= stamps[found]:
                 if time > stamps[found]:
@@ -195,13 +195,13 @@ class _Reader:
         yield from self._video.decode(decoder, None)
 
     def _lost(self, frame: int) -> DataError:
-        return damaged(self._location, f"frame {frame:,} of {len(self._timeline.times):,} is missing or out of order")
+        return damaged(self._location, f"frame {frame:,} of {len(self._times):,} is missing or out of order", frame)
 
 
 class _GpuReader(_Reader):
-    def __init__(self, location: Location, details: Details, timeline: Timeline, gpu: int) -> None:
+    def __init__(self, source: Source, details: Details, gpu: int) -> None:
         self._gpu = gpu
-        super().__init__(location, details, timeline, threads=1)
+        super().__init__(source, details, threads=1)
 
     def _open_decoder(self) -> nvdec.Decoder:
         return nvdec.Decoder(self._video, self._details.size, self._gpu)

@@ -10,7 +10,7 @@ import av.logging
 import numpy as np
 
 from collate_core.sources.video.container import Logs, Video, damaged, open_container
-from collate_core.sources.video.timeline import UNKNOWN, usual_gap
+from collate_core.sources.video.stamps import UNKNOWN, usual_gap
 from collate_core.system import pulse
 
 _TS_PACKET_SIZES = (188, 192, 204)

@@ -6,9 +6,11 @@ import struct
 import threading
 import zipfile
 from dataclasses import replace
+from functools import partial
 from typing import IO
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from collate_core.sources.arrays.formats.npy import read_header
 from collate_core.sources.arrays.stored import Archive, Box, Chunked, Entry, LazyArchive, Raw, Stored
@@ -60,6 +62,16 @@ def _data_offset(path: str, info: zipfile.ZipInfo) -> int:
     return info.header_offset + _LOCAL_HEADER.size + sum(lengths)
 
 
+def _check(path: str, info: zipfile.ZipInfo) -> None:
+    crc = 0
+    with open(path, "rb", buffering=0) as file:
+        end = file.seek(_data_offset(path, info)) + info.file_size
+        while piece := file.read(min(_PIECE_BYTES, end - file.tell())):
+            crc = zlib_ng.crc32(piece, crc)
+    if crc != info.CRC:
+        raise ValueError(f"{info.filename} fails its checksum")
+
+
 def open_archive(path: str) -> Archive:
     archive = zipfile.ZipFile(path)
     members = {
@@ -73,7 +85,9 @@ def open_archive(path: str) -> Archive:
         if not array.nbytes:
             return array
         if info.compress_type == zipfile.ZIP_STORED and array.nbytes > _CHUNK_BYTES:
-            return replace(array, data=Raw(_data_offset(path, info) + raw.offset, raw.order))
+            return replace(
+                array, data=Raw(_data_offset(path, info) + raw.offset, raw.order), check=partial(_check, path, info)
+            )
         member = _Member(archive, info, array, raw)
         deflated = info.compress_type != zipfile.ZIP_STORED
         return replace(array, data=Chunked(member.chunks, member.read_into, raw.order, True, deflated))

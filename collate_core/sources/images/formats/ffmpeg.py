@@ -7,8 +7,8 @@ from typing import Any
 import av
 import numpy as np
 
-from collate_core.sources.pixels import Turn
-from collate_core.sources.video.frames import Display, picture_of
+from collate_core.decoding.frames import Display, picture_of
+from collate_core.decoding.pixels import Turn
 from collate_core.spec.pictures import Form, Picture
 
 

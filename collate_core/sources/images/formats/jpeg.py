@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from collate_core.decoding.pixels import Turn
 from collate_core.sources.images.frames import Header, exif_turn
-from collate_core.sources.pixels import Turn
 from collate_core.spec.pictures import Picture
 
 _HUFFMAN_TABLES, _SCAN, _EXIF, _ADOBE, _METADATA = 0xC4, 0xDA, 0xE1, 0xEE, 0xE0

@@ -55,8 +55,8 @@ def _build(module: ir.Module) -> None:
     entry, start_row, end_row, done = (function.append_basic_block() for _ in range(4))
     code = ir.IRBuilder(entry)
 
-    def at(address: ir.Value, offset: ir.Value, kind: ir.Type = _BYTES) -> ir.Value:
-        return code.inttoptr(code.add(address, offset), kind.as_pointer())
+    def at(address: ir.Value, offset: ir.Value) -> ir.Value:
+        return code.inttoptr(code.add(address, offset), ir.PointerType())
 
     def counter(first: ir.Value, source: ir.Block) -> ir.PhiInstr:
         value = code.phi(first.type)
@@ -69,13 +69,13 @@ def _build(module: ir.Module) -> None:
     line = code.add(code.add(lines, code.mul(y, code.add(length, _SIZE(1)))), _SIZE(1))
     previous = code.add(rows, code.mul(y, pitch))
     current = code.add(previous, pitch)
-    choice = code.switch(code.load(at(line, _SIZE(-1), _BYTE)), end_row)
+    choice = code.switch(code.load(at(line, _SIZE(-1)), typ=_BYTE), end_row)
     for kind, predict in enumerate(_PREDICTORS):
         loop = function.append_basic_block()
         choice.add_case(_BYTE(kind), loop)
         code.position_at_end(loop)
         x, left, corner = (counter(first, start_row) for first in (_SIZE(0), _WORDS(0), _WORDS(0)))
-        stored, above = (code.zext(code.load(at(row, x), align=1), _WORDS) for row in (line, previous))
+        stored, above = (code.zext(code.load(at(row, x), align=1, typ=_BYTES), _WORDS) for row in (line, previous))
         pixel = code.and_(code.add(stored, predict(code, left, above, corner)), _WORDS(255))
         code.store(code.trunc(pixel, _BYTES), at(current, x), align=1)
         next_x = code.add(x, pixel_bytes)

@@ -149,7 +149,7 @@ class Tiff:
     def pixels(self, frame: int, stored: bool) -> np.ndarray:
         page = self._page_of(frame)
         if not self.details["packed"]:
-            return finished(page, samples_of(page, self._file), stored)
+            return finished(page, samples_of(page), stored)
         self._tiff.filehandle.seek(page.dataoffsets[0] + frame * page.nbytes)
         values = self._tiff.filehandle.read_array(np.dtype(page.dtype).newbyteorder(self._tiff.byteorder), page.size)
         return finished(page, interleaved(values.reshape(page.shaped)), stored)

@@ -1,0 +1,83 @@
+"""Small writes that survive a crash."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from collate_core.disk.checksums import crc32, spelled
+from collate_core.spec.errors import UsageError
+from collate_core.spec.manifest import File
+from collate_core.spec.sequences import shown
+
+
+def sync(path: str) -> None:
+    """Make a file's content, or a folder's entries, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network and FUSE file systems cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
+            error.filename = path
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def write_file(path: str, pieces: Iterable[Any]) -> File:
+    crc = 0
+    try:
+        with open(path, "wb") as file:
+            for piece in pieces:
+                file.write(piece)
+                crc = crc32(piece, crc)
+            file.flush()
+            os.fsync(file.fileno())
+            return File(os.path.basename(path), file.tell(), spelled(crc))
+    except OSError as error:
+        error.filename = path
+        raise
+
+
+def require_replaceable(path: str, flag: str, kind: str, is_kind: Callable[[bytes], bool]) -> None:
+    """A file that a flag names replaces only an empty one, or one of its own kind, as told by its first bytes."""
+    if os.path.isdir(path):
+        raise UsageError(f"{flag} {shown(path)} is a folder", "name a file")
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            start = file.read(1 << 16)
+        if start and not is_kind(start):
+            raise UsageError(
+                f"{flag} {shown(path)} would replace a file that is not {kind}", "choose another name, or remove it"
+            )
+
+
+def replace_file(path: str, data: bytes) -> None:
+    """Write atomically, and leave a file that already has this content untouched, so that Make sees no change."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        with open(path, "wb") as device:  # such as /dev/stdout
+            device.write(data)
+        return
+    path = os.path.realpath(path)
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        if file.read(len(data) + 1) == data:
+            return
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".collate-{os.urandom(6).hex()}")
+    try:
+        write_file(draft, [data])
+        os.replace(draft, path)
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        remove(draft)
+    sync(folder)

@@ -1,0 +1,74 @@
+"""Reads and writes `manifest.json`."""
+
+import os
+
+import msgspec
+
+from collate_core.disk.checksums import checksum_of
+from collate_core.disk.documents import decode_versioned, encode_pretty, is_sound
+from collate_core.disk.tensorfile import REPACK_HINT
+from collate_core.spec import parsing
+from collate_core.spec.dtypes import SAFETENSORS_CODES
+from collate_core.spec.errors import CollateError
+from collate_core.spec.manifest import FORMAT, MANIFEST, Manifest
+from collate_core.spec.sequences import shown
+
+_UNSEALED = b'"checksum": ""\n}\n'
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    data = encode_pretty(msgspec.structs.replace(manifest, checksum=""))
+    return _sealed(data.removesuffix(_UNSEALED))
+
+
+def is_intact(data: bytes) -> bool:
+    return data == _sealed(data.rpartition(b'"checksum"')[0])
+
+
+def _sealed(body: bytes) -> bytes:
+    return body + b'"checksum": "%s"\n}\n' % checksum_of(body).encode()
+
+
+def pack_folder(path: str | os.PathLike[str]) -> str:
+    """A pack may be named by its folder or, as in a Makefile, by its manifest."""
+    path = parsing.path(path)
+    return os.path.dirname(path) if os.path.basename(path) == MANIFEST and not os.path.isdir(path) else path
+
+
+def read_manifest(folder: str, checked: bool = False) -> Manifest:
+    """`checked` refuses one whose values have changed since it was written. Its layout may have."""
+    path = os.path.join(folder, MANIFEST)
+    if not os.path.isfile(path):
+        raise CollateError(
+            f"{shown(folder)} is not a finished pack: it has no {MANIFEST}",
+            "check the path; if a job was stopped, run its command again to finish it",
+        )
+    with open(path, "rb") as file:
+        manifest = decode_versioned(data := file.read(), Manifest, FORMAT, shown(path), REPACK_HINT)
+    if fault := _contradiction(manifest):
+        raise CollateError(f"{shown(path)} is not valid: {fault}", REPACK_HINT)
+    if checked and not is_intact(data) and not is_intact(encode_pretty(manifest)):
+        raise CollateError(f"{shown(path)} does not match its checksum", REPACK_HINT)
+    return manifest
+
+
+def _contradiction(manifest: Manifest) -> str | None:
+    if not manifest.tensors or manifest.tensors.keys() != manifest.windows.takes.keys():
+        return "its tensors are not those of its windows"
+    for name, take in manifest.windows.takes.items():
+        tensor, stream = manifest.tensors[name], manifest.streams.get(take.stream)
+        if stream is None or not is_sound(stream) or tensor.dtype not in SAFETENSORS_CODES:
+            return f"the stream or the dtype of {name} is unknown"
+        sizes = sorted(zip("T" + stream.axes, (take.length, *stream.shape), strict=False))
+        if sizes != sorted(zip(tensor.axes, tensor.shape, strict=False)) or len(tensor.axes) != len(tensor.shape):
+            return f"the axes of {name} are not those of its stream"
+    counted = dict.fromkeys(manifest.splits, 0)
+    for shard in manifest.shards:
+        counted[shard.split] = counted.get(shard.split, 0) + shard.samples
+    if counted != manifest.splits:
+        return "its shards do not add up to its splits"
+    if manifest.statistics:
+        for name, statistics in manifest.statistics.streams.items():
+            if name in manifest.streams and (fault := statistics.mismatch(manifest.streams[name])):
+                return f"the statistics of {name} {fault}"
+    return None

@@ -1,0 +1,72 @@
+"""Reads saved statistics: this tool's own, or a Hugging Face `preprocessor_config.json`."""
+
+import codecs
+import re
+
+import numpy as np
+from msgspec import Struct
+
+from collate_core.disk.documents import decode, decode_versioned
+from collate_core.spec.errors import CollateError
+from collate_core.spec.sequences import shown
+from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics
+
+_HINT = "give a file written by --stats-out, or a preprocessor_config.json with image_mean and image_std"
+
+
+class _Config(Struct):
+    streams: object = None
+    statistics: Statistics | None = None  # a pack's manifest
+    image_mean: float | list[float] | None = None
+    image_std: float | list[float] | None = None
+    # A null leaves it to the processor's class, which as a rule normalizes and rescales.
+    do_normalize: bool | None = None
+    do_rescale: bool | None = None
+    rescale_factor: float | None = None
+    do_flip_channel_order: bool | None = None
+    image_processor: "_Config | None" = None  # in a processor_config.json
+    video_processor: "_Config | None" = None
+    offset: bool | None = None  # ViViT subtracts 1 after rescaling
+    rescale_offset: bool | None = None  # and EfficientNet calls that so
+    include_top: bool | None = None  # EfficientNet then divides by the std a second time
+
+
+def is_statistics_file(start: bytes) -> bool:
+    return bool(re.match(rb'\s*\{\s*"format"\s*:\s*[0-9]+\s*,\s*"streams"\s*:', start))
+
+
+def read_statistics(path: str) -> Statistics | StreamStatistics:
+    """Statistics by stream or, from a Hugging Face file, those of any picture."""
+    with open(path, "rb") as file:
+        data = file.read().removeprefix(codecs.BOM_UTF8)
+    config = decode(data, _Config, shown(path), _HINT)
+    if config.statistics:
+        return config.statistics
+    if config.streams is not None:
+        return decode_versioned(data, Statistics, FORMAT, shown(path), _HINT)
+    found = [_of_processor(each, path) for each in (config.video_processor, config.image_processor) if each]
+    if found[1:] and found[0] != found[1]:
+        raise CollateError(
+            f"{shown(path)} normalizes images and videos differently", "give the right ones with --mean and --std"
+        )
+    return found[0] if found else _of_processor(config, path)
+
+
+def _of_processor(config: _Config, path: str) -> StreamStatistics:
+    if config.do_flip_channel_order:
+        raise CollateError(
+            f"{shown(path)} has do_flip_channel_order, so its model takes BGR, and pictures here are RGB",
+            "give --mean and --std yourself, and flip the channels of each batch",
+        )
+    mean, std = (0.0, 1.0) if config.do_normalize is False else (config.image_mean, config.image_std)
+    factor, rescales = (
+        1 / 255 if config.rescale_factor is None else config.rescale_factor,
+        config.do_rescale is not False,
+    )
+    if mean is None or std is None or np.size(mean) != np.size(std) or factor <= 0:
+        raise CollateError(f"{shown(path)} holds no statistics that can be used", _HINT)
+    # The model sees (level * factor - offset - mean) / std; ours are in units of level / 255.
+    unit = round(255 * factor, 12) if rescales else 255
+    centre = np.ravel(mean) + bool(rescales and (config.offset or config.rescale_offset))
+    spread = np.ravel(std) * (np.ravel(config.image_std or 1.0) if config.include_top else 1)
+    return StreamStatistics("given", mean=(centre / unit).tolist(), std=(spread / unit).tolist())

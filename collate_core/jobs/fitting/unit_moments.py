@@ -1,0 +1,86 @@
+"""Takes the moments of one unit of a fit."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+
+from collate_core.disk.tensorfile import byte_count
+from collate_core.engines import BLOCK_BYTES, Accumulator
+from collate_core.jobs.reading.cursor import Cursor
+from collate_core.jobs.reading.feed import Feed, Read, Supply
+from collate_core.jobs.reading.kept import Spill
+from collate_core.jobs.reading.missing import missing_in
+from collate_core.jobs.running.worker import Broken
+from collate_core.plan.needs import Ranges
+from collate_core.plan.samples import Samples
+from collate_core.plan.units import Unit
+from collate_core.spec.sequences import Stream
+from collate_core.spec.statistics import statistic_shape
+
+
+class Measured(Read):
+    moments: dict[str, bytes] = msgspec.field(default_factory=dict)
+
+
+@dataclass
+class FitJob:
+    supply: Supply
+    per: dict[str, str]  # of each fitted stream. The other streams of `steps` are only checked.
+    steps: Samples
+    units: list[Unit]
+    check_other_splits: bool
+    spill: Spill | None
+
+
+class UnitMoments:
+    def __init__(self, job: FitJob, device: str) -> None:
+        self._job, self._feed, self._listing = job, Feed(job.supply, device), job.supply.listing
+        self._missing = {name: missing_in(self._listing, name) for name in self._listing.streams}
+        self._accumulator = lru_cache(maxsize=2 * len(self._missing))(self._feed.engine.accumulator)
+
+    def __call__(self, task: int, broken: Broken) -> Measured:
+        feed, job, steps, unit = self._feed, self._job, self._job.steps, self._job.units[task]
+        feed.begin(broken)
+        first, last = steps.at(np.array([unit.start, unit.stop - 1]))[0].tolist()
+        group, known, moments = steps.groups[steps.group[first]], -1, {}
+        # A sequence with bad data is already in the sums when that shows, so the others are counted again.
+        while known < len(feed.bad):
+            known, owners = len(feed.bad), first + np.flatnonzero(steps.count[first : last + 1])
+            owners = owners[~np.isin(steps.line[owners], list(feed.bad))] if known else owners
+            passed = np.maximum(unit.start - steps.bounds[owners], 0)
+            counts = np.minimum(unit.stop - steps.bounds[owners], steps.count[owners]) - passed
+            ranges = Ranges(steps.line[owners], steps.begin[owners] + passed, counts)
+            for name in group.windows.streams:
+                sums = self._add(name, group.streams[name], ranges, name in job.per)
+                if name in job.per:
+                    moments[name] = np.stack(sums.moments()).tobytes()
+                if job.check_other_splits:
+                    self._add(name, group.streams[name], self._around(ranges.line[passed == 0]), False)
+        return Measured(feed.bad, feed.decoded, moments)
+
+    def _around(self, lines: np.ndarray) -> Ranges:
+        """The steps of these lines' recordings that are outside them."""
+        own = self._listing.lines.taken(lines)
+        starts = np.column_stack([np.zeros_like(own.end), own.end]).ravel()
+        lengths = np.column_stack([own.begin, self._listing.recordings.steps[own.recording] - own.end]).ravel()
+        return Ranges(*(column[lengths > 0] for column in (lines.repeat(2), starts, lengths)))
+
+    def _add(self, name: str, stream: Stream, ranges: Ranges, counted: bool) -> Accumulator:
+        feed, missing, spill = self._feed, self._missing[name], self._job.spill
+        sums = self._accumulator(stream, statistic_shape(stream, self._job.per[name] if counted else ""), missing.value)
+        sums.clear()
+        size, total = max(1, BLOCK_BYTES // 8 // byte_count(stream.dtype, stream.shape)), int(ranges.length.sum())
+        cursor, room = Cursor(feed, name, stream, ranges), feed.room(name, stream, size)
+        for start in range(0, total, size):
+            cursor.read(block := room[: total - start])
+            if sums.add(block) and not missing.masked:
+                values, (lines, steps) = feed.engine.to_host(block), ranges.at(np.arange(start, start + len(block)))
+                for at in missing.first_steps(values, lines):
+                    feed.reject(
+                        int(lines[at]), missing.error(self._listing, name, lines[at], int(steps[at]), values[at])
+                    )
+            if counted and spill and name in spill.origins:
+                spill.write(name, ranges, start, feed.engine.to_host(block))
+        return sums

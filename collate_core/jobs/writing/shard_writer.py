@@ -1,0 +1,152 @@
+"""Creates some shards and has workers fill them, taking up where an earlier run stopped."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from collate_core.disk.files import sync
+from collate_core.disk.journal import Journal
+from collate_core.jobs.inputs.skipping import Skips, earliest
+from collate_core.jobs.reading.preparation import prepare
+from collate_core.jobs.running.devices import DeviceWork, run_on_device
+from collate_core.jobs.running.runner import Runner, Stage
+from collate_core.jobs.writing.unit_writer import UnitWriter, UnitWritten, WriteJob
+from collate_core.plan.reading_order import in_reading_order
+from collate_core.plan.units import cut_units
+from collate_core.spec.listing import Listing
+from collate_core.spec.options import RunOptions
+from collate_core.spec.progress import silent
+
+GAPS = "gaps"
+_BY_UNIT, _BY_SHARD = "fill", "fill by shard"
+_BLOCK = 1 << 20
+_BYTES_A_GROUP = 1 << 28
+
+Index = Callable[[int], Iterable[tuple[int, dict[str, np.ndarray]]]]  # a shard's index tensors, as `seal` takes them
+
+
+class Written(UnitWritten):
+    seals: dict[int, tuple[str, str]] = msgspec.field(default_factory=dict)  # of the shards that are already finished
+
+
+def write_shards(
+    job: WriteJob, shards: range, runner: Runner, skips: Skips, unit: str, index: Index | None = None
+) -> Written:
+    """Fill the data tensors of these shards, and add up what the workers report."""
+    listing, journal = job.supply.listing, runner.journal
+    if journal.earlier(GAPS):  # an earlier run finished this and went on, so some of the files are rightly gone
+        records = [record for stage in (_BY_UNIT, _BY_SHARD) for record in journal.earlier(stage).values()]
+        return summed(map(_decoded, records), listing, skips)
+    rows = in_reading_order(job.rows, listing)
+    row_bytes = [job.files.shapes_at(min(row, rows.bounds[-1] - 1)).data_bytes for row in rows.bounds[:-1]]
+    job = replace(job, rows=rows, units=cut_units(rows.samples, listing, row_bytes))
+    job.rows.of(np.arange(1))  # shuffle once, before the workers have their copies
+    os.makedirs(job.files.folder, exist_ok=True)
+    # One way of filling makes the files anew, which voids what the other has recorded.
+    journal.forget(_BY_UNIT if runner.cluster else _BY_SHARD)
+    results = _on_cluster(job, shards, runner, unit, index) if runner.cluster else _here(job, shards, runner, unit)
+    return summed((result for _, result in results), listing, skips)
+
+
+def forget_if_replanned(journal: Journal, plan: str) -> None:
+    """The rows that an earlier run wrote are of no use if it had skipped other sequences by then."""
+    if journal.earlier("plan").get(0) != plan.encode():
+        journal.forget(GAPS, _BY_UNIT, _BY_SHARD)
+        journal.record("plan", 0, plan.encode())
+
+
+def summed(results: Iterable[Written], listing: Listing, skips: Skips | None) -> Written:
+    total, decoded = Written(), Counter[str]()
+    for result in results:
+        for line, item in result.bad.items():
+            total.bad[line] = earliest(item, total.bad.get(line, item))
+            if skips:
+                skips.add_line(listing, line, item)
+        for shard, share in result.shares.items():
+            total.shares[shard] = total.shares.get(shard, 0) ^ share
+        decoded.update(result.decoded)
+        total.seals |= result.seals
+        total.underflowed += result.underflowed
+    total.decoded = decoded
+    return total
+
+
+def _decoded(record: bytes) -> Written:
+    return msgspec.msgpack.decode(record, type=Written)
+
+
+def _work(job: WriteJob) -> DeviceWork:
+    return DeviceWork(partial(UnitWriter, job), job.supply.suits_nvdec)
+
+
+def _prepare(job: WriteJob, runner: Runner) -> None:
+    prepare(
+        runner,
+        job.supply.listing,
+        conversions=[each for recipe in job.recipes for group in recipe for each in group.values()],
+    )
+
+
+def _here(job: WriteJob, shards: range, runner: Runner, unit: str) -> Iterator[tuple[int, Written]]:
+    files = job.files
+    if not (runner.journal.earlier(_BY_UNIT) and all(map(files.exists, shards))):
+        runner.journal.forget(_BY_UNIT)
+        for shard in shards:
+            files.create(shard)
+    _prepare(job, runner)
+    job, sizes = _share(job, shards, runner.options.cores)
+    return runner.journalled(
+        Stage(_BY_UNIT, "Writing", unit, sizes),
+        partial(runner.here, _work(job)),
+        Written,
+        lambda result: [files.folder, *map(files.path, result.shares)],
+    )
+
+
+def _share(job: WriteJob, shards: range, cores: int) -> tuple[WriteJob, dict[int, float]]:
+    """The job narrowed to these shards, and how many of their rows each unit has, in the order to run them."""
+    owned = range(job.files.row_bounds[shards.start], job.files.row_bounds[shards.stop])
+    starts, counts = np.array([unit.start for unit in job.units]), np.zeros(len(job.units), np.int64)
+    for first in owned[::_BLOCK]:
+        samples = job.rows.holding(np.arange(first, min(first + _BLOCK, owned.stop)))
+        counts += np.bincount(np.searchsorted(starts, samples, "right") - 1, minlength=len(counts))
+    # The dearest go first, so that no core is left alone with one at the end. Units of like cost keep their order.
+    tasks = sorted(np.flatnonzero(counts).tolist(), key=lambda task: -int(job.units[task].cost).bit_length())
+    supply = replace(job.supply, threads=max(1, cores // max(1, len(tasks))))
+    return replace(job, supply=supply, owned=owned), {task: float(counts[task]) for task in tasks}
+
+
+def _on_cluster(
+    job: WriteJob, shards: range, runner: Runner, unit: str, index: Index | None
+) -> Iterator[tuple[int, Written]]:
+    """A node fills and seals whole shards, so that no file is written from two hosts."""
+    assert runner.cluster
+    files = job.files
+    if not all(map(files.exists, runner.journal.earlier(_BY_SHARD))):
+        runner.journal.forget(_BY_SHARD)
+    sizes = {shard: float(files.row_bounds[shard + 1] - files.row_bounds[shard]) for shard in shards}
+    group = max(1, _BYTES_A_GROUP // max((files.layout(shard).size for shard in shards), default=1))
+    start = partial(runner.cluster.map, partial(_write_whole_shards, job, index), on_device=True, group=group)
+    return runner.journalled(Stage(_BY_SHARD, "Writing", unit, sizes), start, Written)
+
+
+def _write_whole_shards(
+    job: WriteJob, index: Index | None, shards: list[int], run: RunOptions
+) -> list[tuple[int, bytes]]:
+    _prepare(job, Runner(run, Journal(None), silent))
+    files, done = job.files, []
+    for shard in shards:
+        files.create(shard)
+        share, sizes = _share(job, range(shard, shard + 1), run.cores)
+        results = run_on_device(_work(share), list(sizes), run)
+        total = summed((_decoded(result) for _, result in results), job.supply.listing, None)
+        total.seals[shard] = files.seal(shard, total.shares.get(shard, 0), index(shard) if index else ())
+        sync(files.path(shard))
+        done.append((shard, msgspec.msgpack.encode(total)))
+    sync(files.folder)
+    return done

@@ -1,0 +1,173 @@
+"""Writes a planned pack, or one part of it, into its staging folder."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from collate_core.disk.files import remove, replace_file, write_file
+from collate_core.disk.folder import Folder
+from collate_core.disk.manifest import encode_manifest
+from collate_core.disk.scratch import Scratch
+from collate_core.disk.shards import ShardFiles
+from collate_core.jobs.fitting.fit import fit, refuse_if_counted
+from collate_core.jobs.inputs.gathering import check_files
+from collate_core.jobs.inputs.identity import digest
+from collate_core.jobs.inputs.skipping import Skips, with_siblings
+from collate_core.jobs.reading.feed import Supply
+from collate_core.jobs.reading.kept import Kept
+from collate_core.jobs.running.runner import Runner
+from collate_core.jobs.writing import parts
+from collate_core.jobs.writing.blueprint import Blueprint
+from collate_core.jobs.writing.records import describe_pack, load_static, write_records
+from collate_core.jobs.writing.sealing import CLOSED, close_gaps, forget_gaps_if_lost, seal
+from collate_core.jobs.writing.shard_writer import GAPS, Written, forget_if_replanned, summed, write_shards
+from collate_core.jobs.writing.unit_writer import WriteJob
+from collate_core.spec.errors import CollateError
+from collate_core.spec.manifest import INDEX, MANIFEST, SEQUENCES, STATIC, Manifest, Shard
+from collate_core.spec.options import Options
+from collate_core.system import quotas
+
+_RECORDS_ALLOWANCE = 200  # bytes a sequence, for sequences.jsonl and the like
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    options: Options
+    folder: Folder
+    runner: Runner
+    skips: Skips
+    scratch: Scratch | None
+
+    def place(self, name: str) -> str:
+        return os.path.join(self.folder.staging(self.id), name)
+
+    def supply(self, blueprint: Blueprint, kept: Kept | None) -> Supply:
+        return Supply(blueprint.listing, self.skips.allowed, bool(self.options.run.decoder), kept=kept)
+
+    @cached_property
+    def static(self) -> dict[str, np.ndarray]:
+        return load_static(self.options.pack)
+
+
+class Staged(NamedTuple):
+    manifest: Manifest
+    source: str  # the folder that holds the files
+    decoded: dict[str, int]
+
+
+class _Shards(NamedTuple):
+    blueprint: Blueprint
+    files: ShardFiles
+    written: Written
+    sealed: list[Shard]
+
+
+def stage_pack(blueprint: Blueprint, to_fit: list[str], job: Job, kept: Kept | None) -> Staged:
+    """`kept` has the steps that a fit earlier in the pipe has handed over."""
+    _check_names(blueprint, job)
+    later = to_fit if to_fit and blueprint.fitted_afterwards(to_fit) else []
+    if job.options.write.finish:
+        blueprint, files, written, shards = _collect_parts(blueprint, job)
+    else:
+        blueprint, files, written, shards = _fit_and_write(blueprint, [] if later else to_fit, later, job, kept)
+    if bad := with_siblings(blueprint.listing, written.bad):
+        refuse_if_counted(blueprint.listing, bad, written.bad)
+        blueprint = blueprint.closing_gaps(bad)
+        shards = close_gaps(blueprint, files, files := blueprint.files(job.place(CLOSED)), job.runner)
+    elif not shards:
+        shards = seal(blueprint, files, range(len(files.names)), written, job.runner)
+    if later:
+        supply = job.supply(blueprint, blueprint.kept(files, later))
+        blueprint = replace(blueprint, listing=fit(supply, later, job.runner, job.skips, bad=blueprint.bad)[0])
+    check_files(blueprint.listing)
+    records = write_records(blueprint, job.static, files.folder)
+    manifest = describe_pack(blueprint, job.id, job.options, job.skips.items, shards, records, written.underflowed)
+    write_file(os.path.join(files.folder, MANIFEST), [encode_manifest(manifest)])
+    return Staged(manifest, files.folder, {} if job.options.write.finish else dict(written.decoded))
+
+
+def stage_part(blueprint: Blueprint, part: tuple[int, int], job: Job) -> Staged:
+    _check_names(blueprint, job)
+    job.folder.note_latest(job.id)
+    count, path = len(blueprint.spans), parts.receipt_path(job.place(""), *part)
+    mine, decoded = range(part[0] * count // part[1], (part[0] + 1) * count // part[1]), dict[str, int]()
+    files, receipt, plan = (
+        blueprint.files(job.place(f"shards-of-{part[1]}")),
+        parts.read_receipt(path),
+        _plan_digest(blueprint),
+    )
+    if not (receipt and receipt.plan == plan and all(map(files.exists, mine))):
+        remove(path)
+        job.folder.check_space(_space_needed(blueprint, files, mine, job), job.id, alone=False)
+        parts.remember(job.place(""), blueprint.listing, job.options)
+        written = _write(blueprint, files, mine, [], job, None)
+        receipt, decoded = (
+            parts.Receipt(plan, seal(blueprint, files, mine, written, job.runner), written),
+            written.decoded,
+        )
+        check_files(blueprint.listing)
+        replace_file(path, msgspec.json.encode(receipt))
+    manifest = describe_pack(
+        blueprint, job.id, job.options, job.skips.items, receipt.shards, [], receipt.written.underflowed
+    )
+    return Staged(manifest, files.folder, dict(decoded))
+
+
+def _check_names(blueprint: Blueprint, job: Job) -> None:
+    records = [SEQUENCES, *[STATIC] * bool(job.static), *[INDEX] * blueprint.raw]
+    job.folder.check_free_of([span.file for span in blueprint.spans] + records)
+
+
+def _fit_and_write(blueprint: Blueprint, now: list[str], later: list[str], job: Job, kept: Kept | None) -> _Shards:
+    files = blueprint.files(job.place("shards"))
+    needed = 0 if job.runner.journal.earlier(GAPS) else _space_needed(blueprint, files, range(len(files.names)), job)
+    if job.scratch and 2 * job.scratch.size > quotas.free_bytes(job.folder.path) + job.scratch.size - needed:
+        job.scratch.clear()  # the pack may need the space
+        kept = None
+    job.folder.check_space(needed, job.id, alone=True)
+    if now:
+        listing, bad, kept = fit(job.supply(blueprint, None), now, job.runner, job.skips, job.scratch, needed)
+        blueprint = replace(blueprint, listing=listing).leaving_out(bad)
+        files = blueprint.files(files.folder)
+    return _Shards(blueprint, files, _write(blueprint, files, range(len(files.names)), later, job, kept), [])
+
+
+def _write(
+    blueprint: Blueprint, files: ShardFiles, shards: range, unfitted: list[str], job: Job, kept: Kept | None
+) -> Written:
+    forget_if_replanned(job.runner.journal, _plan_digest(blueprint))
+    forget_gaps_if_lost(job.runner.journal, files)
+    work = WriteJob(job.supply(blueprint, kept), blueprint.data, files, blueprint.recipes(unfitted))
+    return write_shards(work, shards, job.runner, job.skips, blueprint.unit, blueprint.index_blocks)
+
+
+def _collect_parts(blueprint: Blueprint, job: Job) -> _Shards:
+    receipts, journal = parts.collect(job.folder, job.id), job.runner.journal
+    files, plan, shard = blueprint.files(job.place(f"shards-of-{len(receipts)}")), _plan_digest(blueprint), 0
+    forget_gaps_if_lost(journal, files)
+    for part, receipt in enumerate(receipts):
+        mine, shard = range(shard, shard + len(receipt.shards)), shard + len(receipt.shards)
+        if receipt.plan != plan or not (journal.earlier(GAPS) or all(map(files.exists, mine))):
+            raise CollateError(
+                f"part {part}/{len(receipts)} "
+                + ("lost a shard" if receipt.plan == plan else "skipped other inputs than this run"),
+                "run that part again; giving every part one saved listing keeps them alike",
+            )
+    written = summed((receipt.written for receipt in receipts), blueprint.listing, job.skips)
+    return _Shards(blueprint, files, written, [shard for receipt in receipts for shard in receipt.shards])
+
+
+def _plan_digest(blueprint: Blueprint) -> str:
+    listing = blueprint.listing
+    lengths = (listing.lines.end - listing.lines.begin).astype(np.int64).tobytes()
+    return digest(lengths, [item.id for item in listing.skipped], blueprint.bad, listing.statistics)
+
+
+def _space_needed(blueprint: Blueprint, files: ShardFiles, shards: range, job: Job) -> int:
+    records = sum(array.nbytes for array in job.static.values()) + _RECORDS_ALLOWANCE * len(blueprint.lines)
+    return files.space_needed(shards) + records

@@ -1,0 +1,31 @@
+"""One module a store: what its shards hold. `training/stores` has the module that reads each."""
+
+from dataclasses import replace
+
+from collate_core.jobs.writing.blueprint import Blueprint
+from collate_core.jobs.writing.stores.frames import FramesStore
+from collate_core.jobs.writing.stores.windows import WindowsStore
+from collate_core.plan.samples import cut_samples, every_step, reaching_back
+from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.listing import Listing
+from collate_core.spec.options import PackOptions
+
+_STORES: dict[str, type[Blueprint]] = {"windows": WindowsStore, "frames": FramesStore}
+
+
+def draw_blueprint(listing: Listing, options: PackOptions) -> Blueprint:
+    if options.context == "past" and not listing.options.split_time:
+        raise UsageError("--context past does nothing without --split-time", "add --split-time, or drop it")
+    steps = every_step(listing, [])
+    samples, too_short = cut_samples(reaching_back(steps, listing) if options.context == "past" else steps, options)
+    short = [] if options.short == "pad" else sorted(samples.line[too_short].tolist())
+    blueprint = _STORES[options.store](listing, options, samples, short)
+    for group in samples.groups:
+        blueprint.tensors(group)  # a wrong flag comes before a short sequence
+    if short and options.short == "error":
+        others = f" ({len(short) - 1:,} more sequences are too short as well)" if len(short) > 1 else ""
+        raise CollateError(
+            replace(blueprint, short=short[:1]).too_short()[0].reason + others,
+            "add --short skip or --short pad, or shorten the window",
+        )
+    return blueprint

@@ -1,0 +1,65 @@
+"""The frames store: a row is one raw step, and the reader cuts the windows."""
+
+import numpy as np
+
+from collate_core.disk.shards import ShardFiles
+from collate_core.jobs.reading.kept import ABSENT, Kept
+from collate_core.jobs.reading.missing import missing_in
+from collate_core.jobs.writing.blueprint import Blueprint
+from collate_core.plan.rows import Rows
+from collate_core.plan.samples import Group, Samples
+from collate_core.plan.shards import Share, evenly
+from collate_core.spec.manifest import Tensor
+from collate_core.spec.sequences import DECODED
+
+
+class FramesStore(Blueprint):
+    raw, unit = True, "steps"
+
+    def data_rows(self) -> Rows:
+        return Rows(self.samples.without(self.bad).steps())
+
+    def stored(self, group: Group) -> dict[str, Tensor]:
+        streams = {name: group.streams[name] for name in group.windows.streams}
+        observed = {name: missing_in(self.listing, name).masked for name in streams}
+        return {
+            name: Tensor("T" + each.axes, each.shape, each.dtype, True, observed[name])
+            for name, each in streams.items()
+        }
+
+    def shares(self) -> list[Share]:
+        return [
+            evenly(
+                self.data.within(group), self.index.within(group), each.data_bytes, each.index_bytes, self.budget(each)
+            )
+            for group, each in enumerate(self.row_shapes)
+        ]
+
+    def _steps(self) -> Samples:
+        return self.data.samples.without(self.bad)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        steps, samples = self._steps(), self.samples
+        splits = np.array([list(self.splits).index(group.split) for group in steps.groups])[steps.group]
+        index = {"begin": steps.begin, "end": steps.end, "low": steps.first, "row": steps.bounds, "split": splits}
+        index |= {"first": samples.first, "last": samples.first + samples.room}
+        labels, owners = (
+            {} if self.labels is None else {"label": self.labels[self.lines]},
+            np.argsort(steps.line)[self.lines],
+        )
+        return {name: values[owners] for name, values in index.items()} | labels
+
+    def fitted_afterwards(self, streams: list[str]) -> bool:
+        """The shards hold raw pictures, so those need no second decoding."""
+        return all(
+            name in self.samples.groups[0].windows.streams
+            and self.listing.source(name, 0).file.format in DECODED
+            and self.listing.streams[name].framing
+            and missing_in(self.listing, name).value is None
+            for name in streams
+        )
+
+    def kept(self, files: ShardFiles, streams: list[str]) -> Kept:
+        steps, origins = self._steps(), np.full(len(self.listing), ABSENT)
+        origins[steps.line[steps.count > 0]] = (steps.bounds[:-1] - steps.first)[steps.count > 0]
+        return Kept(dict.fromkeys(streams, origins), files.read)

@@ -1,0 +1,37 @@
+"""The windows store: a row is a whole sample."""
+
+from collate_core.jobs.writing.blueprint import Blueprint
+from collate_core.plan.rows import Rows
+from collate_core.plan.samples import Group
+from collate_core.plan.shards import Share, in_batches
+from collate_core.spec.manifest import Tensor
+
+_REPEATS_WORTH_A_NOTE = 4
+
+
+class WindowsStore(Blueprint):
+    raw, unit = False, "samples"
+
+    def data_rows(self) -> Rows:
+        return self.index
+
+    def stored(self, group: Group) -> dict[str, Tensor]:
+        return self.tensors(group)
+
+    def shares(self) -> list[Share]:
+        return [
+            in_batches(
+                self.index.within(group), each.data_bytes + each.index_bytes, self.options.batch_size, self.budget(each)
+            )
+            for group, each in enumerate(self.row_shapes)
+        ]
+
+    def notes(self) -> list[str]:
+        samples, stored = self.samples, 0.0
+        for (_, _, windows), entries in zip(samples.groups, samples.entries, strict=True):
+            stored += (
+                int(samples.count[entries].sum()) * sum(t.length for t in windows.takes.values()) / len(windows.streams)
+            )
+        if (repeats := stored / int(samples.steps().count.sum())) <= _REPEATS_WORTH_A_NOTE:
+            return []
+        return [f"these windows store each step {repeats:.0f} times; --store frames stores it once"]

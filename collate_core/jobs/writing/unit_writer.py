@@ -1,0 +1,156 @@
+"""Writes one unit's rows: it reads the steps that they need, once and in order, and converts them into place."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import field
+
+from collate_core.disk.shards import ShardFiles
+from collate_core.disk.tensorfile import byte_count
+from collate_core.disk.writer import RowWriter
+from collate_core.engines import BLOCK_BYTES
+from collate_core.jobs.reading.cursor import Cursor
+from collate_core.jobs.reading.feed import Feed, Read, Supply
+from collate_core.jobs.reading.missing import missing_in
+from collate_core.jobs.running.worker import Broken
+from collate_core.plan.needs import Needs
+from collate_core.plan.rows import Rows
+from collate_core.plan.samples import Samples
+from collate_core.plan.units import Unit
+from collate_core.spec.conversion import PADDING, Conversion, Faults
+from collate_core.spec.dtypes import bits_dtype
+from collate_core.spec.errors import CollateError
+from collate_core.spec.manifest import OBSERVED
+from collate_core.spec.sequences import Stream
+
+# Where converted samples go. It takes a tensor's name and the samples' places, and has a function fill their array.
+Sink = Callable[[str, np.ndarray, Callable[[np.ndarray], Any]], Any]
+
+
+class Recipe(NamedTuple):
+    """How the steps of one group become its tensors."""
+
+    conversions: dict[str, Conversion]  # by take
+    trials: dict[str, Conversion]  # by take: what the reader will do to it, where that could overflow
+
+
+class UnitWritten(Read):
+    shares: dict[int, int] = field(default_factory=dict)  # of each shard's checksum
+    underflowed: int = 0
+
+
+@dataclass
+class WriteJob:
+    supply: Supply
+    rows: Rows
+    files: ShardFiles
+    recipes: list[Recipe]  # by group
+    units: Sequence[Unit] = ()
+    owned: range = range(0)  # the rows that this run writes
+
+
+class UnitWriter:
+    def __init__(self, job: WriteJob, device: str) -> None:
+        self._job, self._feed = job, Feed(job.supply, device)
+        self._writer = RowWriter(job.files, self._feed.engine.host_bytes)
+
+    def __call__(self, task: int, broken: Broken) -> Future[UnitWritten]:
+        job, feed = self._job, self._feed
+        feed.begin(broken)
+        samples = np.arange(job.units[task].start, job.units[task].stop)
+        rows = job.rows.of(samples)
+        mine = (rows >= job.owned.start) & (rows < job.owned.stop)
+        rows, samples = rows[mine], samples[mine]
+        block = max(1, BLOCK_BYTES // max(byte_count(*row) for row in job.files.shapes_at(rows[0]).data.values()))
+        cutter = Cutter(feed, job.rows.samples, job.recipes, samples, block)
+        underflowed = sum(
+            cutter.cut(self._writer.write, rows[first : first + block]) for first in range(0, len(rows), block)
+        )
+        return self._writer.then(partial(UnitWritten, feed.bad, feed.decoded, underflowed=underflowed))
+
+
+class _Ring:
+    """Slides over the steps that some samples need of one stream. The step at position p is in slot p % capacity."""
+
+    def __init__(self, feed: Feed, name: str, stream: Stream, needs: Needs) -> None:
+        self.name, self.needs, self.steps = name, needs, feed.room(name, stream, needs.capacity)
+        self.missing, self._cursor = missing_in(feed.supply.listing, name), Cursor(feed, name, stream, needs.ranges)
+        self._loaded, self._wraps = 0, needs.capacity < needs.until[-1]
+
+    def load(self, until: int) -> None:
+        while self._loaded < until:
+            slot = self._loaded % len(self.steps)
+            count = min(until - self._loaded, len(self.steps) - slot)
+            self._cursor.read(self.steps[slot : slot + count])
+            self._loaded += count
+
+    def slots(self, positions: np.ndarray) -> np.ndarray:
+        return np.where(positions == PADDING, PADDING, positions % len(self.steps)) if self._wraps else positions
+
+
+class Cutter:
+    """Makes the tensors of some ascending samples of one group, a block at a time."""
+
+    def __init__(self, feed: Feed, plan: Samples, recipes: list[Recipe], samples: np.ndarray, block: int) -> None:
+        owners, starts = plan.at(samples)
+        group = plan.groups[plan.group[owners[0]]]
+        self._feed, self._listing, self._recipe = feed, feed.supply.listing, recipes[plan.group[owners[0]]]
+        self._lines, self._block, self._done = plan.line[owners], block, 0
+        self._rings = [
+            _Ring(feed, name, group.streams[name], Needs(plan, name, owners, starts, block))
+            for name in group.windows.streams
+        ]
+
+    def cut(self, sink: Sink, places: np.ndarray) -> int:
+        """Give the next block's samples, but for those with bad data, to a sink. Returns the underflows."""
+        for ring in self._rings:
+            ring.load(ring.needs.until[self._done // self._block])
+        block: Any = slice(self._done, self._done + len(places))
+        self._done = block.stop
+        if self._feed.bad:
+            sound = np.flatnonzero(~np.isin(self._lines[block], list(self._feed.bad)))
+            block, places = block.start + sound, places[sound]
+        return sum(
+            self._convert(ring, take, positions[block], self._lines[block], sink, places)
+            for ring in (self._rings if len(places) else ())
+            for take, positions in ring.needs.positions.items()
+        )
+
+    def _convert(
+        self, ring: _Ring, take: str, positions: np.ndarray, lines: np.ndarray, sink: Sink, places: np.ndarray
+    ) -> int:
+        conversion, slots, engine = self._recipe.conversions[take], ring.slots(positions), self._feed.engine
+        faults = sink(take, places, partial(engine.emit, ring.steps, slots, conversion))
+        if ring.missing.masked:
+            shape = (*slots.shape, *conversion.shape)
+            observed = ~ring.missing.find(engine.to_host(ring.steps)[slots]) if faults.missing else np.ones(shape, bool)
+            observed[slots == PADDING] = False
+            laid_out = observed.transpose(0, *(axis + 1 for axis in conversion.order))
+            sink(OBSERVED.format(take), places, lambda out: np.copyto(out.reshape(laid_out.shape), laid_out))
+        elif faults.missing:
+            needed = np.unique(positions[positions != PADDING])
+            values, (owners, steps) = engine.to_host(ring.steps)[ring.slots(needed)], ring.needs.ranges.at(needed)
+            for at in ring.missing.first_steps(values, owners):
+                error = ring.missing.error(self._listing, ring.name, owners[at], int(steps[at]), values[at])
+                self._feed.reject(int(owners[at]), error)
+        if trial := self._recipe.trials.get(take):
+            conversion, faults = trial, self._try(ring, trial, slots)
+        if faults.overflowed:
+            line = next(
+                line for line in np.unique(lines) if self._try(ring, conversion, slots[lines == line]).overflowed
+            )
+            raise CollateError(
+                f"{self._listing.source(ring.name, line).file} has values that overflow {conversion.target}"
+                + ("" if conversion.shift is None else " once they are normalized"),
+                "use a wider --dtype" + (", or normalize them" if conversion.shift is None else ""),
+            )
+        return faults.underflowed
+
+    def _try(self, ring: _Ring, conversion: Conversion, slots: np.ndarray) -> Faults:
+        sample = (slots.shape[1], *conversion.shape)
+        out = np.empty((len(slots), *(sample[axis] for axis in conversion.order)), bits_dtype(conversion.target))
+        return self._feed.engine.emit(ring.steps, slots, conversion, out)

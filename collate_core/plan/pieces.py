@@ -1,0 +1,33 @@
+"""Which rows of which files some ranges of steps are."""
+
+import numpy as np
+
+from collate_core.plan.needs import Ranges
+from collate_core.spec.listing import Listing
+from collate_core.spec.runs import consecutive_runs, spread
+
+
+def in_files(listing: Listing, stream: str, ranges: Ranges, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each piece, in order: the range that it is of, its source, its first row and its count.
+
+    A range that is not `wanted` stays one piece, of its own steps.
+    """
+    origin = np.flatnonzero(wanted)
+    recordings, starts, counts = (
+        listing.lines.recording[ranges.line[origin]],
+        ranges.start[origin],
+        ranges.length[origin],
+    )
+    if listing.options.fps and len(origin):
+        origin, recordings, starts = origin.repeat(counts), recordings.repeat(counts), spread(starts, counts)
+        for start, stop in consecutive_runs(recordings + np.arange(len(recordings))):
+            if pace := listing.recordings.pace(stream, recordings[start]):
+                starts[start:stop] = pace.frames_at(starts[start:stop], listing.options.fps)
+        counts = np.ones_like(starts)
+    which, *pieces = listing.recordings.pieces[stream].locate(recordings, starts, counts)
+    if wanted.all():
+        return origin[which], *pieces
+    others = np.flatnonzero(~wanted)
+    unwanted = others, np.zeros_like(others), ranges.start[others], ranges.length[others]
+    joined = np.concatenate([[origin[which], *pieces], unwanted], axis=1)
+    return tuple(joined[:, joined[0].argsort(kind="stable")])

@@ -1,0 +1,127 @@
+"""Which sequence each line of a list names."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from collate_core.sources.delimited import composed
+from collate_core.sources.lists.entries import Entry
+from collate_core.sources.suffixes import format_of, without_suffix
+from collate_core.spec.errors import CollateError
+
+_CLIP_TIMES = re.compile(r"_[0-9]{6}_[0-9]{6}$")  # Kinetics lists ID and stores ID_000010_000020.mp4
+_INDEXED = re.compile(r"(.+)#([0-9]{1,18})", re.DOTALL)
+NAMES_NOTHING_HINT = (
+    "paths in a list start from --root or from the list's folder; "
+    "if the line was split wrongly, name its columns, as in --columns path,frames,label"
+)
+
+
+class Match(NamedTuple):
+    id: str
+    part: str | None = None  # the line named `ID#3`, one of the sequences in a file
+    frame: str | None = None  # the line named one image of this folder
+
+
+def relative_id(path: str, root: str) -> str:
+    """The id of an absolute, normalized path."""
+    inside = path.removeprefix(root + os.sep)
+    return inside if len(inside) < len(path) else os.path.relpath(path, root)
+
+
+def listed_path(name: str, folder: str) -> str:
+    """Where a name in a list leads from `folder`. Lists made on Windows have backslashes."""
+    path = name if name.startswith(os.sep) else folder.rstrip(os.sep) + os.sep + name
+    if "\\" in name and not os.path.exists(path):
+        path = os.path.join(folder, name.replace("\\", os.sep))
+    return os.path.normpath(path)
+
+
+def _clip_times(entry: Entry) -> str:
+    """How the name of this line's Kinetics clip ends, if the line says."""
+    times = [str(entry.columns.get(name)).removesuffix(".0") for name in ("time_start", "time_end")]
+    return "".join(f"_{time:0>6}" for time in times) if all(map(str.isdecimal, times)) else ""
+
+
+def _tails(id: str) -> Iterator[str]:
+    parts = id.split(os.sep)
+    return (os.sep.join(parts[start:]) for start in range(len(parts)))
+
+
+class _Names:
+    """Ids by the names that `spell` gives them: in full, or else without their suffix."""
+
+    def __init__(self, ids: list[str], spell: Callable[[str], Iterable[str]]) -> None:
+        self._ids, self._spell = ids, spell
+
+    def _index(self, shorten: Callable[[str], str]) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for id in self._ids:
+            for name in self._spell(composed(shorten(id))):
+                index.setdefault(name, []).append(id)
+        return index
+
+    @cached_property
+    def _full(self) -> dict[str, list[str]]:
+        return self._index(str)
+
+    @cached_property
+    def _bare(self) -> dict[str, list[str]]:
+        return self._index(without_suffix)
+
+    @cached_property
+    def _untimed(self) -> dict[str, list[str]]:
+        return self._index(lambda id: _CLIP_TIMES.sub("", without_suffix(id)))
+
+    def find(self, name: str, entry: Entry) -> list[Match]:
+        name = composed(name)
+        ids = self._full.get(name) or self._full.get(without_suffix(name)) or self._bare.get(name)
+        # One video may have given several clips, each with a label of its own.
+        ids = ids or [id for id in self._untimed.get(name, ()) if without_suffix(id).endswith(_clip_times(entry))]
+        if ids:
+            return [Match(id) for id in ids]
+        if indexed := _INDEXED.fullmatch(name):
+            ids = self._full.get(indexed[1]) or self._bare.get(indexed[1], [])
+            return [Match(id, part=indexed[2]) for id in ids]
+        if format_of(name) == "images":
+            folder, frame = os.path.split(name)
+            return [Match(id, frame=frame) for id in self._full.get(folder or os.curdir, [])]
+        return []
+
+
+class Matcher:
+    """Matches lists to ids.
+
+    A list's names start from the root, or from the list's own folder, or are the ends of ids. The first of these that
+    fits any line is held to for the whole list, so that a missing `a.mp4` is never taken for `old/a.mp4`.
+    """
+
+    def __init__(self, ids: Iterable[str], root: str) -> None:
+        distinct = list(dict.fromkeys(ids))
+        self._root = root
+        self._whole, self._ends = _Names(distinct, lambda id: (id,)), _Names(distinct, _tails)
+
+    def _readings(self, entries: list[Entry]) -> Iterator[list[list[Match]]]:
+        root, beside = self._root, os.path.dirname(entries[0].file)
+        for names, folder in dict.fromkeys([(self._whole, root), (self._whole, beside), (self._ends, root)]):
+            yield [names.find(relative_id(listed_path(entry.name, folder), root), entry) for entry in entries]
+
+    def every_match(self, entries: list[Entry]) -> list[list[Match]]:
+        """For each line, all that it could name."""
+        return next(filter(any, self._readings(entries)), [[] for _ in entries])
+
+    def match(self, entries: list[Entry]) -> list[Match | None]:
+        found = self.every_match(entries)
+        for entry, matches in zip(entries, found, strict=True):
+            if len(matches) > 1:
+                raise CollateError(
+                    f"{entry} names {entry.name}, which could be {matches[0].id} or {matches[1].id}",
+                    "write the whole path in the list, or set --root to the folder that its paths start from",
+                )
+        return [matches[0] if matches else None for matches in found]
+
+    def names_any(self, entries: list[Entry]) -> list[bool]:
+        """For each line, whether it names an id in any reading."""
+        return [any(matches) for matches in zip(*self._readings(entries), strict=True)]

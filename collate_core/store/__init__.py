@@ -1,1 +1,0 @@
-"""The format on disk: rows to bytes, manifest, checksums, journal, commit."""
