@@ -36,7 +36,11 @@ INPUT: Panels = {
     ],
     "Pictures": [
         Flag("--fps", "F", "Resample video to this rate, by timestamps."),
-        Flag("--resize", "SIZE*", "S for the short side, HxW exactly, or cover:HxW."),
+        Flag(
+            "--resize",
+            "SIZE*",
+            "S for the short side, HxW exactly, or cover:HxW. Of cover:A,B,C each gets its nearest.",
+        ),
         Flag("--crop", "SIZE*", "Centre crop to S or HxW, after the resize."),
         Flag("--color", "COLOR*", "rgb or gray. Default: rgb unless every input is a grey image."),
         Flag("--bits", "BITS*", "8 or 16. Default: 8 unless an image or an SDR video has more."),
@@ -66,12 +70,12 @@ _METHODS = "minmax, unit, signed, imagenet, kinetics, clip or none."
 NORMALIZE: Panels = {"Normalizing": [Flag("--method", "METHOD*", f"zscore (default), {_METHODS}"), *_STATISTICS]}
 PACK: Panels = {
     "Windows": [
-        Flag("--window", "W", "Steps in a sample, or all for whole sequences, padded to the longest."),
+        Flag("--window", "W", "Steps in a sample; of A,B,C the longest that fits; all for whole sequences, padded."),
         Flag("--dilation", "D", "Distance between the steps of a window. Default: 1."),
         Flag("--stride", "S", "Distance between window starts. Default: W x D."),
         Flag("--horizon", "H", "The next H steps become y."),
         Flag("--take", "OUT=STREAM@A..B+", "A tensor of the steps at these offsets from now. Needs --stride."),
-        Flag("--sample", "HOW", "slide (default), spread:N or segments."),
+        Flag("--sample", "HOW", "slide (default), first, spread:N or segments."),
         Flag("--short", "RULE", "A sequence shorter than a window: error (default), skip or pad."),
         Flag("--tail", "RULE", "Steps after the last whole window: drop (default) or pad."),
         Flag("--overhang", "A:B", "Windows may reach A steps before and B after a sequence, padded."),

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from collate_cli.summaries import flat, tensor_shape
+from collate_cli.summaries import bucket_shape, flat, tensor_shape, varying
 from collate_cli.terminal import console, counted, printable, size
 from collate_core.spec.manifest import MASK, OBSERVED, Manifest
 from collate_core.spec.sequences import shown
@@ -49,17 +49,21 @@ def _sections(manifest: Manifest) -> Iterator[RenderableType]:
     for name, tensor in manifest.tensors.items():
         stored = manifest.streams[manifest.windows.takes[name].stream].dtype
         extras = [MASK.format(name)] * manifest.windows.masked + [OBSERVED.format(name)] * tensor.observed
-        tensors.append(
-            [name, tensor_shape(tensor), tensor.dtype, stored if tensor.raw else tensor.dtype, ", ".join(extras)]
-        )
+        shape = f"by bucket ({tensor.axes})" if name in varying(manifest.buckets) else tensor_shape(tensor)
+        tensors.append([name, shape, tensor.dtype, stored if tensor.raw else tensor.dtype, ", ".join(extras)])
     index = {"sequence": "int64", "start": "int64"} | ({"label": manifest.label} if manifest.label else {})
     tensors += [[name, "one number", dtype, dtype, ""] for name, dtype in index.items()]
     yield _table("A sample", "tensor shape dtype stored with", tensors, len(tensors))
 
+    if buckets := manifest.buckets:
+        rows = ([bucket_shape(each, buckets), *(f"{n:,}" for n in each.splits.values())] for each in buckets)
+        yield _table("Samples in each bucket", " >".join(["shape", *manifest.splits]), rows, len(buckets))
+
     splits = []
     for split, samples in manifest.splits.items():
         sizes = [shard.bytes for shard in manifest.shards if shard.split == split]
-        splits.append([split, f"{samples:,}", f"{-(-samples // manifest.batch_size):,}", len(sizes), size(sum(sizes))])
+        batches = sum(-(-bucket.splits.get(split, 0) // manifest.batch_size) for bucket in manifest.by_bucket())
+        splits.append([split, f"{samples:,}", f"{batches:,}", len(sizes), size(sum(sizes))])
     title = f"Splits, in batches of {manifest.batch_size}"
     yield _table(title, "split >samples >batches >shards >size", splits, len(splits))
 

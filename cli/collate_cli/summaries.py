@@ -8,7 +8,7 @@ import numpy as np
 
 from collate_cli.terminal import console, counted, printable, say, size
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import Tensor
+from collate_core.spec.manifest import Bucket, Tensor
 from collate_core.spec.sequences import Dropped, Skipped, shown
 from collate_core.spec.statistics import Statistics, StreamStatistics
 
@@ -32,6 +32,17 @@ def _few(items: list[str]) -> str:
 
 def tensor_shape(tensor: Tensor) -> str:
     return f"{' x '.join(map(str, tensor.shape))} ({tensor.axes})"
+
+
+def varying(buckets: list[Bucket]) -> list[str]:
+    """The tensors whose shape differs between buckets."""
+    first = buckets[0].tensors if buckets else {}
+    return [name for name, tensor in first.items() if any(each.tensors[name] != tensor for each in buckets)]
+
+
+def bucket_shape(bucket: Bucket, buckets: list[Bucket]) -> str:
+    names = varying(buckets) or bucket.tensors
+    return ", ".join(f"{name} {' x '.join(map(str, bucket.tensors[name].shape))}" for name in names)
 
 
 def _method(statistics: StreamStatistics) -> str:
@@ -115,7 +126,12 @@ def show_pack_summary(report: "Report") -> None:
     if len(report.splits) > 1:
         say("  " + ", ".join(f"{split} {count:,}" for split, count in report.splits.items()))
     for name, tensor in report.tensors.items():
-        say(f"  {name}: {tensor_shape(tensor)} {tensor.dtype}" + ", converted by the reader" * tensor.raw)
+        shape = f"({tensor.axes})" if name in varying(report.buckets) else tensor_shape(tensor)
+        say(f"  {name}: {shape} {tensor.dtype}" + ", converted by the reader" * tensor.raw)
+    for bucket in report.buckets[:_MOST_ROWS]:
+        say(f"    {counted(sum(bucket.splits.values()), 'sample')} of {bucket_shape(bucket, report.buckets)}")
+    if len(report.buckets) > _MOST_ROWS:
+        say(f"    and {len(report.buckets) - _MOST_ROWS:,} more buckets")
     _show_statistics(report.statistics)
     if report.decoded:
         say("  decoded " + ", ".join(f"{counted(n, 'frame')} {_DECODERS[by]}" for by, n in report.decoded.items()))

@@ -1,6 +1,7 @@
 """Reads and writes `manifest.json`."""
 
 import os
+from collections import Counter
 
 import msgspec
 
@@ -53,6 +54,17 @@ def read_manifest(folder: str, checked: bool = False) -> Manifest:
 
 
 def _contradiction(manifest: Manifest) -> str | None:
+    buckets, counted, total = manifest.by_bucket(), Counter[tuple[int, str]](), Counter[str]()
+    for shard in manifest.shards:
+        counted[shard.bucket, shard.split] += shard.samples
+        total[shard.split] += shard.samples
+    stated = {(number, split): n for number, bucket in enumerate(buckets) for split, n in bucket.splits.items()}
+    if counted.keys() - stated.keys() or counted != Counter(stated) or total != Counter(manifest.splits):
+        return "its shards do not add up to its splits"
+    return next(filter(None, map(_misfit, [manifest, *buckets])), None)
+
+
+def _misfit(manifest: Manifest) -> str | None:
     if not manifest.tensors or manifest.tensors.keys() != manifest.windows.takes.keys():
         return "its tensors are not those of its windows"
     for name, take in manifest.windows.takes.items():
@@ -62,11 +74,6 @@ def _contradiction(manifest: Manifest) -> str | None:
         sizes = sorted(zip("T" + stream.axes, (take.length, *stream.shape), strict=False))
         if sizes != sorted(zip(tensor.axes, tensor.shape, strict=False)) or len(tensor.axes) != len(tensor.shape):
             return f"the axes of {name} are not those of its stream"
-    counted = dict.fromkeys(manifest.splits, 0)
-    for shard in manifest.shards:
-        counted[shard.split] = counted.get(shard.split, 0) + shard.samples
-    if counted != manifest.splits:
-        return "its shards do not add up to its splits"
     if manifest.statistics:
         for name, statistics in manifest.statistics.streams.items():
             if name in manifest.streams and (fault := statistics.mismatch(manifest.streams[name])):

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import Manifest, Tensor
+from collate_core.spec.manifest import Bucket, Manifest, Tensor
 from collate_core.spec.sequences import Skipped
 from collate_core.spec.statistics import Statistics
 
@@ -21,6 +21,7 @@ class Report(Struct, kw_only=True):
     splits: dict[str, int]
     sequences: int
     tensors: dict[str, Tensor]
+    buckets: list[Bucket] = []  # if there are several; `tensors` are then the first one's
     store: str
     shards: int  # for a part, those that it wrote
     bytes: int
@@ -34,7 +35,7 @@ class Report(Struct, kw_only=True):
 
 def report_on(manifest: Manifest, status: str, out: str, **known: object) -> Report:
     size = sum(file.bytes for file in (*manifest.shards, *manifest.files))
-    shared = ("splits", "sequences", "tensors", "store", "statistics", "skipped", "dropped")
+    shared = ("splits", "sequences", "tensors", "buckets", "store", "statistics", "skipped", "dropped")
     fields = {name: getattr(manifest, name) for name in shared}
     fields |= {"samples": sum(manifest.splits.values()), "shards": len(manifest.shards), "bytes": size}
     return Report(status=status, out=os.fsencode(out).decode(errors="backslashreplace"), **fields | known)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from collate_core.plan.windows import describe_windows, stride_of, take_offsets
@@ -36,7 +37,7 @@ class Samples:
     first: np.ndarray  # the start of the first sample
     count: np.ndarray
     room: np.ndarray  # how far after that a window could still start
-    stride: int | None = 1  # None: samples are spread evenly over that room
+    stride: np.ndarray | None  # None: samples are spread evenly over that room
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -57,8 +58,8 @@ class Samples:
         """Each sample's sequence, as a position in the arrays here, and its start."""
         owners = np.searchsorted(self.bounds, samples, "right") - 1
         ranks = samples - self.bounds[owners]
-        if self.stride:
-            return owners, self.first[owners] + ranks * self.stride
+        if self.stride is not None:
+            return owners, self.first[owners] + ranks * self.stride[owners]
         gaps = self.count[owners] - 1
         moved = np.where(gaps > 0, ranks * self.room[owners] / np.maximum(gaps, 1), self.room[owners] / 2)
         return owners, self.first[owners] + np.round(moved).astype(np.int64)
@@ -74,12 +75,22 @@ class Samples:
         arrays: dict[str, Any] = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return replace(self, **{name: each[entries] for name, each in arrays.items() if isinstance(each, np.ndarray)})
 
+    def divided(self, kinds: np.ndarray, changes: list[dict[str, Any]]) -> "Samples":
+        """Each group becomes one for each kind of entry in it, with the fields that `changes` has for that kind."""
+        if len(changes) == 1:
+            return replace(self, groups=tuple(group._replace(**changes[0]) for group in self.groups))
+        pairs, group = np.unique(self.group * np.int64(len(changes)) + kinds, return_inverse=True)
+        groups = (
+            self.groups[old]._replace(**changes[kind]) for old, kind in zip(*divmod(pairs, len(changes)), strict=True)
+        )
+        return replace(self, groups=tuple(groups), group=group).taken(np.argsort(group, kind="stable"))
+
     def steps(self) -> "Samples":
         """Every step that these samples can reach, each as a sample of its own."""
         low = np.maximum(self.low, np.minimum(self.first, self.begin))
         groups = tuple(group._replace(windows=Windows.of_steps(group.windows.streams)) for group in self.groups)
         count = np.where(self.count > 0, self.end - low, 0)
-        return replace(self, groups=groups, first=low, count=count, room=count - 1, stride=1)
+        return replace(self, groups=groups, first=low, count=count, room=count - 1, stride=np.ones_like(count))
 
     @property
     def unused_steps(self) -> int:
@@ -100,11 +111,32 @@ def every_step(listing: Listing, streams: list[str]) -> Samples:
     line = np.argsort(group, kind="stable")
     begin, end = lines.begin[line], lines.end[line]
     groups = tuple(Group(name, listing.streams, Windows.of_steps(streams)) for name in numbers)
-    return Samples(groups, group[line], line, begin, begin, end, begin, count := end - begin, count - 1)
+    steps = Samples(groups, group[line], line, begin, begin, end, begin, n := end - begin, n - 1, np.ones_like(n))
+    sizes, size = listing.sizes(streams)
+    return steps.divided(size[line], [{"streams": each} for each in sizes])
 
 
 def cut_samples(steps: Samples, options: PackOptions) -> tuple[Samples, np.ndarray]:
-    """The samples, and whether each sequence is too short for one. Those have none, unless they are to be padded."""
+    """The samples, and whether each sequence is too short for one. Those have none, unless they are to be padded.
+
+    Of several windows, each sequence gets the longest that fits, or failing that the shortest.
+    """
+    lengths = options.window if isinstance(options.window, tuple) else (options.window,)
+    cuts = [_cut(steps, msgspec.structs.replace(options, window=length)) for length in lengths]
+    samples, chosen = cuts[0], np.zeros(len(steps.line), np.int64)
+    for number, cut in enumerate(cuts[1:], 1):
+        chosen[fits := cut.room >= 0] = number
+        fields = ("first", "count", "room") if cut.stride is None else ("first", "count", "room", "stride")
+        longer: dict[str, Any] = {each: np.where(fits, getattr(cut, each), getattr(samples, each)) for each in fields}
+        samples = replace(samples, **longer)
+    samples = samples.divided(chosen, [{"windows": cut.groups[0].windows} for cut in cuts])
+    short = samples.room < 0
+    count = samples.count if options.short == "pad" else np.where(short, 0, samples.count)
+    return replace(samples, count=count, room=np.maximum(samples.room, 0)), short
+
+
+def _cut(steps: Samples, options: PackOptions) -> Samples:
+    """With one window. A sequence that is too short is padded, and has a room of -1."""
     low, begin, end = steps.low, steps.begin, steps.end
     offsets = take_offsets(options, steps.groups[0].streams, int((end - begin).max()))
     windows, stride = describe_windows(options, offsets), stride_of(options)
@@ -118,22 +150,24 @@ def cut_samples(steps: Samples, options: PackOptions) -> tuple[Samples, np.ndarr
     room = end + (after - windows.span) - first
     short = (room < 0) & (options.window != "all")
     room = np.maximum(room, 0)
-    spread = options.sample != "slide" or options.window == "all"
+    spread = options.sample not in ("slide", "first") or options.window == "all"
     if options.sample.startswith("spread:"):
         count = np.full_like(room, int(options.sample.removeprefix("spread:")))
     elif spread:
         if windows.segments:
             first = begin + np.maximum(end - begin, windows.span) // (2 * windows.span)
         count, room = np.ones_like(room), np.zeros_like(room)
+    elif options.sample == "first":
+        count = np.ones_like(room)
     else:
         count = room // stride + 1
         if options.tail == "pad":
             last = first + (count - 1) * stride
             count += (last + windows.span < end) & (last + stride < end)
-    if options.short != "pad":
-        count[short] = 0
-    groups = tuple(group._replace(windows=windows) for group in steps.groups)
-    return replace(steps, groups=groups, first=first, count=count, room=room, stride=None if spread else stride), short
+    groups, strides = tuple(group._replace(windows=windows) for group in steps.groups), np.full_like(room, stride)
+    return replace(
+        steps, groups=groups, first=first, count=count, room=room - short, stride=None if spread else strides
+    )
 
 
 def reaching_back(steps: Samples, listing: Listing) -> Samples:

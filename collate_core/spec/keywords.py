@@ -78,7 +78,7 @@ class NormalizeKeywords(FitKeywords, total=False):
 
 class PackKeywords(FitKeywords, total=False):
     normalize: _Methods
-    window: Annotated[int | str | None, p.window]
+    window: Annotated[int | str | Sequence[int] | None, p.window]
     dilation: _Positive
     stride: _Positive
     horizon: Annotated[int | str | None, p.whole(0)]

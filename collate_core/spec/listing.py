@@ -120,6 +120,25 @@ class Listing(Header, frozen=True, kw_only=True, eq=False, dict=True):
         """Whether statistics are fitted on each line."""
         return np.array([*(name == TRAIN for name in self.lines.splits), True])[self.lines.split]
 
+    def sizes(self, names: Collection[str]) -> tuple[list[dict[str, Stream]], np.ndarray]:
+        """The streams at each size that the named ones come in, and the position of each line's among these."""
+        found, numbers = [self.streams], np.zeros(len(self), np.int64)
+        for name in names:
+            stream, kinds = self.streams[name], {(each.shape, each.look): each for each in self.files[name]}
+            shapes = {kind: stream.shape_of(source) for kind, source in kinds.items()}
+            if set(shapes.values()) == {stream.shape}:
+                continue
+            places, pieces = (
+                {shape: n for n, shape in enumerate(sorted({*shapes.values()}))},
+                self.recordings.pieces[name],
+            )
+            by_source = [places.get(shapes.get((each.shape, each.look), ()), 0) for each in self.recordings.sources]
+            own = np.array(by_source)[pieces.source[pieces.bounds[self.lines.recording]]]
+            pairs, numbers = np.unique(numbers * len(places) + own, return_inverse=True)
+            sized = [replace(stream, shape=shape) for shape in places]
+            found = [found[pair // len(places)] | {name: sized[pair % len(places)]} for pair in pairs.tolist()]
+        return found, numbers
+
     def ids(self) -> list[str]:
         return self.recordings.ids.texts(self.lines.recording)
 

@@ -4,13 +4,14 @@ import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
 
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.sequences import Count, Positive, Skipped, Stream
 from collate_core.spec.statistics import Statistics
 from collate_core.spec.windows import Windows
 
-FORMAT = 1
+FORMAT = 2  # a pack that a reader of format 1 reads rightly keeps that number
 MANIFEST, SEQUENCES, STATIC, INDEX = "manifest.json", "sequences.jsonl", "static.safetensors", "index.safetensors"
 NO_SPLIT = "all"
 MASK, OBSERVED = "{}_mask", "{}_observed"  # the tensors that go with a data tensor
@@ -24,11 +25,12 @@ class File(Struct, frozen=True):
     checksum: str  # "crc32:" and eight hex digits, of the whole file
 
 
-class Shard(File, frozen=True):
+class Shard(File, frozen=True, omit_defaults=True):
     split: str
     samples: Count  # rows of `sequence`, `start` and `label`
     rows: Count  # rows of the data tensors: samples in a windows store, steps in a frames store
     header_checksum: str  # the header holds the data's checksum, so this alone tells a foreign shard
+    bucket: Count = 0
 
 
 class Tensor(Struct, frozen=True):
@@ -41,7 +43,16 @@ class Tensor(Struct, frozen=True):
     observed: bool  # it comes with NAME_observed
 
 
-class Manifest(Struct, frozen=True):
+class Bucket(Struct, frozen=True):
+    """One shape of sample. Each field stands in for the manifest's of that name."""
+
+    streams: dict[str, Stream]
+    tensors: dict[str, Tensor]
+    windows: Windows
+    splits: dict[str, Count]
+
+
+class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
     format: int
     job: str
     store: Literal["windows", "frames"]
@@ -51,6 +62,7 @@ class Manifest(Struct, frozen=True):
     streams: dict[str, Stream]
     tensors: dict[str, Tensor]  # with the same names as `windows.takes`
     windows: Windows
+    buckets: list[Bucket] = []  # if there are several. The three fields above are then the first one's.
     label: Literal["int64", "float32"] | None
     classes: dict[str, int]
     statistics: Statistics | None
@@ -61,7 +73,11 @@ class Manifest(Struct, frozen=True):
     dropped: dict[str, int]
     options: dict[str, Any]
     versions: dict[str, str]
-    checksum: str = ""  # of the file's bytes before this key, which comes last
+    checksum: str  # of the file's bytes before this key, which comes last
+
+    def by_bucket(self) -> list["Manifest"]:
+        """The pack as each bucket sees it. The shards stay those of all buckets."""
+        return [replace(self, **asdict(bucket)) for bucket in self.buckets] or [self]
 
 
 def is_pack_file(name: str) -> bool:

@@ -138,7 +138,7 @@ class NormalizeOptions(Struct, frozen=True, omit_defaults=True):
 class PackOptions(Struct, frozen=True, omit_defaults=True):
     """What goes into a pack. Its manifest records these."""
 
-    window: int | Literal["all"] | None = None
+    window: int | Literal["all"] | tuple[int, ...] | None = None  # several are ascending
     dilation: int = 1
     stride: int | None = None
     horizon: int = 0

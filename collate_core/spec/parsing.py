@@ -149,7 +149,10 @@ def size(value: Any) -> tuple[int, int]:
 
 def resize(value: Any) -> Resize:
     if str(value).startswith("cover:"):
-        return Resize("cover", *size(value.removeprefix("cover:")))
+        first, *others = dict.fromkeys(map(size, value.removeprefix("cover:").split(",")))
+        if len({Fraction(*each) for each in (first, *others)}) <= len(others):
+            raise ValueError("sizes that differ in aspect, since each sequence gets the nearest")
+        return Resize("cover", *first, tuple(others))
     return Resize("short" if str(value).strip().isdigit() else "exact", *size(value))
 
 
@@ -204,12 +207,15 @@ def shares(value: Any) -> tuple[tuple[str, float], ...]:
     return result
 
 
-def window(value: Any) -> int | str:
-    return "all" if value == "all" else whole(1)(value)
+def window(value: Any) -> int | str | tuple[int, ...]:
+    if value == "all":
+        return "all"
+    lengths = sorted(set(map(whole(1), value.split(",") if isinstance(value, str) else _many(value) or [0])))
+    return tuple(lengths) if len(lengths) > 1 else lengths[0]
 
 
 def sample(value: Any) -> str:
-    return _matched(r"slide|segments|spread:[1-9][0-9]{0,8}", value, "slide, segments or spread:N")[0]
+    return _matched(r"slide|first|segments|spread:[1-9][0-9]{0,8}", value, "slide, first, segments or spread:N")[0]
 
 
 def pad(value: Any) -> float | str:

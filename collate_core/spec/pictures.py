@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from collate_core.spec.errors import DataError
 
@@ -70,13 +71,18 @@ class Picture(NamedTuple):
         return type(self.planes[0]) is DevicePlane
 
 
-class Resize(Struct, frozen=True):
+class Resize(Struct, frozen=True, omit_defaults=True):
     mode: Literal["short", "exact", "cover"]
     height: int
     width: int
+    others: tuple[tuple[int, int], ...] = ()  # more sizes to cover, of which each sequence gets one
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        return [(self.height, self.width), *self.others]
 
     def __str__(self) -> str:
-        size = f"{self.height}x{self.width}"
+        size = ",".join(f"{height}x{width}" for height, width in self.sizes)
         return {"short": str(self.height), "exact": size, "cover": f"cover:{size}"}[self.mode]
 
 
@@ -88,6 +94,13 @@ class Framing(Struct, frozen=True, omit_defaults=True):
     resize: Resize | None = None
     crop: tuple[int, int] | None = None
     tonemap: bool = True
+
+    def chosen(self, height: int, width: int, aspect: Fraction) -> "Framing":
+        """With the one size to cover whose aspect is nearest this picture's, in log space. The first wins a tie."""
+        if not (self.resize and self.resize.others):
+            return self
+        ratios = {size: Fraction(*size) * width * aspect / height for size in self.resize.sizes}
+        return replace(self, resize=Resize("cover", *min(ratios, key=lambda size: max(ratios[size], 1 / ratios[size]))))
 
     def resized(self, height: int, width: int, aspect: Fraction) -> tuple[int, int]:
         if self.resize is None:

@@ -2,6 +2,7 @@
 
 import os
 from enum import StrEnum
+from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -90,6 +91,11 @@ class Source(Struct, frozen=True, omit_defaults=True, gc=False):
     notes: tuple[str, ...] = ()  # for the summary, such as the columns left out; worded alike for alike files
     details: dict[str, Any] = {}  # a cache of JSON values that only its format's reader understands
 
+    @property
+    def upright(self) -> tuple[int, int, Fraction]:
+        """A picture's height, width and pixel aspect."""
+        return self.shape[1], self.shape[2], Fraction(*(self.look or Look()).aspect)
+
 
 class Candidate(Struct, frozen=True, gc=False):
     """Files that have been found and not yet probed: a sequence, or several if the files hold several."""
@@ -119,13 +125,19 @@ class Skipped(Struct, frozen=True, omit_defaults=True):
 
 
 class Stream(Struct, frozen=True, omit_defaults=True):
-    """What one step of a stream is in every sequence, after resize and crop."""
+    """What one step of a stream is, after resize and crop. Where sequences differ in size, `shape` is one of theirs."""
 
     axes: str
     shape: tuple[Positive, ...]
     dtype: str
     framing: Framing | None = None  # set for pictures alone
     channels: tuple[str, ...] = ()
+
+    def shape_of(self, source: Source) -> tuple[int, ...]:
+        """That of a step of this file."""
+        if not self.framing:
+            return source.shape
+        return self.shape[0], *self.framing.chosen(*source.upright).box(*source.upright, str(source.file))[2:]
 
     @property
     def peak(self) -> int:

@@ -1,7 +1,5 @@
 """Settles what one step of each stream is, across all sequences."""
 
-from fractions import Fraction
-
 from msgspec.structs import replace
 
 from collate_core.spec import limits
@@ -19,6 +17,14 @@ def is_discrete(stream: Stream) -> bool:
     return stream.framing is None and not is_float(stream.dtype)
 
 
+def check_per_fits_all_sizes(listing: Listing, name: str, per: str) -> None:
+    if set(per) & set("HW") and len(listing.sizes([name])[0]) > 1:
+        raise UsageError(
+            f"statistics per {per} need one size, but the sequences of {name} have several",
+            "use --per C, or give them one size",
+        )
+
+
 def settle_streams(listing: Listing) -> Listing:
     if listing.streams:
         return listing
@@ -31,7 +37,11 @@ def settle_streams(listing: Listing) -> Listing:
                     f"{picture.file} holds pictures, but {array.file} holds an array",
                     "name inputs of one kind, for example with a glob such as 'clips/*.mp4'",
                 )
-        streams[name] = _picture_stream(name, group, listing.options) if group[0].look else _array_stream(group)
+        if group[0].look:
+            streams[name] = _picture_stream(name, group, listing.options)
+        else:
+            # What `normalize -o` wrote has been settled before, perhaps at several sizes.
+            streams[name] = _array_stream(group[:1] if listing.normalized else group)
     for option in ("resize", "crop", "color", "bits"):
         for name in getattr(listing.options, option):
             if not any(stream.framing for other, stream in streams.items() if name in (other, EVERY)):
@@ -84,10 +94,10 @@ def _picture_stream(name: str, group: list[Source], options: InputOptions) -> St
         options.hdr != "keep",
     )
     sizes: dict[tuple[int, int], Source] = {}
-    for (shape, look), source in kinds.items():
-        sizes.setdefault(framing.box(shape[1], shape[2], Fraction(*look.aspect), str(source.file))[2:], source)
+    for source in kinds.values():
+        sizes.setdefault(framing.chosen(*source.upright).box(*source.upright, str(source.file))[2:], source)
     (size, first), *others = sizes.items()
-    if others:
+    if others and not (framing.resize and framing.resize.others):
         (height, width), other = others[0]
         resized = " after --resize" if framing.resize else ""
         side = framing.resize.height if framing.resize else 224

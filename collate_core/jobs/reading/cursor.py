@@ -90,7 +90,7 @@ class Cursor:
         pulse.hold(line, source.file.format in DECODED)
         try:
             if self._stream.framing:
-                self._render(source, self._stream.framing, run, end, out)
+                self._render(source, self._stream.framing.chosen(*source.upright), run, end, out)
             else:
                 self._load(feed.array(self._name, source).read, run, out)
         except Exception as error:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import ClassVar, Self
 
 import msgspec
@@ -21,7 +22,7 @@ from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import MASK, OBSERVED, Tensor
+from collate_core.spec.manifest import MASK, OBSERVED, Bucket, Tensor
 from collate_core.spec.options import PackOptions
 from collate_core.spec.sequences import Skipped
 
@@ -148,6 +149,23 @@ class Blueprint(ABC):
         for group, count in zip(self.samples.groups, self.index.counts.tolist(), strict=True):
             counts[group.split] += count
         return counts
+
+    @cached_property
+    def bucket_of(self) -> list[int]:
+        """For each group; 0 for one with nothing to store. Those of one shape in several splits share a bucket."""
+        shapes = [(*(each.shape for each in g.streams.values()), g.windows.span) for g in self.samples.groups]
+        places = {shape: place for place, shape in enumerate(sorted(set(compress(shapes, self.data.counts))))}
+        return [places.get(shape, 0) for shape in shapes]
+
+    @cached_property
+    def buckets(self) -> list[Bucket]:
+        found: dict[int, Bucket] = {}
+        for at in np.flatnonzero(self.data.counts).tolist():
+            group, number = self.samples.groups[at], self.bucket_of[at]
+            if number not in found:
+                found[number] = Bucket(group.streams, self.tensors(group), group.windows, dict.fromkeys(self.splits, 0))
+            found[number].splits[group.split] = int(self.index.counts[at])
+        return [found[number] for number in sorted(found)]
 
     @cached_property
     def spans(self) -> list[Span]:

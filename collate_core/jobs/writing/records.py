@@ -72,16 +72,18 @@ def describe_pack(
         Dropped.LAST_BATCHES: int(samples.count.sum() - blueprint.index.counts.sum()),
         Dropped.UNDERFLOWED: underflowed,
     }
+    first, *others = blueprint.buckets
     return Manifest(
-        format=FORMAT,
+        format=FORMAT if others else 1,
         job=job,
         store=options.store,
         batch_size=options.batch_size,
         splits=blueprint.splits,
         sequences=len(blueprint.lines),
-        streams=listing.streams,
-        tensors=blueprint.tensors(samples.groups[0]),
-        windows=samples.groups[0].windows,
+        streams=first.streams,
+        tensors=first.tensors,
+        windows=first.windows,
+        buckets=blueprint.buckets if others else [],
         label=None if blueprint.labels is None else "int64" if blueprint.labels.dtype == np.int64 else "float32",
         classes=listing.classes,
         statistics=listing.statistics,
@@ -92,4 +94,5 @@ def describe_pack(
         dropped={str(reason): count for reason, count in dropped.items() if count},
         options=recorded_options(listing.options, given),
         versions=library_versions(),
+        checksum="",
     )

@@ -51,6 +51,7 @@ def _entry(blueprint: Blueprint, files: ShardFiles, shard: int, checksum: str, h
         len(span.samples),
         len(span.rows),
         header_checksum,
+        blueprint.bucket_of[span.group],
     )
 
 

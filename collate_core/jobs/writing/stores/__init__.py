@@ -16,7 +16,8 @@ _STORES: dict[str, type[Blueprint]] = {"windows": WindowsStore, "frames": Frames
 def draw_blueprint(listing: Listing, options: PackOptions) -> Blueprint:
     if options.context == "past" and not listing.options.split_time:
         raise UsageError("--context past does nothing without --split-time", "add --split-time, or drop it")
-    steps = every_step(listing, [])
+    taken = {stream for stream, _, _ in options.take.values()}
+    steps = every_step(listing, [name for name in listing.streams if name in taken or not taken])
     samples, too_short = cut_samples(reaching_back(steps, listing) if options.context == "past" else steps, options)
     short = [] if options.short == "pad" else sorted(samples.line[too_short].tolist())
     blueprint = _STORES[options.store](listing, options, samples, short)

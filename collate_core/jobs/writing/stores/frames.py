@@ -43,6 +43,8 @@ class FramesStore(Blueprint):
         splits = np.array([list(self.splits).index(group.split) for group in steps.groups])[steps.group]
         index = {"begin": steps.begin, "end": steps.end, "low": steps.first, "row": steps.bounds, "split": splits}
         index |= {"first": samples.first, "last": samples.first + samples.room}
+        if any(self.bucket_of):
+            index["bucket"] = np.array(self.bucket_of)[steps.group]
         labels, owners = (
             {} if self.labels is None else {"label": self.labels[self.lines]},
             np.argsort(steps.line)[self.lines],
