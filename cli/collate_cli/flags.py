@@ -62,11 +62,11 @@ INPUT: Panels = {
 _STATISTICS = [
     Flag("--mean", "NUMBERS*", "One number, or one a channel; 0..1 for pictures."),
     Flag("--std", "NUMBERS*", "One number, or one a channel."),
-    Flag("--stats", "FILE", "Adopt saved statistics, or a Hugging Face preprocessor_config.json."),
+    Flag("--stats", "FILE", "Adopt saved statistics: ours, a preprocessor_config.json, or LeRobot's stats.json."),
     Flag("--per", "AXES*", "The axes that keep their own statistics: C (default), NC, or none."),
     Flag("--stats-out", "FILE", "Save the statistics."),
 ]
-_METHODS = "minmax, unit, signed, imagenet, kinetics, clip or none."
+_METHODS = "minmax, quantile, unit, signed, imagenet, kinetics, clip or none."
 NORMALIZE: Panels = {"Normalizing": [Flag("--method", "METHOD*", f"zscore (default), {_METHODS}"), *_STATISTICS]}
 PACK: Panels = {
     "Windows": [

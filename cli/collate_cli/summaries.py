@@ -50,8 +50,7 @@ def _method(statistics: StreamStatistics) -> str:
         return f"{statistics.method}, to {_RANGES[statistics.method]}"
     if not statistics.mean:
         return f"{statistics.method}, still to be fitted"
-    fields = ("min", "max") if statistics.method == "minmax" else ("mean", "std")
-    numbers = (f"{field} {_few([f'{value:.4g}' for value in flat(getattr(statistics, field))])}" for field in fields)
+    numbers = (f"{name} {_few([f'{value:.4g}' for value in flat(each)])}" for name, each in statistics.figures.items())
     return f"{statistics.method}: {'; '.join(numbers)}"
 
 
@@ -61,9 +60,11 @@ def _show_statistics(statistics: Statistics | None) -> None:
         say("  not normalized: the values are kept as they are")
     for name, item in used.items():
         say(f"  {name} is normalized by {_method(item)}")
-        if item.constant:
-            names = [item.channels[i] if item.per == "C" and item.channels else str(i) for i in item.constant]
-            say(f"  {name} has constant channels, centred and scaled by 1: {_few(names)}", "yellow")
+        tied = [i for i, (low, high) in enumerate(zip(flat(item.q01), flat(item.q99), strict=True)) if low == high]
+        if unscaled := tied or item.constant:
+            names = [item.channels[i] if item.per == "C" and item.channels else str(i) for i in unscaled]
+            kind = "channels with equal percentiles" if tied else "constant channels"
+            say(f"  {name} has {kind}, centred and scaled by 1: {_few(names)}", "yellow")
 
 
 def _show_left_out(notes: list[str], dropped: dict[str, int], skipped: list[Skipped]) -> None:

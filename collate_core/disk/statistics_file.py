@@ -1,7 +1,8 @@
-"""Reads saved statistics: this tool's own, or a Hugging Face `preprocessor_config.json`."""
+"""Reads saved statistics: this tool's own, a Hugging Face `preprocessor_config.json`, or LeRobot's `stats.json`."""
 
 import codecs
 import re
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -11,7 +12,11 @@ from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import shown
 from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics
 
-_HINT = "give a file written by --stats-out, or a preprocessor_config.json with image_mean and image_std"
+_HINT = (
+    "give a file written by --stats-out, a preprocessor_config.json with image_mean and image_std, "
+    "or LeRobot's meta/stats.json"
+)
+Figures = dict[str, dict[str, Any]]  # by feature: its mean, std, min, max, q01 and so on, with no method chosen
 
 
 class _Config(Struct):
@@ -35,10 +40,13 @@ def is_statistics_file(start: bytes) -> bool:
     return bool(re.match(rb'\s*\{\s*"format"\s*:\s*[0-9]+\s*,\s*"streams"\s*:', start))
 
 
-def read_statistics(path: str) -> Statistics | StreamStatistics:
-    """Statistics by stream or, from a Hugging Face file, those of any picture."""
+def read_statistics(path: str) -> Statistics | StreamStatistics | Figures:
+    """Statistics by stream; from a Hugging Face file, those of any picture; or LeRobot's figures."""
     with open(path, "rb") as file:
         data = file.read().removeprefix(codecs.BOM_UTF8)
+    fields = decode(data, dict[str, Any], shown(path), _HINT)
+    if fields and all(isinstance(each, dict) and each.keys() & {"mean", "min", "q01"} for each in fields.values()):
+        return fields
     config = decode(data, _Config, shown(path), _HINT)
     if config.statistics:
         return config.statistics

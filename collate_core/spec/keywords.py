@@ -16,7 +16,7 @@ Path = str | os.PathLike[str]
 PerStream: TypeAlias = Mapping[str, T] | Sequence[str] | T | None
 Named: TypeAlias = str | Sequence[str] | Mapping[str, T] | None
 Size = int | str | tuple[int, int]
-Method = Literal["zscore", "minmax", "unit", "signed", "imagenet", "kinetics", "clip", "none"]
+Method = Literal["zscore", "minmax", "quantile", "unit", "signed", "imagenet", "kinetics", "clip", "none"]
 
 _File = Annotated[Path | None, p.path]
 _Switch = Annotated[bool, bool]

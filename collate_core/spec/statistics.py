@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from collate_core.spec.sequences import Stream
 
-FORMAT = 1
+FORMAT = 2  # the newest
+_ENDS = {"minmax": ("min", "max"), "quantile": ("q01", "q99")}  # the figures that become -1 and 1
 
 
 class StreamStatistics(Struct, frozen=True, omit_defaults=True):
@@ -23,13 +24,25 @@ class StreamStatistics(Struct, frozen=True, omit_defaults=True):
     count: list[Any] = []
     constant: list[int] = []  # flat positions of the channels that never vary
     channels: tuple[str, ...] = ()
+    q01: list[Any] = []  # the 1st and 99th percentiles, for the method quantile
+    q99: list[Any] = []
+
+    @property
+    def format(self) -> int:
+        """The oldest format whose readers apply these rightly."""
+        return 2 if self.method == "quantile" else 1
+
+    @property
+    def figures(self) -> dict[str, list[Any]]:
+        """The two that the method uses."""
+        return {field: getattr(self, field) for field in _ENDS.get(self.method, ("mean", "std"))}
 
     def mismatch(self, stream: Stream) -> str | None:
         """Why these cannot normalize the stream, worded to follow "the statistics"."""
         if self.method == "none":
             return None
         try:
-            pair = np.array((self.min, self.max) if self.method == "minmax" else (self.mean, self.std), np.float64)
+            pair = np.array(list(self.figures.values()), np.float64)
         except (TypeError, ValueError):
             return "are not two lists of as many numbers"
         wanted = math.prod(statistic_shape(stream, self.per))
@@ -40,7 +53,7 @@ class StreamStatistics(Struct, frozen=True, omit_defaults=True):
         axes, shape = "".join(sizes), tuple(sizes.values())
         if pair.ndim > 2 and len(axes) > 1 and (self.per, pair.shape[1:]) != (axes, shape):
             return f"have the axes {self.per} of shape {pair.shape[1:]}, but it has {axes} of shape {shape}"
-        if not np.isfinite(pair).all() or (self.method != "minmax" and (pair[1] <= 0).any()):
+        if not np.isfinite(pair).all() or (self.method not in _ENDS and (pair[1] <= 0).any()):
             return "hold a std of 0 or less, or a value that is not finite"
         if self.channels and stream.channels and self.channels != stream.channels:
             return f"are for the channels {', '.join(self.channels)}, but it has {', '.join(stream.channels)}"
@@ -50,9 +63,9 @@ class StreamStatistics(Struct, frozen=True, omit_defaults=True):
 
     def shift_and_scale(self, stream: Stream) -> tuple[np.ndarray, np.ndarray]:
         """Float64 arrays that broadcast over a step, so that `(stored - shift) * scale` is normalized."""
-        centre, spread = np.array(self.mean, np.float64), np.array(self.std, np.float64)
-        if self.method == "minmax":
-            low, high = np.array(self.min, np.float64), np.array(self.max, np.float64)
+        centre, spread = (np.array(each, np.float64) for each in self.figures.values())
+        if self.method in _ENDS:
+            low, high = centre, spread
             centre, spread = low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1)
         shape = statistic_shape(stream, self.per if centre.size > 1 else "")
         shift = centre.reshape(shape) * stream.peak
@@ -65,6 +78,10 @@ class StreamStatistics(Struct, frozen=True, omit_defaults=True):
 class Statistics(Struct, frozen=True):
     format: int
     streams: dict[str, StreamStatistics]
+
+    @classmethod
+    def by_stream(cls, streams: dict[str, StreamStatistics]) -> "Statistics":
+        return cls(max((each.format for each in streams.values()), default=1), streams)
 
     def of(self, stream: str) -> StreamStatistics | None:
         """A stream's statistics, unless it is left unchanged."""

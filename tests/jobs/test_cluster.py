@@ -83,6 +83,12 @@ def test_scan_and_normalize_run_on_the_cluster_too(nodes):
     assert contents("there") == contents("here")
 
 
+def test_quantiles_on_the_cluster_are_numpys(nodes):
+    np.save("a.npy", values := np.random.default_rng(0).lognormal(0, 3, (3_000_000, 2)).astype(np.float32))
+    found = normalize("a.npy", axes="TC", method="quantile", ray=nodes.address).statistics.streams["x"]
+    assert [found.q01, found.q99] == np.quantile(values.astype(np.float64), [0.01, 0.99], axis=0).tolist()
+
+
 def test_a_job_that_was_killed_here_and_interrupted_there_resumes_there(nodes):
     def interrupt():
         raise KeyboardInterrupt

@@ -235,8 +235,8 @@ def test_a_missing_cut_or_foreign_file_is_named(store, name, damage):
 
 def test_a_newer_format_is_refused():
     path = Path(packed(counting([8]), window=2), "manifest.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    with pytest.raises(CollateError, match=r"manifest\.json has format 2"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+    with pytest.raises(CollateError, match=r"manifest\.json has format 3"):
         open_pack("packed")
 
 

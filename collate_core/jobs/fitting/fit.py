@@ -10,6 +10,7 @@ import numpy as np
 
 from collate_core.disk.scratch import Scratch
 from collate_core.jobs.fitting.methods import nested
+from collate_core.jobs.fitting.quantiles import find_quantiles
 from collate_core.jobs.fitting.unit_moments import FitJob, Measured, UnitMoments
 from collate_core.jobs.inputs.skipping import Skips, with_siblings
 from collate_core.jobs.reading.feed import Supply
@@ -18,13 +19,13 @@ from collate_core.jobs.reading.preparation import prepare
 from collate_core.jobs.running.devices import DeviceWork
 from collate_core.jobs.running.runner import Runner, Stage
 from collate_core.plan.reading_order import reading_order
-from collate_core.plan.samples import every_step
+from collate_core.plan.samples import Samples, every_step
 from collate_core.plan.units import cut_units
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.moments import Moments
 from collate_core.spec.sequences import TRAIN, Skipped, Stream
-from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics, statistic_shape
+from collate_core.spec.statistics import Statistics, StreamStatistics, statistic_shape
 
 _COST_A_CELL = 0.4  # the least that a unit works for each statistic, since its result is sent and journalled
 
@@ -61,10 +62,7 @@ def fit(
     chosen = listing.statistics.streams
     # What may be skipped must be found before it is counted, also in a stream or a split that is not fitted.
     thorough = skips.allowed and bool(listing.options.split_time or len(names) < len(listing.streams))
-    steps = every_step(listing, list(listing.streams) if thorough and not bad else names)
-    steps = steps.without(np.flatnonzero(~listing.training)).without(list(bad))
-    if (order := reading_order(steps, listing)) is not None:
-        steps = steps.taken(order)
+    steps = _training_steps(listing, list(listing.streams) if thorough and not bad else names, bad)
     per = {name: chosen[name].per for name in names}
     cells = sum(math.prod(statistic_shape(listing.streams[name], per[name])) for name in names)
     units = cut_units(steps, listing, [0] * len(steps.groups), cheapest=cells * _COST_A_CELL)
@@ -96,11 +94,24 @@ def fit(
     if not steps.without(list(found)).count.any():
         raise CollateError("every sequence that the fit needs has bad data", "mend or replace them")
     fitted = {name: _statistics(name, chosen[name], listing.streams[name], totals[name]) for name in names}
-    statistics = Statistics(FORMAT, chosen | fitted)
+    if ranked := {name: per[name] for name in names if chosen[name].method == "quantile"}:
+        again, steps = (
+            replace(supply, kept=spill or supply.kept),
+            _training_steps(listing, list(ranked), {*bad, *found}),
+        )
+        for name, figures in find_quantiles(again, steps, ranked, totals, runner, stage.name).items():
+            lists = {field: nested(values, listing.streams[name], per[name]) for field, values in figures.items()}
+            fitted[name] = msgspec.structs.replace(fitted[name], **lists)
+    statistics = Statistics.by_stream(chosen | fitted)
     videos = (name for name in names if any(source.showing for source in listing.files[name]))
     checked = () if supply.trust_nvdec else tuple(videos)
     listing = msgspec.structs.replace(listing, statistics=statistics, fitted=True, checked=checked)
     return listing, with_siblings(listing, found), spill
+
+
+def _training_steps(listing: Listing, streams: list[str], bad: Collection[int]) -> Samples:
+    steps = every_step(listing, streams).without(np.flatnonzero(~listing.training)).without(list(bad))
+    return steps if (order := reading_order(steps, listing)) is None else steps.taken(order)
 
 
 def _in_order(results: Iterator[tuple[int, Measured]]) -> Iterator[Measured]:

@@ -6,17 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from collate_core.disk.statistics_file import read_statistics
+from collate_core.disk.statistics_file import Figures, read_statistics
+from collate_core.jobs.fitting.figures import from_figures
 from collate_core.jobs.inputs.applicable import check_stream_names
-from collate_core.jobs.inputs.streams import is_discrete
+from collate_core.jobs.inputs.streams import check_per_fits_all_sizes, is_discrete
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import NormalizeOptions, for_stream
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.sequences import Stream, shown
-from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics, statistic_shape
+from collate_core.spec.statistics import Statistics, StreamStatistics, statistic_shape
 
-FITTED = ("zscore", "minmax")
+FITTED = ("zscore", "minmax", "quantile")
 _PRESETS = {
     "unit": ([0.0], [1.0]),
     "signed": ([0.5], [0.5]),
@@ -42,9 +43,10 @@ def choose_methods(listing: Listing, options: NormalizeOptions, default: str | N
         for name, stream in listing.streams.items():
             _check_per(name, stream, options, attached.get(name, _NONE), "the incoming listing")
         return Choice(_checked(listing, "in the listing"), [])
-    saved = _saved(listing, options.stats) if options.stats else None
+    saved = _saved(listing, options.stats, options) if options.stats else None
     chosen = {name: _for_stream(name, listing.streams, options, default, saved) for name in listing.streams}
     for name, statistics in chosen.items():
+        check_per_fits_all_sizes(listing, name, statistics.per)
         for source in listing.files[name] if statistics.method != "none" else ():
             if source.normalized:
                 raise UsageError(
@@ -60,10 +62,10 @@ def choose_methods(listing: Listing, options: NormalizeOptions, default: str | N
                 "normalize once: give the flags to one command of the pipe",
             )
         return Choice(listing, [])
-    to_fit = [name for name, item in chosen.items() if item.method in FITTED and not item.mean]
-    known = replace(listing, statistics=Statistics(FORMAT, {n: s for n, s in chosen.items() if n not in to_fit}))
+    to_fit = [name for name, item in chosen.items() if item.method in FITTED and saved is None]
+    known = replace(listing, statistics=Statistics.by_stream({n: s for n, s in chosen.items() if n not in to_fit}))
     _checked(known, f"in {shown(options.stats)}" if isinstance(options.stats, str) else "given")
-    return Choice(replace(listing, statistics=Statistics(FORMAT, chosen)), to_fit)
+    return Choice(replace(listing, statistics=Statistics.by_stream(chosen)), to_fit)
 
 
 def _agrees(asked: StreamStatistics, attached: StreamStatistics) -> bool:
@@ -90,10 +92,12 @@ def _checked(listing: Listing, origin: str) -> Listing:
     return listing
 
 
-def _saved(listing: Listing, given: str | Statistics) -> dict[str, StreamStatistics]:
+def _saved(listing: Listing, given: str | Statistics, options: NormalizeOptions) -> dict[str, StreamStatistics]:
     saved, subject = (read_statistics(given), shown(given)) if isinstance(given, str) else (given, "--stats")
     if isinstance(saved, StreamStatistics):
         found, offered = {name: saved for name, stream in listing.streams.items() if stream.framing}, "pictures"
+    elif isinstance(saved, dict):
+        found, offered = _chosen_among(saved, listing, options, subject), ", ".join(saved)
     else:
         found, offered = {n: s for n, s in saved.streams.items() if n in listing.streams}, ", ".join(saved.streams)
         if len(saved.streams) == len(listing.streams) == 1:
@@ -105,6 +109,21 @@ def _saved(listing: Listing, given: str | Statistics) -> dict[str, StreamStatist
             f"{subject} has statistics for {offered}, but the streams here are {', '.join(listing.streams)}",
             "name the streams as they were named then, or fit new statistics",
         )
+    return found
+
+
+def _chosen_among(
+    figures: Figures, listing: Listing, options: NormalizeOptions, subject: str
+) -> dict[str, StreamStatistics]:
+    """Each stream's method picks its figures, and a stream without one takes the mean and std."""
+    features = {name: name if name in figures else listing.reading(name).key for name in listing.streams}
+    if not figures.keys() & features.values():
+        return {}
+    found, methods = {}, replace(options, method={EVERY: "zscore"} | options.method, per={})
+    for name, stream in listing.streams.items():
+        found[name] = _for_stream(name, listing.streams, methods, None, None)
+        if (method := found[name].method) in FITTED:
+            found[name] = from_figures(figures.get(features[name] or name, {}), method, name, stream, subject)
     return found
 
 
@@ -135,12 +154,17 @@ def _for_stream(
         if method not in (None, "zscore") and (name in options.method or name not in options.mean):
             raise UsageError(f"--mean and --std contradict the method {method}", "drop one or the other")
         return _fixed("given", per, stream, list(mean), list(std))
+    if method == "quantile" and stream.framing:
+        raise UsageError(
+            f"quantile is for arrays, and stream {name} holds pictures",
+            f"name the streams, as in {name}=imagenet and action=quantile",
+        )
     if method in FITTED:
         return StreamStatistics(method, per, channels=stream.channels)
     if not stream.framing:
         raise UsageError(
             f"{method} is for pictures, and stream {name} is an array of {stream.dtype}",
-            f"use zscore or minmax for it; name streams as in video={method}",
+            f"use zscore, minmax or quantile for it; name streams as in video={method}",
         )
     return _fixed(str(method), "C", stream, *_PRESETS[str(method)])
 

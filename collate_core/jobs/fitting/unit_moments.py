@@ -1,5 +1,6 @@
 """Takes the moments of one unit of a fit."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -34,6 +35,16 @@ class FitJob:
     spill: Spill | None
 
 
+def ranges_of(steps: Samples, unit: Unit, bad: Collection[int]) -> Ranges:
+    """A unit's steps, but for those of the bad lines."""
+    first, last = steps.at(np.array([unit.start, unit.stop - 1]))[0].tolist()
+    owners = first + np.flatnonzero(steps.count[first : last + 1])
+    owners = owners[~np.isin(steps.line[owners], list(bad))] if bad else owners
+    passed = np.maximum(unit.start - steps.bounds[owners], 0)
+    counts = np.minimum(unit.stop - steps.bounds[owners], steps.count[owners]) - passed
+    return Ranges(steps.line[owners], steps.begin[owners] + passed, counts)
+
+
 class UnitMoments:
     def __init__(self, job: FitJob, device: str) -> None:
         self._job, self._feed, self._listing = job, Feed(job.supply, device), job.supply.listing
@@ -43,21 +54,17 @@ class UnitMoments:
     def __call__(self, task: int, broken: Broken) -> Measured:
         feed, job, steps, unit = self._feed, self._job, self._job.steps, self._job.units[task]
         feed.begin(broken)
-        first, last = steps.at(np.array([unit.start, unit.stop - 1]))[0].tolist()
-        group, known, moments = steps.groups[steps.group[first]], -1, {}
+        group, known, moments = steps.groups[steps.group[steps.at(np.array([unit.start]))[0][0]]], -1, {}
         # A sequence with bad data is already in the sums when that shows, so the others are counted again.
         while known < len(feed.bad):
-            known, owners = len(feed.bad), first + np.flatnonzero(steps.count[first : last + 1])
-            owners = owners[~np.isin(steps.line[owners], list(feed.bad))] if known else owners
-            passed = np.maximum(unit.start - steps.bounds[owners], 0)
-            counts = np.minimum(unit.stop - steps.bounds[owners], steps.count[owners]) - passed
-            ranges = Ranges(steps.line[owners], steps.begin[owners] + passed, counts)
+            known, ranges = len(feed.bad), ranges_of(steps, unit, feed.bad)
             for name in group.windows.streams:
                 sums = self._add(name, group.streams[name], ranges, name in job.per)
                 if name in job.per:
                     moments[name] = np.stack(sums.moments()).tobytes()
                 if job.check_other_splits:
-                    self._add(name, group.streams[name], self._around(ranges.line[passed == 0]), False)
+                    begun = ranges.line[ranges.start == self._listing.lines.begin[ranges.line]]
+                    self._add(name, group.streams[name], self._around(begun), False)
         return Measured(feed.bad, feed.decoded, moments)
 
     def _around(self, lines: np.ndarray) -> Ranges:

@@ -74,7 +74,7 @@ def describe_pack(
     }
     first, *others = blueprint.buckets
     return Manifest(
-        format=FORMAT if others else 1,
+        format=FORMAT if others else listing.statistics.format if listing.statistics else 1,
         job=job,
         store=options.store,
         batch_size=options.batch_size,
