@@ -53,23 +53,29 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was taken. Ranks that keep in step all give the same one."""
-        return {"epoch": self._epoch, "used": self._used, **self._identity()}
+        return {"epoch": self._epoch, "used": self._used, **self._order.identity(), **self._order.dealing()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The batch size and the number of ranks may differ from those that the state was saved with."""
-        for name, value in self._identity().items():
+        """The batch size and the number of ranks may differ from those that the state was saved with.
+
+        With several buckets, they may differ only between epochs.
+        """
+        for name, value in ({"buckets": None} | self._order.identity()).items():
             if state.get(name) != value:
                 raise UsageError(
                     f"this state is from a loader with {name}={state.get(name)}, not {name}={value}",
                     "load it into a loader of the same pack, split, shuffle and seed",
                 )
         used = whole_number("used", state.get("used"), 0, self._order.samples)
+        for name, value in self._order.dealing().items() if 0 < used < self._order.samples else ():
+            if state.get(name) != value:
+                raise UsageError(
+                    f"this state is from the middle of an epoch over buckets with {name}={state.get(name)}, not {value}",
+                    f"finish that epoch with {name}={state.get(name)}, or begin the next with set_epoch and no state",
+                )
         self._restored = {whole_number("epoch", state.get("epoch"), 0): used}
         self.set_epoch(state["epoch"])
         self._spent = used == self._order.samples
-
-    def _identity(self) -> dict[str, Any]:
-        return {"samples": self._order.samples, "shuffle": self._order.shuffle, "seed": self._order.seed}
 
     def __iter__(self) -> Iterator[Batch]:
         # The state changes at the first batch: some frameworks make an iterator only to see that they can.
@@ -77,18 +83,17 @@ class Loader:
             self._epoch, self._used = self._epoch + 1, 0
         self._spent, self._turn = True, object()
         order, turn, used = self._order, self._turn, self._used
-        last = order.batch_count(used)
         read = partial(self._read, self._epoch)
         with closing(_read_ahead(read, order.batches(self._epoch, used), self._threads)) as batches:
             for step, batch in enumerate(batches, 1):
                 if turn is self._turn:
-                    self._move_to(order.samples if step == last and order.drop_last else used + step * order.stride)
+                    self._move_to(order.used_after(used, step))
                 yield self._delivery.hand_over(batch)
         if turn is self._turn:
             self._move_to(order.samples)
 
     def _move_to(self, used: int) -> None:
-        self._used = min(used, self._order.samples)
+        self._used = used
         if self._used == self._order.samples:
             self._restored = {}
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from torch import distributed
@@ -17,7 +18,7 @@ from collate_core.spec.errors import UsageError
 
 _ROUNDS = 8
 _LEAST_BITS = 8  # halves of a bit or two would mix poorly
-_BLOCK = 1 << 14  # positions worked out at a time
+BLOCK = 1 << 14  # positions worked out at a time
 
 
 def _keys(purpose: str, seed: int, epoch: int) -> np.ndarray:
@@ -31,12 +32,12 @@ def _mixed(values: np.ndarray) -> np.ndarray:
     return values ^ (values >> 31)
 
 
-def shuffled(positions: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
+def shuffled(positions: np.ndarray, count: int, seed: int, epoch: int, purpose: str = "order") -> np.ndarray:
     """The samples at these positions of a permutation of `range(count)`.
 
     A Feistel network permutes the next power of two; what lands past `count` goes through it again.
     """
-    keys, bits = _keys("order", seed, epoch), max(_LEAST_BITS, (count - 1).bit_length())
+    keys, bits = _keys(purpose, seed, epoch), max(_LEAST_BITS, (count - 1).bit_length())
     low_bits = bits // 2
     low_mask, high_mask = (1 << low_bits) - 1, (1 << (bits - low_bits)) - 1
     samples, pending = positions.astype(np.uint64), np.arange(len(positions))
@@ -77,6 +78,14 @@ class Order:
         """The positions that one batch on every rank uses."""
         return self.batch_size * self.world_size
 
+    def identity(self) -> dict[str, Any]:
+        """What a saved state must share with this order."""
+        return {"samples": self.samples, "shuffle": self.shuffle, "seed": self.seed}
+
+    def dealing(self) -> dict[str, Any]:
+        """What it must share besides, in the middle of an epoch."""
+        return {}
+
     def positions(self, used: int) -> range:
         """This rank's share of what is left. Positions past the last sample wrap around to the first."""
         left = self.samples - used
@@ -89,13 +98,19 @@ class Order:
     def batch_count(self, used: int) -> int:
         return -(-len(self.positions(used)) // self.batch_size)
 
+    def used_after(self, used: int, batches: int) -> int:
+        over = self.drop_last and batches == self.batch_count(used)
+        return self.samples if over else min(used + batches * self.stride, self.samples)
+
+    def at(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+        samples = positions % self.samples
+        return shuffled(samples, self.samples, self.seed, epoch) if self.shuffle else samples
+
     def batches(self, epoch: int, used: int) -> Iterator[np.ndarray]:
-        positions, block = self.positions(used), -(-_BLOCK // self.batch_size) * self.batch_size
+        positions, block = self.positions(used), -(-BLOCK // self.batch_size) * self.batch_size
         for first in range(0, len(positions), block):
             part = positions[first : first + block]
-            samples = np.arange(part.start, part.stop, part.step) % self.samples
-            if self.shuffle:
-                samples = shuffled(samples, self.samples, self.seed, epoch)
+            samples = self.at(np.arange(part.start, part.stop, part.step), epoch)
             yield from (samples[at : at + self.batch_size] for at in range(0, len(samples), self.batch_size))
 
 
