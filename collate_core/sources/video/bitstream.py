@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 import av
 
 MPEG2_CODECS = ("mpeg1video", "mpeg2video")
-_START = b"\0\0\1"
-_MPEG4_PICTURE, _MPEG4_GROUP, _MPEG2_SEQUENCE = _START + b"\xb6", _START + b"\xb3", _START + b"\xb3"
+START = b"\0\0\1"
+_MPEG4_PICTURE, _MPEG4_GROUP, _MPEG2_SEQUENCE = START + b"\xb6", START + b"\xb3", START + b"\xb3"
 _H264_SLICE, _H264_IDR, _H264_PARAMETERS = 1, 5, (7, 8)
 _HEVC_ENTRIES, _HEVC_SPLICES, _HEVC_PARAMETERS = range(16, 22), range(16, 19), (32, 33, 34)
-_SLICES = {"h264": range(1, 6), "hevc": range(32)}
+SLICES = {"h264": range(1, 6), "hevc": range(32)}
 _HEVC_SUFFIX, _PICTURE_HASH = 40, b"\x84"
 _NOTE_BYTES = 128
 _PLAIN_CODECS = ("av1", "ffv1", "vp8", "vp9", "h264", "hevc", "mpeg4")
@@ -20,6 +20,10 @@ def packet_of(data: bytes) -> av.Packet:
     packet = av.Packet(len(data))
     packet.update(data)
     return packet
+
+
+def has_new_setup(packet: av.Packet) -> bool:
+    return any(extra.data_type in ("new_extradata", "palette") for extra in packet.iter_sidedata())
 
 
 def mpeg2_size(packet: av.Packet) -> bytes:
@@ -57,12 +61,12 @@ class Bitstream:
     """Judges one stream's packets, given in their stored order."""
 
     def __init__(self, codec: str, context: av.VideoCodecContext) -> None:
-        self._codec, self._extradata = codec, context.extradata or b""
+        self.codec, self._extradata = codec, context.extradata or b""
         self._intra = context.codec.intra_only
         self._new_headers: list[bytes] = []
         # MP4 and Matroska put a length before each NAL unit, where others put a start code.
         place = 4 if codec == "h264" else 21
-        framed = len(self._extradata) > place and not self._extradata.startswith((_START, b"\0" + _START))
+        framed = len(self._extradata) > place and not self._extradata.startswith((START, b"\0" + START))
         self._length_bytes = (self._extradata[place] & 3) + 1 if framed else 0
         # Whether each packet is one frame, as far as is known.
         self.plain = codec in _PLAIN_CODECS or self._intra
@@ -74,26 +78,26 @@ class Bitstream:
     def is_entry(self, keyframe: av.Packet) -> bool:
         """Whether decoding from here gives this frame and all that are shown later, exactly as from the start."""
         headers: list[bytes] = []
-        if self._codec in ("h264", "hevc"):
+        if self.codec in ("h264", "hevc"):
             kinds = []
-            for kind, unit in self._units(keyframe):
+            for kind, unit in self.units(keyframe):
                 kinds.append(kind)
-                if kind in (_H264_PARAMETERS if self._codec == "h264" else _HEVC_PARAMETERS):
+                if kind in (_H264_PARAMETERS if self.codec == "h264" else _HEVC_PARAMETERS):
                     headers.append(unit.rstrip(b"\0"))
-            if self._codec == "hevc" and any(kind in _HEVC_SPLICES for kind in kinds):
+            if self.codec == "hevc" and any(kind in _HEVC_SPLICES for kind in kinds):
                 self.plain = False  # frames that lead a splice are dropped
             # An H.264 keyframe that is not IDR only promises that the picture will recover.
-            clean = _H264_IDR in kinds if self._codec == "h264" else any(kind in _HEVC_ENTRIES for kind in kinds)
-        elif self._codec == "mpeg4":
+            clean = _H264_IDR in kinds if self.codec == "h264" else any(kind in _HEVC_ENTRIES for kind in kinds)
+        elif self.codec == "mpeg4":
             before, _, picture = bytes(keyframe).partition(_MPEG4_PICTURE)
             headers = [header for header in before.partition(_MPEG4_GROUP)[:1] if header]
             clean = bool(picture) and picture[0] >> 6 == 0
-        elif self._codec in MPEG2_CODECS:
+        elif self.codec in MPEG2_CODECS:
             clean = bool(mpeg2_size(keyframe))
         else:
-            clean = self._codec in _PLAIN_CODECS or self._intra
+            clean = self.codec in _PLAIN_CODECS or self._intra
         # A seek would jump over headers that came in an earlier packet, unless this one repeats them.
-        if any(extra.data_type in ("new_extradata", "palette") for extra in keyframe.iter_sidedata()):
+        if has_new_setup(keyframe):
             self._new_headers = [b""]
         elif not self._new_headers and any(header not in self._extradata for header in headers):
             self._new_headers = headers
@@ -103,33 +107,26 @@ class Bitstream:
         """False only for a packet of H.264 or HEVC that plainly holds nothing but notes or parameters."""
         if packet.size > _NOTE_BYTES:
             return True
-        kinds = [kind for kind, _ in self._units(packet)]
-        return not kinds or any(kind in _SLICES[self._codec] for kind in kinds)
+        kinds = [kind for kind, _ in self.units(packet)]
+        return not kinds or any(kind in SLICES[self.codec] for kind in kinds)
 
     def has_checksums(self, first: av.Packet) -> bool:
         """Whether a decoder that is asked to can tell damage for certain. Asked of others, it raises false alarms."""
-        if self._codec == "hevc":
-            return any(kind == _HEVC_SUFFIX and unit[2:3] == _PICTURE_HASH for kind, unit in self._units(first))
-        return self._codec in ("mjpeg", "png", "apng")
+        if self.codec == "hevc":
+            return any(kind == _HEVC_SUFFIX and unit[2:3] == _PICTURE_HASH for kind, unit in self.units(first))
+        return self.codec in ("mjpeg", "png", "apng")
 
     def is_h264_b_frame(self, packet: av.Packet) -> bool:
         # A first slice begins with the bit 1, and then its type: 010 or 00111 for B.
-        return self._codec == "h264" and any(
+        return self.codec == "h264" and any(
             kind == _H264_SLICE and (unit[1] >> 4 == 0b1010 or unit[1] >> 2 == 0b100111)
-            for kind, unit in self._units(packet)
+            for kind, unit in self.units(packet)
         )
 
-    def stub(self, packet: av.Packet) -> av.Packet | None:
-        """An H.264 keyframe cut off just after its headers: it gives the frame's tags, and takes no time to decode."""
-        parts = []
-        for kind, unit in self._units(packet) if self._codec == "h264" else ():
-            kept = unit[:_NOTE_BYTES] if kind == _H264_IDR else unit
-            parts += [len(kept).to_bytes(self._length_bytes) if self._length_bytes else _START, kept]
-            if kind == _H264_IDR:
-                return packet_of(b"".join(parts))
-        return None
+    def framed(self, unit: bytes) -> bytes:
+        return (len(unit).to_bytes(self._length_bytes) if self._length_bytes else START) + unit
 
-    def _units(self, packet: av.Packet) -> Iterator[tuple[int, bytes]]:
+    def units(self, packet: av.Packet) -> Iterator[tuple[int, bytes]]:
         """The NAL units of H.264 or HEVC, each with its type. None if their lengths do not fit the packet."""
         data, runs = memoryview(packet), []
         if size := self._length_bytes:
@@ -139,9 +136,9 @@ class Bitstream:
                 runs.append(bytes(data[size : size + length]))
                 data = data[size + length :]
         else:
-            runs = [bytes(data).partition(_START)[2]]
+            runs = [bytes(data).partition(START)[2]]
         # Some phones put several units under one length, with start codes between them.
-        units = [unit for run in runs for unit in run.split(_START)]
+        units = [unit for run in runs for unit in run.split(START)]
         for unit in units:
             if len(unit) > 1:
-                yield unit[0] & 0x1F if self._codec == "h264" else unit[0] >> 1 & 0x3F, unit
+                yield unit[0] & 0x1F if self.codec == "h264" else unit[0] >> 1 & 0x3F, unit

@@ -3,9 +3,8 @@
 import errno
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any
 
 import av
@@ -231,10 +230,10 @@ def ratio(aspect: Any) -> tuple[int, int]:
     return (aspect.numerator, aspect.denominator) if aspect and aspect.numerator > 0 else (1, 1)
 
 
-def all_frames(video: Video, decoder: av.VideoCodecContext, lead: int) -> Iterator[av.VideoFrame]:
-    """Every frame in display order, leaving out the first `lead` packets."""
+def all_frames(video: Video, decoder: av.VideoCodecContext, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+    """Every frame of these packets, in display order."""
     size, bitstream = None, Bitstream(video.codec, video.stream.codec_context)
-    for packet in islice(video.packets(), lead, None):
+    for packet in packets:
         if video.codec == "h264":
             # Only while it is skipping frames does this decoder accept a packet without one.
             decoder.skip_frame = "DEFAULT" if bitstream.may_have_slice(packet) else "NONREF"

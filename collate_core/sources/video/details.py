@@ -18,3 +18,5 @@ class Details(Struct, frozen=True, omit_defaults=True):
     # frames are told apart by counting from the start.
     entries: Ramps | None = None
     skippable: bool = False  # unwanted non-reference frames need not be decoded
+
+    check_end: bool = False  # only decoding can confirm the count, or show that the last frame is whole

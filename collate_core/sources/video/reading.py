@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, repeat
 from typing import Any
 
 import av
@@ -93,13 +93,15 @@ class _Reader:
     def pictures(self, numbers: np.ndarray) -> Iterator[Picture]:
         # With --fps, several steps may show one frame.
         wanted, repeats = np.unique(numbers, return_counts=True)
-        frames = (
-            self.by_stamp(wanted, entries.values()) if (entries := self._details.entries) else self.by_count(wanted)
-        )
+        entries, last = self._details.entries, len(self._times) - 1
+        # Without stamps, no frame can be missed until the end. With them, the end is checked if it is near.
+        if self._details.check_end and wanted[-1] < last and not (entries and last - wanted[-1] > _REORDERED_FRAMES):
+            tail = np.arange(wanted[-1] + 1, last + 1)
+            wanted, repeats = np.append(wanted, tail), np.append(repeats, np.zeros_like(tail))
+        frames = self.by_stamp(wanted, entries.values()) if entries else self.by_count(wanted)
         for frame, count in zip(frames, repeats.tolist(), strict=True):
-            picture = self.picture(frame)
-            for _ in range(count):
-                yield picture
+            if count:
+                yield from repeat(self.picture(frame), count)
 
     def picture(self, frame: av.VideoFrame) -> Picture:
         if (size := (frame.height, frame.width)) != self._size:
@@ -110,7 +112,7 @@ class _Reader:
         return picture_of(frame, self._display)
 
     def by_count(self, wanted: np.ndarray) -> Iterator[av.VideoFrame]:
-        frames = enumerate(all_frames(self._video, self._decoder, self._details.lead))
+        frames = enumerate(all_frames(self._video, self._decoder, islice(self._packets, self._details.lead, None)))
         for target in wanted.tolist():
             for number, frame in frames:
                 if frame.is_corrupt:
@@ -120,6 +122,8 @@ class _Reader:
                     break
             else:
                 raise self._lost(target)
+        if self._details.check_end and next(frames, None):
+            raise damaged(self._location, f"it has more frames than the {len(self._times):,} that its headers show")
 
     def by_stamp(self, wanted: np.ndarray, entries: np.ndarray) -> Iterator[av.VideoFrame]:
         """Decodes in runs. A run ends where the next wanted frame has an entry that lets some frames be left out."""

@@ -10,7 +10,7 @@ import pytest
 
 from clips import cut_short, id_clip, located, moving_clip, remux
 from collate_core import sources
-from collate_core.sources.video import container, probing
+from collate_core.sources.video import container, counting
 from collate_core.sources.video.bitstream import Bitstream
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError
@@ -38,9 +38,7 @@ def packet_places(path):
         ("a.mkv", {}),
         ("a.webm", {"codec": "libvpx-vp9"}),
         ("a.avi", {"codec": "mpeg4"}),
-        ("a.ts", {}),
         ("a.flv", {}),
-        ("a.h264", {}),
         ("a.wmv", {"codec": "wmv2"}),
         ("a.gif", {"codec": "gif", "pix_fmt": "rgb8"}),
         ("a.y4m", {"codec": "rawvideo"}),
@@ -49,6 +47,14 @@ def packet_places(path):
 def test_a_cut_file_is_refused_when_it_is_probed(name, settings):
     with pytest.raises(DataError, match=f"{name} is .*damaged"):
         probed(cut_short(moving_clip(name, 30, gop=10, **settings)))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.ts", "libx264"), ("a.h264", "libx264"), ("a.ts", "mpeg2video")])
+def test_a_stream_that_ends_inside_a_frame_is_refused_though_that_frame_is_not_wanted(name, codec):
+    place, _ = packet_places(moving_clip(name, 30, size=(256, 256), gop=10, codec=codec, rate=25))[20]
+    os.truncate(name, place + 188 * 5)
+    with pytest.raises(DataError, match=f"{name} is damaged"):
+        checksums(probed(name), range(16))
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
@@ -212,7 +218,7 @@ def test_several_units_under_one_length_lose_no_frame():
 
 def test_a_packet_that_gives_no_frame_is_an_error(monkeypatch):
     monkeypatch.setattr(Bitstream, "may_have_slice", lambda self, packet: True)
-    monkeypatch.setattr(probing, "all_frames", lambda *given: islice(container.all_frames(*given), 0, None, 2))
+    monkeypatch.setattr(counting, "all_frames", lambda *given: islice(container.all_frames(*given), 0, None, 2))
     with pytest.raises(DataError, match="only 10 of its 20 frames can be decoded"):
         probed(id_clip("a.ts", 20, b_frames=2))
 

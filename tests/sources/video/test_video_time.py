@@ -11,7 +11,7 @@ import pytest
 from clips import decoded, id_clip, moving_clip, remux
 from collate_core import scan
 from collate_core.plan.units import _cuts
-from collate_core.sources.video import probing
+from collate_core.sources.video import counting
 from collate_core.spec.sequences import Source
 from watching import checksums, pictures, probed, resampled_ids, shown_ids
 
@@ -108,7 +108,7 @@ def test_unusual_frame_structures_read_exactly(settings):
 
 @pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4", "hevc.mkv", "av1.mkv", "vp9.webm", "mpeg4.avi", "prores.mov"])
 def test_common_files_are_counted_without_decoding_and_can_be_cut_at_keyframes(name, monkeypatch):
-    monkeypatch.delattr(probing, "all_frames")
+    monkeypatch.delattr(counting, "all_frames")
     b_frames = 0 if name.endswith("avi") else 2
     source = probed(moving_clip(name, 70, gop=16, b_frames=b_frames, **KINDS[name]))
     assert (source.steps, source.cuts) == (70, (32, 64))
