@@ -1,10 +1,12 @@
 """Makes the benchmark's inputs, from real clips and from seeded random numbers."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import av
@@ -13,10 +15,9 @@ import numpy as np
 Maker = Callable[[Path, Path], None]  # (the folder of real videos, the folder to fill)
 
 
-def copies(pattern: str, count: int, videos: Path, out: Path) -> None:
-    for path in sorted(videos.glob(pattern)):
-        for copy in range(count):
-            shutil.copyfile(path, out / f"{copy:03d}_{path.name}")
+def real(pattern: str, videos: Path, out: Path) -> None:
+    for path in videos.glob(pattern):
+        shutil.copyfile(path, out / path.name)
 
 
 def _frames(path: Path) -> Iterator[av.VideoFrame]:
@@ -24,100 +25,77 @@ def _frames(path: Path) -> Iterator[av.VideoFrame]:
         yield from container.decode(video=0)
 
 
-def encoded(codec: str, size: tuple[int, int], frames: int, count: int, videos: Path, out: Path, **settings) -> None:
-    """The three 720p clips, one after another, encoded anew."""
-    pixels, rotation = settings.pop("pixels", "yuv420p"), settings.pop("rotation", 0)
-    first = out / "000.mp4"
-    with av.open(str(first), "w") as container:
-        stream = container.add_stream(codec, rate=30, options={"g": "250", **settings})
-        stream.height, stream.width, stream.pix_fmt = *size, pixels
+def encoded(pattern: str, name: str, codec: str, height: int, frames: int, videos: Path, out: Path, **settings) -> None:
+    """Real clips, one after another, encoded anew."""
+    pixels, rotation, width = settings.pop("pixels", "yuv420p"), settings.pop("rotation", 0), height * 16 // 9
+    with av.open(str(out / name), "w") as container:
+        stream = container.add_stream(codec, 30, {"g": "250", **settings}, height=height, width=width, pix_fmt=pixels)
         if rotation:
             stream.set_display_rotation(rotation)
-        source = chain.from_iterable(_frames(path) for path in sorted(videos.glob("sam2_*")) * 20)
+        source = chain.from_iterable(map(_frames, sorted(videos.glob(pattern))))
         for index, frame in enumerate(islice(source, frames)):
-            frame = frame.reformat(size[1], size[0], pixels)
+            frame = frame.reformat(width, height, pixels)
             frame.pts, frame.time_base, frame.pict_type = index, Fraction(1, 30), 0
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
-    for copy in range(1, count):
-        shutil.copyfile(first, out / f"{copy:03d}.mp4")
 
 
-def frame_folders(pattern: str, suffix: str, count: int, videos: Path, out: Path) -> None:
-    for path in sorted(videos.glob(pattern)):
-        first = out / f"000_{path.stem}"
-        first.mkdir()
+def jpeg(videos: Path, out: Path) -> None:
+    for path in videos.glob("sam2_*"):
+        (out / path.stem).mkdir()
         for index, frame in enumerate(islice(_frames(path), 240)):
-            frame.to_image().save(first / f"{index:05d}{suffix}", quality=90)
-        for copy in range(1, count):
-            shutil.copytree(first, out / f"{copy:03d}_{path.stem}")
+            frame.to_image().save(out / path.stem / f"{index:05d}.jpg", quality=90)
 
 
 def grids(videos: Path, out: Path) -> None:
+    """More than a processor's cache holds."""
     values = np.random.default_rng(0).standard_normal((512, 64, 128, 8), np.float32)
-    for number in range(32):
-        np.save(out / f"{number:02d}.npy", values + number)
+    for number in range(8):
+        np.save(out / f"{number}.npy", values + number)
 
 
-def features(videos: Path, out: Path) -> None:
-    random = np.random.default_rng(0)
-    for number in range(12_000):
-        np.save(out / f"{number:05d}.npy", random.standard_normal((random.integers(100, 401), 256), np.float32))
-
-
-def hdf5(videos: Path, out: Path) -> None:
-    import h5py
-
-    values = np.random.default_rng(0).standard_normal((256, 64, 128, 8), np.float32)
-    for number in range(32):
-        with h5py.File(out / f"{number:02d}.h5", "w") as file:
-            file.create_dataset("values", data=values + number, chunks=(16, 64, 128, 8))
-
-
-def tables(files: int, rows: int, videos: Path, out: Path) -> None:
+def table(videos: Path, out: Path) -> None:
     import pyarrow
     from pyarrow import csv
 
-    random = np.random.default_rng(0)
-    for number in range(files):
-        columns = {"date": np.datetime64("2020-01-01T00:00:00") + 60 * np.arange(rows)}
-        columns |= {f"sensor{n}": random.normal(10 * n, 3, rows).round(4) for n in range(16)}
-        options = csv.WriteOptions(quoting_style="none", quoting_header="none")
-        csv.write_csv(pyarrow.table(columns), out / f"{number:04d}.csv", options)
+    random, rows = np.random.default_rng(0), 4_000_000
+    columns = {"date": np.datetime64("2020-01-01T00:00:00") + 60 * np.arange(rows)}
+    columns |= {f"sensor{n}": random.normal(10 * n, 3, rows).round(4) for n in range(16)}
+    options = csv.WriteOptions(quoting_style="none", quoting_header="none")
+    csv.write_csv(pyarrow.table(columns), out / "sensors.csv", options)
 
 
+_footage = partial(encoded, "sam2_*", "clip.mp4")
 _X264, _X265 = {"preset": "veryfast"}, {"preset": "ultrafast", "x265-params": "log-level=error"}
 MAKERS: dict[str, Maker] = {
-    "ucf": partial(copies, "ucf101_*", 30),
-    "ucf-few": partial(copies, "ucf101_*", 2),
-    "ucf-some": partial(copies, "ucf101_*", 15),
-    "kinetics": partial(copies, "kinetics_*", 14),
-    "720p": partial(copies, "sam2_*", 4),
-    "one-clip": partial(copies, "ucf101_*g23*", 1),
-    "hmdb": partial(copies, "hmdb51_*", 60),
-    "1080p": partial(copies, "mmaction_demo_skeleton*", 24),
-    "long": partial(encoded, "libx264", (360, 640), 3600, 48, **_X264),
-    "4k": partial(encoded, "libx264", (2160, 3840), 64, 8, **_X264),
-    "hevc": partial(encoded, "libx265", (720, 1280), 256, 12, **_X265),
-    "av1": partial(encoded, "libsvtav1", (720, 1280), 256, 12, preset="10"),
-    "rotated": partial(encoded, "libx264", (720, 1280), 256, 12, rotation=90, **_X264),
-    "10-bit": partial(encoded, "libx265", (720, 1280), 256, 12, pixels="yuv420p10le", **_X265),
-    "jpeg": partial(frame_folders, "sam2_*", ".jpg", 4),
-    "png": partial(frame_folders, "kinetics_*", ".png", 6),
+    "ucf": partial(real, "ucf101_*"),
+    "kinetics": partial(real, "kinetics_*"),
+    "720p": partial(real, "sam2_*"),
+    "avi": partial(encoded, "mmaction_demo_skeleton*", "clip.avi", "libx264", 1080, 72, preset="fast", crf="20"),
+    "4k": partial(_footage, "libx264", 2160, 64, **_X264),
+    "hevc": partial(_footage, "libx265", 720, 256, **_X265),
+    "av1": partial(_footage, "libsvtav1", 720, 256, preset="10"),
+    "rotated": partial(_footage, "libx264", 720, 256, rotation=90, **_X264),
+    "10-bit": partial(_footage, "libx265", 720, 256, pixels="yuv420p10le", **_X265),
+    "jpeg": jpeg,
     "grids": grids,
-    "features": features,
-    "hdf5": hdf5,
-    "csv": partial(tables, 1, 4_000_000),
-    "csv-many": partial(tables, 1000, 2000),
+    "csv": table,
 }
 
 
-def made(name: str, videos: Path, work: Path) -> Path:
-    """The folder of these inputs, made on first use."""
-    folder, draft = work / name, work / f"{name}.draft"
-    if not folder.exists():
-        shutil.rmtree(draft, ignore_errors=True)
+def made(name: str, count: int, videos: Path, work: Path) -> Path:
+    """A folder of `count` sequences: hard links to a few originals, which are made on first use."""
+    originals, draft, folder = work / "originals" / name, work / "draft", work / "inputs"
+    for stale in (draft, folder):
+        shutil.rmtree(stale, ignore_errors=True)
+    if not originals.exists():
         draft.mkdir(parents=True)
-        MAKERS[name](videos, draft)
-        draft.rename(folder)
+        # Apart, since the peak memory of a command never reads lower than that of the process that started it.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(MAKERS[name], videos, draft).result()
+        os.renames(draft, originals)
+    folder.mkdir()
+    for number, path in zip(range(count), cycle(sorted(originals.iterdir()))):
+        link = partial(shutil.copytree, copy_function=os.link) if path.is_dir() else os.link
+        link(path, folder / f"{number:04d}_{path.name}")
     return folder

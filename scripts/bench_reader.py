@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Race the loader, `stack` and `Normalize` against their peers, and print Markdown tables.
+"""Race the loader against its peers, and print Markdown tables.
 
 The peers' interpreter needs torch, numpy, safetensors, webdataset and litdata. Data is generated, and read from a warm
 page cache. Each peer is first tuned over its worker and thread counts; then all readers run in turn, each in a process
@@ -124,19 +124,6 @@ def race_readers(workload, arguments):
     print_table(workload.title, ("Reader", "Setting", "Samples a second", "Ratio, windows", "Ratio, frames"), rows)
 
 
-def race_collating(arguments):
-    plain, tuned = (
-        json.loads(run(sys.executable, "collating", environment, arguments.runs, arguments.seconds / 15))
-        for environment in ({}, TUNED_MALLOC)
-    )
-    rows = [
-        (name, f"`{peer}`", f"{ours * 1e6:,.1f}", f"{theirs * 1e6:,.1f}", f"{theirs / ours:.1f}x", f"{b / a:.1f}x")
-        for (name, peer, ours, theirs), (_, _, a, b) in zip(plain, tuned, strict=True)
-    ]
-    heads = ("Call", "Peer", "Ours, us", "Peer, us", "Ratio", "Ratio with malloc tuned")
-    print_table("`stack` and `Normalize`", heads, rows)
-
-
 def print_table(title, heads, rows):
     lines = [f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads), *rows)]
     print(f"### {title}\n", *lines, "", sep="\n", flush=True)
@@ -144,7 +131,7 @@ def print_table(title, heads, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", nargs="+", choices=[*WORKLOADS, "collating"], default=[*WORKLOADS, "collating"])
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--peer-python", default=sys.executable)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--runs", type=int, default=5)
@@ -152,10 +139,7 @@ def main():
     parser.add_argument("--scratch", help="a folder with 11 GB free")
     arguments = parser.parse_args()
     for name in arguments.only:
-        if name in WORKLOADS:
-            race_readers(WORKLOADS[name], arguments)
-        else:
-            race_collating(arguments)
+        race_readers(WORKLOADS[name], arguments)
 
 
 if __name__ == "__main__":

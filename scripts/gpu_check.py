@@ -26,7 +26,7 @@ from race import PEER_ENVIRONMENT, Entrant, race
 
 ROOT = Path(__file__).resolve().parent.parent
 PARTS = ("tests", "video", "arrays", "scaling")
-DEVICES = ("cuda", "cpu")
+DEVICES = {"cuda": "--device cuda --decoder nvdec", "cpu": "--device cpu"}
 WINDOW = 16
 VIDEO_FLAGS = "--resize 224 --crop 224 --normalize imagenet"
 GRID = (512, 64, 128, 8)
@@ -46,7 +46,7 @@ def peer(name: str, script: str, *words: object) -> Entrant:
 
 
 def generated_clips(folder: Path) -> list[Path]:
-    sys.path.insert(0, str(ROOT / "tests"))
+    sys.path.insert(0, str(ROOT / "tests/helpers"))
     from clips import moving_clip
 
     settings = {"rate": 30, "b_frames": 3, "options": {"qp": "30"}}
@@ -59,7 +59,7 @@ def by_height(videos: list[Path]) -> dict[int, list[tuple[Path, int]]]:
     for path in videos:
         with av.open(str(path)) as container:
             frames = sum(packet.size > 0 for packet in container.demux(video=0))
-            groups[container.streams.video[0].height].append((path, frames // WINDOW * WINDOW))
+            groups[container.streams.video[0].codec_context.height].append((path, frames // WINDOW * WINDOW))
     return dict(sorted(groups.items()))
 
 
@@ -94,7 +94,7 @@ def race_videos(groups: dict[int, list[tuple[Path, int]]], inputs: Path, out: Pa
         frames = copy_clips(clips, folder, args.frames * 720 / height)
         for step in (1, 4):
             flags = f"{VIDEO_FLAGS} --dilation {step}"
-            entrants = [ours(f"ours, {device}", folder, out, f"{flags} --device {device}") for device in DEVICES]
+            entrants = [ours(f"ours, {device}", folder, out, f"{flags} {own}") for device, own in DEVICES.items()]
             entrants.append(peer("PyNvVideoCodec", "gpu_video.py", folder, out, "--step", step))
             # The CPU peers are the slowest by far, so they get one workload.
             entrants += [
@@ -155,7 +155,7 @@ def main() -> int:
         groups = by_height(args.videos or generated_clips(inputs))
         # Compile the kernels and load the libraries once, off the clock.
         clip = next(iter(groups.values()))[0][0]
-        race([ours("", clip, out, f"{VIDEO_FLAGS} --device {device}") for device in DEVICES], out, 1)
+        race([ours("", clip, out, f"{VIDEO_FLAGS} {own}") for own in DEVICES.values()], out, 1)
         timed = race_videos(groups, inputs, out) if "video" in parts else []
         timed += race_arrays(inputs, out) if "arrays" in parts else []
         if "scaling" in parts:

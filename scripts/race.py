@@ -32,7 +32,7 @@ class Entrant:
         return statistics.median(self.seconds)
 
 
-def run_once(entrant: Entrant, out: Path) -> float:
+def run_once(entrant: Entrant, out: Path, cpu_time: bool = False) -> float:
     """`out` is what the command writes. It is deleted, and the disk is left idle, before the clock starts."""
     shutil.rmtree(out, ignore_errors=True)
     os.sync()
@@ -52,20 +52,23 @@ def run_once(entrant: Entrant, out: Path) -> float:
             log.seek(0)
             entrant.failure = (log.read().decode(errors="replace").strip().splitlines() or ["no message"])[-1]
     entrant.peak_bytes = max(entrant.peak_bytes, usage.ru_maxrss * 1024)
-    return seconds
+    return usage.ru_utime + usage.ru_stime if cpu_time else seconds
 
 
 def warm(inputs: Path) -> None:
     """An idle machine may drop its page cache, and the next to run would pay for that."""
-    subprocess.run(["find", inputs, "-type", "f", "-exec", "cat", "{}", "+"], stdout=subprocess.DEVNULL, check=True)
+    for path in {path.stat().st_ino: path for path in inputs.rglob("*") if path.is_file()}.values():
+        with open(path, "rb") as file:
+            while file.read(1 << 20):
+                pass
 
 
-def race(entrants: list[Entrant], out: Path, runs: int, inputs: Path | None = None) -> None:
+def race(entrants: list[Entrant], out: Path, runs: int, inputs: Path | None = None, cpu_time: bool = False) -> None:
     """Fill in each entrant's times. One that fails is reported, not timed."""
     for _ in range(runs):
         for entrant in entrants:
             if entrant.failure is None:
                 if inputs:
                     warm(inputs)
-                entrant.seconds.append(run_once(entrant, out))
+                entrant.seconds.append(run_once(entrant, out, cpu_time))
     shutil.rmtree(out, ignore_errors=True)
