@@ -47,8 +47,12 @@ INPUT: Panels = {
         Flag("--hdr", "RULE", "tonemap (default) or keep."),
     ],
     "Lists, labels and splits": [
-        Flag("--list", "[SPLIT=]FILE+", "A table or JSON Lines of paths or ids, with labels and other columns."),
-        Flag("--columns", "NAMES", "The columns of a list with no header, as in path,label."),
+        Flag(
+            "--list",
+            "[SPLIT=]FILE+",
+            "A table or JSON Lines of paths or ids, with labels and other columns; or FILE::KEY.",
+        ),
+        Flag("--columns", "NAMES", "A list's columns (path,label), or which is which (path=clip,from=start,to=stop)."),
         Flag("--rest", "SPLIT", "The split for sequences that no list names. Default: leave them out."),
         Flag("--label-from", "parent", "Label each sequence by the name of its folder."),
         Flag("--classes", "FILE", "Class names in order: name, or number name, a line."),

@@ -44,7 +44,7 @@ def list_sequences(inputs: Inputs, runner: Runner) -> Listing:
         listing = Listing(
             recordings=recordings, lines=lines, options=inputs.options, skipped=skipped, dropped=found.dropped
         )
-    return replace(annotate(listing, inputs.added), on_error="skip" if inputs.skips.allowed else "fail")
+    return replace(annotate(listing, inputs.added, inputs.skips), on_error="skip" if inputs.skips.allowed else "fail")
 
 
 def _probed(candidates: list[Candidate], inputs: Inputs, runner: Runner) -> Recordings:

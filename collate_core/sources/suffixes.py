@@ -20,6 +20,7 @@ _SUFFIXES: dict[Format, str] = {
     "parquet": "parquet pq",
 }
 COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "lzma"}  # of a text table, each with the module that opens it
+EPISODE_ENDS = "meta/episode_ends"  # the array that makes a Zarr store a replay buffer
 FORMATS = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 
 

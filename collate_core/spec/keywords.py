@@ -45,7 +45,7 @@ class ScanKeywords(TypedDict, total=False):
     bits: Annotated[PerStream[int | str], p.per_stream(p.choice("8", "16"))]
     hdr: Annotated[Literal["tonemap", "keep"] | None, p.choice("tonemap", "keep")]
     list: Annotated[Path | Sequence[Path] | Mapping[str, Path] | None, p.lists]
-    columns: Annotated[str | Sequence[str] | None, p.names]
+    columns: Annotated[Named[str | None], p.names]
     rest: Annotated[str | None, p.name]
     label_from: Annotated[Literal["parent"] | None, p.choice("parent")]
     classes: _File

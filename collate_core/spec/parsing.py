@@ -116,6 +116,8 @@ def name(value: Any) -> str:
 
 
 def names(value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        return tuple(f"{key}={'none' if name is None else name}" for key, name in value.items())
     return tuple(part.strip() for part in (value.split(",") if isinstance(value, str) else value))
 
 

@@ -14,8 +14,12 @@ class Timeline:
     tick: Fraction  # in seconds
 
     @property
+    def seconds(self) -> float:
+        return float(self.end * self.tick)
+
+    @property
     def rate(self) -> float:
-        return float(len(self.times) / (self.end * self.tick))
+        return len(self.times) / self.seconds
 
     def steps(self, fps: float) -> int:
         return max(1, math.ceil((self.end - 2 * self._slack) / self._step(fps)))
@@ -26,6 +30,12 @@ class Timeline:
     def steps_at(self, frames: np.ndarray, fps: float) -> np.ndarray:
         """The first step at or after each frame."""
         return np.ceil((self.times[frames] - self._slack) / self._step(fps)).astype(np.int64)
+
+    def steps_before(self, seconds: float, fps: float | None) -> int:
+        """The steps whose time is under this."""
+        if fps:
+            return min(math.ceil(seconds * fps - 1e-6), self.steps(fps))
+        return int(self.times.searchsorted(seconds / self.tick - self._slack))
 
     def _step(self, fps: float) -> float:
         return 1 / (fps * self.tick)

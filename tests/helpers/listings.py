@@ -5,6 +5,7 @@ import os
 import numpy as np
 
 from collate_core.jobs.inputs.annotate import annotate
+from collate_core.jobs.inputs.skipping import Skips
 from collate_core.spec.listing import Lines, Listing
 from collate_core.spec.options import parse_options
 from collate_core.spec.recordings import Ids, Pieces, Recordings
@@ -24,7 +25,8 @@ def listing_of(*ids, steps=100, names=(), **fields):
 
 
 def annotated(listing, **flags):
-    return annotate(listing, parse_options("scan", {"root": "."} | flags).inputs)
+    options = parse_options("scan", {"root": "."} | flags)
+    return annotate(listing, options.inputs, Skips(options.run, "fail", len(listing), listing.skipped))
 
 
 def column(listing, *fields):

@@ -11,16 +11,19 @@ from msgspec.structs import replace
 
 from collate_core.jobs.inputs.labels import classes_of, parent_name, with_labels
 from collate_core.jobs.inputs.list_lines import RESERVED, described, match_lines
+from collate_core.jobs.inputs.list_times import in_steps
+from collate_core.jobs.inputs.skipping import Skips
 from collate_core.plan.splits import check_splits, split_by_hash, split_by_time
 from collate_core.sources.lists.entries import Entry, read_lists
 from collate_core.sources.lists.sidefiles import read_classes, read_text, text_files
+from collate_core.sources.lists.stored_ids import list_file
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import UNSPLIT, Listing, objects
 from collate_core.spec.options import InputOptions
 from collate_core.spec.sequences import Dropped, shown
 
 
-def annotate(listing: Listing, options: InputOptions) -> Listing:
+def annotate(listing: Listing, options: InputOptions, skips: Skips) -> Listing:
     """Apply `--list`, `--label-from`, `--classes`, `--text`, `--split` and `--split-time`."""
     root, lists = options.root or os.getcwd(), read_lists(options)
     entries = [entry for entries in lists for entry in entries]
@@ -34,6 +37,8 @@ def annotate(listing: Listing, options: InputOptions) -> Listing:
             named += [(line, rest) for line in unnamed.tolist()]
         else:
             dropped[Dropped.UNLISTED] += len(unnamed)
+        named = in_steps(listing, named, skips)
+        listing = replace(listing, skipped=list(skips.items))
         listing, listed_labels = described(listing, named), [entry.label for _, entry in named]
     if options.label_from or options.classes or any(listed_labels):
         listing = _labelled(listing, listed_labels, entries, options, root)
@@ -59,7 +64,7 @@ def annotate(listing: Listing, options: InputOptions) -> Listing:
 
 def side_files(ids: Iterable[str], options: InputOptions) -> list[str]:
     """The files that `annotate` reads for these sequences, where they exist."""
-    files = [file for _, file in options.list] + ([options.classes] if options.classes else [])
+    files = [list_file(file) for _, file in options.list] + ([options.classes] if options.classes else [])
     distinct = list(ids) if options.text else []
     for pattern in options.text.values():
         files += text_files(pattern, distinct, options.root or os.getcwd()).values()

@@ -8,10 +8,10 @@ from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.archives import preload
 from collate_core.sources.arrays.as_pictures import read_pictures
 from collate_core.sources.arrays.probing import probe
-from collate_core.sources.arrays.readers import load_whole, open_array
+from collate_core.sources.arrays.readers import load_names, load_whole, open_array
 from collate_core.spec.sequences import Location
 
-__all__ = ["array_keys", "load_whole", "open_array", "preload", "probe", "read_pictures"]
+__all__ = ["array_keys", "load_names", "load_whole", "open_array", "preload", "probe", "read_pictures"]
 
 
 def array_keys(location: Location) -> list[str]:

@@ -9,11 +9,11 @@ from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import UNWRITTEN, encoding_of
 from collate_core.sources.arrays.layout import Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs
-from collate_core.sources.arrays.stored import Chunked
+from collate_core.sources.arrays.stored import Chunked, Stored
 from collate_core.sources.damage import cut_short
 from collate_core.spec import limits
 from collate_core.spec.dtypes import numpy_dtype
-from collate_core.spec.errors import DataError
+from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.sequences import Location, Source
 from collate_core.system.descriptors import read_all
 
@@ -103,11 +103,20 @@ def load_whole(location: Location) -> np.ndarray:
         limits.enforce(str(location), array.nbytes, limits.SAMPLE_BYTES, "bytes", "use a --stream", DataError)
         if not array.nbytes:
             return np.empty(array.shape, array.dtype.name)
-        if isinstance(array.data, Chunked):
-            values = np.empty(array.shape, array.dtype, array.data.order)
-            array.data.read_into(tuple(slice(0, size) for size in array.shape), values)
-        else:
-            values = array.mapped(location.path)
+        values = array.rows(location.path)
         encoding = encoding_of(array, UNWRITTEN in array.attributes and array.attributes[UNWRITTEN] in values)
         encoding.unpack(values, out := np.empty(array.shape, numpy_dtype(encoding.dtype)))
         return out
+
+
+def load_names(location: Location) -> list[str]:
+    """An array of texts, or of whole numbers."""
+    with archives.reading_from(location):
+        key, *others = archives.choose_keys(location, location.key, "FILE::{}")
+        array = archives.open_archive(location)[key]
+        if isinstance(array, Stored) and not others and len(array.shape) == 1 and array.dtype.kind in "SUTOiu":
+            limits.enforce(str(location), array.shape[0], limits.SEQUENCES, "names", "divide the list", DataError)
+            names = array.rows(location.path).tolist() if array.shape[0] else []
+            if all(isinstance(name, bytes | str | int) for name in names):
+                return [name.decode() if isinstance(name, bytes) else str(name) for name in names]
+    raise UsageError(f"{location} is not an array of names", "name one with a text, or a whole number, for each id")

@@ -52,6 +52,16 @@ class Stored:
             return np.asarray(np.memmap(path, self.dtype, "r", self.data.offset, self.shape, self.data.order))
         return np.asarray(self.data)
 
+    def rows(self, path: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """As stored. If the values are chunked, the range is of whole chunks."""
+        box = tuple(slice(0, size) for size in self.shape)
+        box = box if stop is None else (slice(start, stop), *box[1:])
+        if not isinstance(self.data, Chunked):
+            return np.asarray(self.mapped(path)[box])
+        values = np.empty([side.stop - side.start for side in box], self.dtype, self.data.order)
+        self.data.read_into(box, values)
+        return values
+
 
 @dataclass(frozen=True)
 class Unreadable:

@@ -5,8 +5,9 @@ import os
 import stat
 import time
 from collections.abc import Iterable
+from itertools import chain
 
-from collate_core.sources.suffixes import format_when_named
+from collate_core.sources.suffixes import EPISODE_ENDS, format_when_named
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
 from collate_core.spec.parsing import require_utf8
 from collate_core.spec.sequences import Format, Location, shown
@@ -47,7 +48,7 @@ def measure(format: Format, path: str, names: tuple[str, ...] = (), key: str | N
         size, mtime = _summed((name, _status(os.path.join(path, name))) for name in names)
     elif format == "zarr" and os.path.isdir(path):
         require_utf8(path, "the name")
-        size, mtime = _summed(_store_files(path))
+        size, mtime = _summed(_store_files(path, key))
     else:
         status = _status(path)
         if format != "table":
@@ -63,6 +64,8 @@ def check_unchanged(location: Location) -> None:
     hint = "leave inputs alone while a job runs, and run the job again from its first command"
     try:
         now = measure(location.format, location.path, location.names, location.key)
+        if now.mtime != location.mtime and location.format == "zarr":
+            now = measure("zarr", location.path)  # as the first release did, whatever the key
     except CollateError as problem:
         raise CollateError(f"{location} changed since it was listed: {problem.message}", hint) from None
     if (now.size, now.mtime) != (location.size, location.mtime):
@@ -97,8 +100,11 @@ def _status(path: str) -> os.stat_result:
     return status
 
 
-def _store_files(store: str) -> Iterable[tuple[str, os.stat_result]]:
-    for folder, subfolders, names in os.walk(store):
+def _store_files(store: str, key: str | None) -> Iterable[tuple[str, os.stat_result]]:
+    """Those of the arrays that the key names, since a store may hold thousands of others."""
+    tops = [os.path.join(store, name.strip(" /")) for name in key.split(",")] if key and ".." not in key else []
+    tops = [*tops, os.path.join(store, EPISODE_ENDS)] if tops and all(map(is_zarr, tops)) else [store]
+    for folder, subfolders, names in chain.from_iterable(map(os.walk, tops)):
         subfolders.sort()
         for name in sorted(names):
             path = os.path.join(folder, name)

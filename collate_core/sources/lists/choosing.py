@@ -18,7 +18,7 @@ def listed_paths(lists: list[list[Entry]], root: str) -> list[str]:
     paths: list[str] = []
     for entries in lists:
         names = dict.fromkeys(parsing.local(entry.name) for entry in entries)
-        for folder in (root, os.path.dirname(entries[0].file)):
+        for folder in (root, entries[0].folder):
             if existing := [path for name in names if (path := _stored(listed_path(name, folder)))]:
                 paths += existing
                 break

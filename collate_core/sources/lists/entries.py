@@ -1,5 +1,6 @@
 """Lists of sequences, as JSON Lines or as a table."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -16,17 +17,15 @@ from collate_core.sources.delimited import (
     read_rows,
     without_comments,
 )
+from collate_core.sources.lists.columns import FIELDS, NAME_COLUMNS, Columns, Meanings, column
+from collate_core.sources.lists.ranges import STEPS, TIMES, seconds
+from collate_core.sources.lists.stored_ids import list_file, stored_ids
 from collate_core.sources.suffixes import FORMATS, format_of
 from collate_core.spec import limits
-from collate_core.spec.errors import CollateError
+from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.options import InputOptions
 from collate_core.spec.sequences import shown
 
-# Headers for the column that names the sequence. Where a list has several, the first of these is used.
-_PATH_COLUMNS = ("path", "file", "filename", "file_name", "filepath", "file_path", "video", "video_path", "frame_dir")
-_ID_COLUMNS = ("id", "video_id", "youtube_id", "clip_id")
-_NAME_COLUMNS = _PATH_COLUMNS + _ID_COLUMNS
-_FIELDS = ("label", "split", "begin", "end")
 _COLUMNS_HINT = "name the columns in a header line or with --columns, as in --columns path,frames,label"
 _SUFFIX = rf"(?i:\.(?:{'|'.join(FORMATS)}))"
 _FILE_THEN_SPACE = re.compile(rf'[^\t"]*?{_SUFFIX}(?= ++[^,;|\s]|\s*$)')
@@ -48,6 +47,13 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     begin: int | None
     end: int | None
     columns: dict[str, Any]
+    since: float | None = None  # `from` and `to`, in seconds
+    until: float | None = None
+    kinetics: bool = False  # it has times, and must name a clip that was cut by them
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(list_file(self.file))
 
     def __str__(self) -> str:
         return _place(self.file, self.line)
@@ -58,72 +64,72 @@ def _place(path: str, line: int) -> str:
 
 
 def read_lists(options: InputOptions) -> list[list[Entry]]:
-    return [read_list(path, split, options.columns, prefer_id=bool(options.stream)) for split, path in options.list]
+    columns = Columns.of(options.columns)
+    if options.fps and any(map(columns.mapped.get, STEPS)):
+        raise UsageError(
+            "--columns maps begin or end, which count the file's frames, but --fps picks other steps",
+            "map the range's seconds to from and to, or drop --fps",
+        )
+    return [_read_list(path, split, columns, prefer_id=bool(options.stream)) for split, path in options.list]
 
 
 @long_cells()
-def read_list(
-    path: str, split: str | None = None, columns: tuple[str, ...] = (), prefer_id: bool = False
-) -> list[Entry]:
+def _read_list(path: str, split: str | None, columns: Columns, prefer_id: bool) -> list[Entry]:
+    records = dict(islice(_records(path, columns), limits.SEQUENCES + 1))
+    limits.enforce(path, len(records), limits.SEQUENCES, "lines", "divide the list", CollateError)
+    if not records:
+        raise CollateError(f"{shown(path)} lists no sequences", "write a path or an id on each line")
+    meanings, entries = Meanings.of(columns, records.values(), prefer_id, shown(path)), []
+    for line, values in records.items():
+        try:
+            entries.append(_entry(path, line, values, split, meanings))
+        except CollateError as problem:
+            raise CollateError(f"{_place(path, line)} {problem.message}", problem.hint) from None
+    return entries
+
+
+def _records(path: str, columns: Columns) -> Iterator[Record]:
+    if list_file(path) != path:
+        return enumerate(({"id": id} for id in stored_ids(path)), 1)
     lines = without_comments(read_lines(path))
     head = list(islice(lines, SAMPLE_LINES))
     sample = [line for line in head if line.strip()]
     if sample and re.match(r'\s*(\{\s*("|$)|\[\s*([\[{"]|$))', sample[0]):
-        records = _json_records(chain(head, lines), path)
-    else:
-        records = _table_records(chain(head, lines), sample, columns, path)
-    name_columns = _ID_COLUMNS + _PATH_COLUMNS if prefer_id else _NAME_COLUMNS
-    entries: list[Entry] = []
-    for line, values in records:
-        limits.enforce(path, len(entries) + 1, limits.SEQUENCES, "lines", "divide the list", CollateError)
-        try:
-            entries.append(_entry(path, line, values, split, name_columns))
-        except CollateError as problem:
-            raise CollateError(f"{_place(path, line)} {problem.message}", problem.hint) from None
-    if not entries:
-        raise CollateError(f"{shown(path)} lists no sequences", "write a path or an id on each line")
-    return entries
+        return _json_records(chain(head, lines), path)
+    return _table_records(chain(head, lines), sample, columns, path)
 
 
-def _entry(path: str, line: int, values: dict[str, Any], split: str | None, name_columns: tuple[str, ...]) -> Entry:
-    name = _text(values, next((column for column in name_columns if column in values), "path"))
+def _entry(path: str, line: int, values: dict[str, Any], split: str | None, meanings: Meanings) -> Entry:
+    fields = meanings.fields | {"path": next((name for name in meanings.names if name in values), "path")}
+    texts = {meaning: _text(values, name) for meaning, name in fields.items()}
+    for each in fields.values():
+        values.pop(each, None)
+    name, own_split, label = texts["path"], texts.get("split"), texts.get("label")
     if name is None or "\0" in name:
-        raise CollateError("has no path or id", "give every line one, in a column named path or id")
-    own_split = _text(values, "split")
+        raise CollateError("has no path or id", "give every line one, and name its column, as in --columns path=clip")
     if split and own_split and own_split != split:
         raise CollateError(
             f"has split {own_split}, but --list gives the whole file to {split}", f"leave out {split}= before the file"
         )
-    label, begin, end = _text(values, "label"), _step(values, "begin"), _step(values, "end")
-    if begin is None and end is not None and "start" in map(str.lower, map(str.strip, values)):
-        raise CollateError(
-            "has start and end, of which only end would cut the sequence",
-            "if they count steps, rename start to begin; to keep them as plain columns, rename end",
-        )
+    begin, end = (_step(texts.get(field), field) for field in STEPS)
+    since, until = (seconds(texts.get(field), field) for field in TIMES)
     label = None if label is None or label.lower() in ("nan", "n/a", "#n/a") else composed(label)
-    return Entry(path, line, name, label, split or own_split, begin, end, values)
+    return Entry(path, line, name, label, split or own_split, begin, end, values, since, until, meanings.kinetics)
 
 
 def _text(values: dict[str, Any], column: str) -> str | None:
-    """Take a column out of `values`."""
-    value = values.pop(column, None)
+    value = values.get(column)
     if isinstance(value, list | dict):
         raise CollateError(f"has several values for {column}", "give one, or rename the column to keep it as it is")
     return None if value is None else str(int(value) if isinstance(value, bool) else value).strip() or None
 
 
-def _step(values: dict[str, Any], column: str) -> int | None:
-    if (text := _text(values, column)) is None:
+def _step(text: str | None, column: str) -> int | None:
+    if text is None:
         return None
     if match := re.fullmatch(r"\+?([0-9]{1,18})(?:[.,]0{1,2})?", text):
         return int(match[1])
-    raise CollateError(f"has {column} {text[:40]!r}", "begin and end count whole steps from 0, not seconds")
-
-
-def _column(name: str) -> str:
-    """Columns with a meaning may be written in any case."""
-    known = name.strip().lower().replace(" ", "_")
-    return known if known in _NAME_COLUMNS or known in _FIELDS else name
+    raise CollateError(f"has {column} {text[:40]!r}", "begin and end count whole steps from 0; seconds are from and to")
 
 
 def _json_records(lines: Iterable[str], path: str) -> Iterator[Record]:
@@ -140,7 +146,7 @@ def _json_records(lines: Iterable[str], path: str) -> Iterator[Record]:
             too_deep = True
         if too_deep:
             raise CollateError(f"{_place(path, number)} nests past the limit of {limits.NESTING} levels", hint)
-        yield number, {_column(name): value for name, value in values.items()}
+        yield number, {column(name): value for name, value in values.items()}
 
 
 def _nests_too_deeply(value: Any) -> bool:
@@ -151,25 +157,31 @@ def _nests_too_deeply(value: Any) -> bool:
     return bool(level)
 
 
-def _table_records(lines: Iterable[str], sample: list[str], columns: tuple[str, ...], path: str) -> Iterator[Record]:
+def _table_records(lines: Iterable[str], sample: list[str], given: Columns, path: str) -> Iterator[Record]:
+    columns, mapped = given.names, set(filter(None, given.mapped.values()))
     separator = None if len(columns) == 1 else _separator(sample)
     if separator:
         rows = read_rows(lines, separator, path)
     else:
         rows = ((number, [line.strip()]) for number, line in enumerate(lines, 1) if line.strip())
     head = list(islice(rows, SAMPLE_LINES))
-    header, skipped = _find_header([cells if separator else _words(cells[0]) for _, cells in head])
-    names = [_column(name) for name in columns or header]
-    if names and not set(names) & set(_NAME_COLUMNS):
+    first_rows = [cells if separator else _words(cells[0]) for _, cells in head]
+    header, skipped = _find_header(first_rows)
+    if mapped and not (columns or header) and first_rows:
+        # Without a row that has a mapped name, the first is the one whose names an error should show.
+        skipped = next((at for at, cells in enumerate(first_rows) if mapped & set(map(column, cells))), 0) + 1
+        header = first_rows[skipped - 1]
+    names = [column(name) for name in columns or header]
+    if names and not set(names) & set(NAME_COLUMNS) and "path" not in given.mapped:
         raise CollateError(
             f"{'--columns' if columns else 'the header'} {','.join(names)} names no path or id for {shown(path)}",
-            "name the columns with --columns, using path for the files, as in --columns path,frames,label",
+            "name the files' column, as in --columns path=clip, or all of them, as in --columns path,frames,label",
         )
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise CollateError(f"{shown(path)} has two columns named {twice}", "rename one of them")
     for number, cells in chain(head[skipped:], rows):
         if not separator:
-            cells = _spaced_cells(cells[0], names)
+            cells = _spaced_cells(cells[0], ["path" if name == given.mapped.get("path") else name for name in names])
         expected = names or ["path", "label"]
         if any(cells[len(expected) :]) or (not separator and len(cells) < len(names)):
             raise CollateError(
@@ -205,11 +217,11 @@ def _find_header(rows: list[list[str]]) -> tuple[list[str], int]:
             if is_header and all(any(map(format_of, row)) for row in rows[position:]):
                 return above, position
             break
-        names = set(map(_column, cells))
-        if names.isdisjoint(_NAME_COLUMNS) or any(map(_NUMBER.fullmatch, cells)):
+        names = set(map(column, cells))
+        if names.isdisjoint(NAME_COLUMNS) or any(map(_NUMBER.fullmatch, cells)):
             continue
         # The rows above a header are narrower than it, unless a second known name leaves no doubt.
-        if not names.isdisjoint(_FIELDS) or all(sum(map(bool, above)) < len(cells) for above in rows[:position]):
+        if not names.isdisjoint(FIELDS) or all(sum(map(bool, above)) < len(cells) for above in rows[:position]):
             return cells, position + 1
     return [], 0
 
@@ -224,7 +236,7 @@ def _spaced_cells(line: str, names: list[str]) -> list[str]:
         return _words(line)
     if len(names) == 1:
         return [line]
-    before = next((position for position, name in enumerate(names) if name in _NAME_COLUMNS), 0)
+    before = next((position for position, name in enumerate(names) if name in NAME_COLUMNS), 0)
     after = len(names) - before - 1 if names else 1
     *first, rest = line.split(None, before)
     if not (file := _FILE_THEN_SPACE.match(rest)):

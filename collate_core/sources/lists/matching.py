@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from collate_core.sources.delimited import composed
 from collate_core.sources.lists.entries import Entry
+from collate_core.sources.lists.ranges import KINETICS
 from collate_core.sources.suffixes import format_of, without_suffix
 from collate_core.spec.errors import CollateError
 
@@ -39,9 +40,9 @@ def listed_path(name: str, folder: str) -> str:
     return os.path.normpath(path)
 
 
-def _clip_times(entry: Entry) -> str:
+def clip_times(entry: Entry) -> str:
     """How the name of this line's Kinetics clip ends, if the line says."""
-    times = [str(entry.columns.get(name)).removesuffix(".0") for name in ("time_start", "time_end")]
+    times = [str(entry.columns.get(name)).removesuffix(".0") for name in KINETICS]
     return "".join(f"_{time:0>6}" for time in times) if all(map(str.isdecimal, times)) else ""
 
 
@@ -79,7 +80,7 @@ class _Names:
         name = composed(name)
         ids = self._full.get(name) or self._full.get(without_suffix(name)) or self._bare.get(name)
         # One video may have given several clips, each with a label of its own.
-        ids = ids or [id for id in self._untimed.get(name, ()) if without_suffix(id).endswith(_clip_times(entry))]
+        ids = ids or [id for id in self._untimed.get(name, ()) if without_suffix(id).endswith(clip_times(entry))]
         if ids:
             return [Match(id) for id in ids]
         if indexed := _INDEXED.fullmatch(name):
@@ -104,7 +105,7 @@ class Matcher:
         self._whole, self._ends = _Names(distinct, lambda id: (id,)), _Names(distinct, _tails)
 
     def _readings(self, entries: list[Entry]) -> Iterator[list[list[Match]]]:
-        root, beside = self._root, os.path.dirname(entries[0].file)
+        root, beside = self._root, entries[0].folder
         for names, folder in dict.fromkeys([(self._whole, root), (self._whole, beside), (self._ends, root)]):
             yield [names.find(relative_id(listed_path(entry.name, folder), root), entry) for entry in entries]
 

@@ -75,7 +75,7 @@ def test_clips_of_one_kinetics_video_are_told_apart_by_their_times():
 
 
 def test_an_end_beside_a_start_does_not_cut_on_its_own():
-    with pytest.raises(CollateError, match="line 2 has start and end"):
+    with pytest.raises(CollateError, match="has Start and end, which look like a range"):
         annotated(listing_of("a.mp4"), list=write("path,Start,End\na.mp4,1,2\n"))
 
 
