@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collate_core.jobs.scan import scan
     from collate_core.plan.windows import windows
     from collate_core.spec.errors import CollateError, DataError, UsageError
+    from collate_core.training.crop import Crop
     from collate_core.training.dataset import open_pack
     from collate_core.training.normalize import Normalize
     from collate_core.training.stack import Batch, stack
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Batch",
     "CollateError",
+    "Crop",
     "DataError",
     "Normalize",
     "UsageError",
@@ -38,6 +40,7 @@ __all__ = [
 _MODULES = {
     "Batch": "training.stack",
     "CollateError": "spec.errors",
+    "Crop": "training.crop",
     "DataError": "spec.errors",
     "Normalize": "training.normalize",
     "UsageError": "spec.errors",

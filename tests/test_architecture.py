@@ -18,8 +18,8 @@ MAY_IMPORT = {
     "plan": {"spec"},
     "engines": {"spec"},
     "disk": {"spec"},
-    "jobs": {"spec", "sources", "plan", "engines", "disk"},
-    "training": {"spec", "plan", "engines", "disk"},
+    "jobs": {"spec", "decoding", "sources", "plan", "engines", "disk"},
+    "training": {"spec", "decoding", "plan", "engines", "disk"},
     "preview": {"spec", "plan", "disk", "training"},
 }
 

@@ -59,7 +59,8 @@ def _contradiction(manifest: Manifest) -> str | None:
         counted[shard.bucket, shard.split] += shard.samples
         total[shard.split] += shard.samples
     stated = {(number, split): n for number, bucket in enumerate(buckets) for split, n in bucket.splits.items()}
-    if counted.keys() - stated.keys() or counted != Counter(stated) or total != Counter(manifest.splits):
+    listed = counted == Counter(stated) and total == Counter(manifest.splits)
+    if counted.keys() - stated.keys() or not (listed or manifest.video):
         return "its shards do not add up to its splits"
     return next(filter(None, map(_misfit, [manifest, *buckets])), None)
 

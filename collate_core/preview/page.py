@@ -13,12 +13,11 @@ from collate_core.training.dataset import PackDataset
 
 def draw_page(data: PackDataset, chosen: list[int]) -> bytes:
     """The PNG of these samples."""
-    manifest = data.manifest
     with new_sheet() as sheet:
         _draw_title(sheet, data, len(chosen))
         for number in chosen:
-            sample = data[number]
-            tracks = [read_track(data, sample, name) for name in manifest.tensors]
+            sample, manifest = data[number], data.shape_of(number)
+            tracks = [read_track(data, manifest, sample, name) for name in manifest.tensors]
             _draw_heading(sheet, number, data.sequence(sample["sequence"]), tracks)
             for name, stream in manifest.streams.items():
                 own = [track for track in tracks if track.take.stream == name]

@@ -41,10 +41,11 @@ def spread(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
-def read_track(data: PackDataset, sample: dict[str, Any], name: str) -> Track:
-    windows = data.manifest.windows
+def read_track(data: PackDataset, manifest: Manifest, sample: dict[str, Any], name: str) -> Track:
+    """`manifest` has this sample's shapes."""
+    windows = manifest.windows
     take = windows.takes[name]
-    stream = data.manifest.streams[take.stream]
+    stream = manifest.streams[take.stream]
     kind = _kind_of(stream)
     real = sample[f"{name}_mask"].numpy() if windows.masked else np.ones(take.length, bool)
     positions = _tile_positions(real) if kind in ("picture", "grid") else spread(take.length, _MOST_STEPS)

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.sequences import Count, Positive, Skipped, Stream
 from collate_core.spec.statistics import Statistics
+from collate_core.spec.video import Video
 from collate_core.spec.windows import Windows
 
 FORMAT = 2  # a pack that a reader of format 1 reads rightly keeps that number
@@ -55,7 +56,7 @@ class Bucket(Struct, frozen=True):
 class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
     format: int
     job: str
-    store: Literal["windows", "frames"]
+    store: Literal["windows", "frames", "video"]
     batch_size: Positive
     splits: dict[str, Count]  # samples in each
     sequences: Count  # lines of sequences.jsonl
@@ -63,6 +64,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
     tensors: dict[str, Tensor]  # with the same names as `windows.takes`
     windows: Windows
     buckets: list[Bucket] = []  # if there are several. The three fields above are then the first one's.
+    video: Video | None = None  # in a video store, whose shards list no samples
     label: Literal["int64", "float32"] | None
     classes: dict[str, int]
     statistics: Statistics | None

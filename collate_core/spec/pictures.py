@@ -94,6 +94,7 @@ class Framing(Struct, frozen=True, omit_defaults=True):
     resize: Resize | None = None
     crop: tuple[int, int] | None = None
     tonemap: bool = True
+    yuv: bool = False  # on the way to an encoder, three channels are full-range BT.601 and not RGB
 
     def chosen(self, height: int, width: int, aspect: Fraction) -> "Framing":
         """With the one size to cover whose aspect is nearest this picture's, in log space. The first wins a tie."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,10 @@ LUMA_SHARES = {
     9: (0.2627, 0.0593),
 }
 YCGCO = 8
+TAPS_KEPT = 4096  # random crops come in a few thousand sizes and alignments
 _GRAY = np.array([[0.299, 0.587, 0.114]])
+_YUV = np.vstack([_GRAY, ([0, 0, 1] - _GRAY) / 1.772, ([1, 0, 0] - _GRAY) / 1.402])  # BT.601, at full range
+_YUV_ZERO = np.array([0, 128, 128]) / 255
 
 
 class Taps(NamedTuple):
@@ -27,10 +30,33 @@ class Taps(NamedTuple):
     first: np.ndarray  # (outputs,) int64
     weights: np.ndarray  # (outputs, taps) float32
 
+    @classmethod
+    def summing(cls, places: np.ndarray, weights: np.ndarray, size: int) -> "Taps":
+        """From each output's places, which may repeat, and their weights."""
+        used, outputs = abs(weights) > 1e-9, len(places)
+        first = np.where(used, places, size).min(1)
+        count = int((np.where(used, places, -1).max(1) - first).max()) + 1
+        first = np.minimum(first, size - count)
+        cells = np.arange(outputs)[:, None] * count + (places - first[:, None]).clip(0, count - 1)
+        table = np.bincount(cells.ravel(), (weights * used).ravel(), outputs * count)
+        return cls(first, table.reshape(-1, count).astype(np.float32))
+
+    def __hash__(self) -> int:
+        """Engines cache their work by identity."""
+        return id(self)
+
     @property
     def span(self) -> tuple[int, int]:
         """The start and stop of what is read of `stored`."""
         return int(self.first.min()), int(self.first.max()) + self.weights.shape[1]
+
+
+class Side(NamedTuple):
+    """Along one axis: the stored pixels `shown` are resized to `resized`, of which `kept` are kept, in that order."""
+
+    shown: range
+    resized: int
+    kept: range
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +78,16 @@ class Transform:
     @property
     def mixing(self) -> tuple[np.ndarray, np.ndarray]:
         """`matrix` without its zeros: each channel's three components, and their factors with the term to add."""
-        shares = np.pad(self.matrix[:, :-1], ((0, 0), (0, 2)))
-        terms = np.sort(np.argsort(shares == 0, axis=1, kind="stable")[:, :3])
-        factors = np.column_stack([np.take_along_axis(shares, terms, 1), self.matrix[:, -1]])
-        return np.minimum(terms, self.matrix.shape[1] - 2), factors
+        return _mixing(self.matrix.tobytes(), len(self.matrix))
+
+
+@lru_cache(maxsize=64)
+def _mixing(values: bytes, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    matrix = np.frombuffer(values, np.float32).reshape(channels, -1)
+    shares = np.pad(matrix[:, :-1], ((0, 0), (0, 2)))
+    terms = np.sort(np.argsort(shares == 0, axis=1, kind="stable")[:, :3])
+    factors = np.column_stack([np.take_along_axis(shares, terms, 1), matrix[:, -1]])
+    return np.minimum(terms, matrix.shape[1] - 2), factors
 
 
 def _triangle(centres: np.ndarray, radius: float, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -65,7 +97,7 @@ def _triangle(centres: np.ndarray, radius: float, size: int) -> tuple[np.ndarray
     return places.clip(0, size - 1), weights / weights.sum(-1, keepdims=True)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=TAPS_KEPT)
 def _taps(size: int, shown: range, resized: int, kept: range, subsampling: int, cosited: bool, stretched: bool) -> Taps:
     ratio = len(shown) / resized
     places, weights = _triangle((np.array(kept) + 0.5) * ratio - 0.5, max(ratio, 1), len(shown))
@@ -78,13 +110,18 @@ def _taps(size: int, shown: range, resized: int, kept: range, subsampling: int, 
         )
         places, shares = _triangle(centres.clip(0, size - 1), 1, size)
         places, weights = places.reshape(len(kept), -1), (weights[..., None] * shares).reshape(len(kept), -1)
-    used = weights > 1e-9
-    first = np.where(used, places, size).min(1)
-    count = int((np.where(used, places, -1).max(1) - first).max()) + 1
-    first = np.minimum(first, size - count)
-    cells = np.arange(len(kept))[:, None] * count + (places - first[:, None]).clip(0, count - 1)
-    table = np.bincount(cells.ravel(), (weights * used).ravel(), len(kept) * count)
-    return Taps(first, table.reshape(-1, count).astype(np.float32))
+    return Taps.summing(places, weights, size)
+
+
+def taps_for(form: Form, rows: Side, columns: Side) -> tuple[tuple[Taps, Taps], ...]:
+    """Down and across, for each plane."""
+    return tuple(
+        (
+            _taps(form.height, *rows, down, form.cosited[0] and down > 1, form.stretched),
+            _taps(form.width, *columns, across, form.cosited[1] and across > 1, form.stretched),
+        )
+        for down, across in [(1, 1), *[form.subsampling] * (len(form.components) - 1)]
+    )
 
 
 def _colour_matrix(form: Form) -> np.ndarray:
@@ -104,32 +141,33 @@ def _colour_matrix(form: Form) -> np.ndarray:
     return np.column_stack([mix / (1 << form.padding_bits), -mix @ zero])
 
 
+@lru_cache(maxsize=16)
+def levels_matrix(model: Any, components: tuple[int, ...], depth: int) -> np.ndarray:
+    """A `Transform.matrix` that keeps the depth and the number of channels of full-range planes."""
+    matrix = _colour_matrix(Form(1, 1, model, components, depth))[: sum(components)]
+    return (matrix * ((1 << depth) - 1)).astype(np.float32)
+
+
 @lru_cache(maxsize=64)
 def transform_for(form: Form, framing: Framing) -> Transform:
     resized = framing.resized(*form.upright)
     top, left, height, width = framing.box(*form.upright, "a frame")
     upright = [(resized[0], range(top, top + height)), (resized[1], range(left, left + width))]
-    sides = []
-    for (size, kept), flip in zip(
-        upright[:: -1 if form.transpose else 1], (form.flip_rows, form.flip_columns), strict=True
-    ):
-        sides.append((size, range(size - 1 - kept.start, size - 1 - kept.stop, -1) if flip else kept))
-    planes = []
-    for plane in range(len(form.components)):
-        down, across = form.subsampling if plane else (1, 1)
-        planes.append(
-            (
-                _taps(form.height, form.shown[0], *sides[0], down, form.cosited[0], form.stretched),
-                _taps(form.width, form.shown[1], *sides[1], across, form.cosited[1], form.stretched),
-            )
+    sides = [
+        Side(shown, size, range(size - 1 - kept.start, size - 1 - kept.stop, -1) if flip else kept)
+        for shown, (size, kept), flip in zip(
+            form.shown, upright[:: -1 if form.transpose else 1], (form.flip_rows, form.flip_columns), strict=True
         )
+    ]
     matrix, peak, tone = _colour_matrix(form), (1 << framing.bits) - 1, None
-    to_output = _GRAY if framing.channels == 1 else np.eye(framing.channels)
+    to_output = _GRAY if framing.channels == 1 else _YUV if framing.yuv else np.eye(framing.channels)
+    zero = _YUV_ZERO if framing.yuv else 0
     if form.transfer != "sdr" and framing.tonemap:
         from collate_core.spec.tonemap import tone_table
 
-        tone = (tone_table(form.transfer, form.primaries) @ to_output.T * peak).astype(np.float32)
+        tone = ((tone_table(form.transfer, form.primaries) @ to_output.T + zero) * peak).astype(np.float32)
         peak = 65535
     else:
         matrix = to_output @ matrix
-    return Transform(tuple(planes), (matrix * peak).astype(np.float32), peak, tone, form.transpose)
+        matrix[:, -1] += zero
+    return Transform(taps_for(form, *sides), (matrix * peak).astype(np.float32), peak, tone, form.transpose)

@@ -1,71 +1,87 @@
 """A pack as a map-style dataset."""
 
 import operator
-import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 import numpy as np
 import safetensors.torch
 import torch
 from torch.utils.data import Dataset
 
-from collate_core.disk.manifest import pack_folder, read_manifest
+from collate_core.disk.manifest import pack_folder
 from collate_core.spec.errors import CollateError, UsageError
-from collate_core.spec.manifest import SEQUENCES, STATIC
+from collate_core.spec.keywords import Path
+from collate_core.spec.manifest import STATIC, Manifest
 from collate_core.spec.sequences import shown
+from collate_core.training.asked import Asked, Transform
 from collate_core.training.batch import Batch
+from collate_core.training.bucket_order import over_buckets
+from collate_core.training.crop import Crop
 from collate_core.training.loader import Loader
-from collate_core.training.order import order_for
-from collate_core.training.reader import Reader, Transform
-from collate_core.training.shards import read_side_file, require_present
+from collate_core.training.order import order_for, whole_number
+from collate_core.training.packs import Packs
+from collate_core.training.reader import Reader
+from collate_core.training.shards import read_side_file
 
 
 def open_pack(
-    path: str | os.PathLike[str],
+    path: Path | Sequence[Path],
     split: str | None = None,
     *,
     transform: Transform | None = None,
     normalize: bool = True,
-    windows: Literal["stored", "random"] = "stored",
+    windows: str = "stored",
+    window: int | None = None,
+    dilation: int | None = None,
+    stride: int | None = None,
+    crop: Crop | None = None,
+    columns: Sequence[str] = (),
 ) -> "PackDataset":
     """One split of a pack, as a dataset whose samples are dicts of tensors. With one split, `split` may be left out.
 
-    `transform` takes a sample and returns it, before the reader normalizes. It sees raw values in a frames store or
-    with `--dtype source`, and normalized values if the pack was stored normalized.
+    A list of packs reads as one. `columns` adds columns of the pack's lists to each sample.
+    `transform` takes a sample and returns it, before the reader normalizes. It sees raw values in a frames or video
+    store or with `--dtype source`, and normalized values if the pack was stored normalized.
     `normalize=False` leaves raw values as they are.
-    `windows="random"` gives one fresh window of each sequence of a frames store.
+
+    A frames or video store also takes a `crop`, which comes before the transform, and cuts other samples:
+    `windows="random"` gives one fresh window of each sequence and `windows="spread:5"` five, and `window`, `dilation`
+    and `stride` take the place of the pack's.
     """
-    if windows not in ("stored", "random"):
-        raise UsageError(f"windows={windows!r} is not valid", "expected 'stored' or 'random'")
-    return PackDataset(pack_folder(path), split, transform, normalize, windows == "random")
+    if not re.fullmatch("stored|random|spread:[1-9][0-9]{0,8}", str(windows)):
+        raise UsageError(f"windows={windows!r} is not valid", "expected 'stored' or 'random', or 'spread:N'")
+    if stride is not None and windows != "stored":
+        raise UsageError(f"stride= does nothing with windows={windows!r}", "keep one of them")
+    if not isinstance(crop, Crop | None):
+        raise UsageError(f"crop={crop!r} is not valid", "expected a Crop, as in crop=Crop.center(224)")
+    given = {"window": window, "dilation": dilation, "stride": stride}
+    window, dilation, stride = (None if n is None else whole_number(name, n, 1, 1 << 40) for name, n in given.items())
+    names = (columns,) if isinstance(columns, str) else tuple(columns or ())
+    folders = [pack_folder(each) for each in (path if isinstance(path, list | tuple) else [path])]  # type: ignore[arg-type]
+    if not folders:
+        raise UsageError("open_pack was given an empty list", "name at least one pack")
+    return PackDataset(folders, split, Asked(transform, normalize, windows, window, dilation, stride, crop, names))
 
 
 class PackDataset(Dataset[dict[str, Any]]):
-    """Made by `open_pack`. Every tensor that it returns is the caller's own, to keep or to write to."""
+    """Made by `open_pack`. Every tensor that it returns is the caller's own, to keep or to write to.
 
-    def __init__(
-        self, folder: str, split: str | None, transform: Transform | None, normalize: bool, random: bool
-    ) -> None:
-        self.folder, self.manifest = folder, read_manifest(folder, checked=True)
-        splits = list(self.manifest.splits)
-        if split not in splits and (split is not None or len(splits) != 1):
-            fault = "has several splits" if split is None else f"has no split {split!r}"
-            raise UsageError(f"{shown(folder)} {fault}", "pass " + " or ".join(f"split={name!r}" for name in splits))
-        self.split = split or splits[0]
-        for shard in self.manifest.shards:
-            if shard.split == self.split:
-                require_present(folder, shard)
-        self._arguments = folder, self.split, transform, normalize, random
-        self._reader = Reader(folder, self.manifest, self.split, transform, normalize, random)
+    Of several packs, `folder` and `manifest` are the first one's.
+    """
+
+    def __init__(self, folders: list[str], split: str | None, asked: Asked) -> None:
+        packs = self._packs = Packs(folders, split)
+        self.folder, self.manifest, self.split = folders[0], packs.manifests[0], packs.splits[0]
+        self._arguments, self._reader = (folders, split, asked), Reader(packs, asked)
 
     def __reduce__(self) -> tuple:
-        return _reopen, (self._arguments, self.manifest.checksum)
+        return _reopen, (self._arguments, [manifest.checksum for manifest in self._packs.manifests])
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} samples in split {self.split!r} of {shown(self.folder)}>"
+        return f"<{len(self):,} samples in split {self.split!r} of {self._packs.name}>"
 
     def __len__(self) -> int:
         return len(self._reader.store)
@@ -83,9 +99,14 @@ class PackDataset(Dataset[dict[str, Any]]):
 
     def batches(self) -> Iterator[Batch]:
         """The stored batches, in order."""
-        for first in range(0, len(self), self.manifest.batch_size):
-            samples = np.arange(first, min(first + self.manifest.batch_size, len(self)))
+        order = order_for(len(self), self.manifest.batch_size, False, 0, 0, 1, False, True)
+        for samples in over_buckets(order, self._reader.buckets).batches(0, 0):
             yield self._reader.batch(samples, self._draws(samples))
+
+    def shape_of(self, index: int) -> Manifest:
+        """The manifest, with the streams, tensors and windows that this sample has."""
+        store = self._reader.store
+        return store.shape(int(store.kinds(np.array([_within(index, len(self), "sample")]))[0]))
 
     def loader(
         self,
@@ -109,12 +130,12 @@ class PackDataset(Dataset[dict[str, Any]]):
         """
         size = self.manifest.batch_size if batch_size is None else batch_size
         order = order_for(len(self), size, shuffle, seed, rank, world_size, drop_last, exact)
-        return Loader(self._reader, order, device, trim, threads)
+        return Loader(self._reader, over_buckets(order, self._reader.buckets), device, trim, threads)
 
     @property
     def classes(self) -> dict[str, int]:
         """The label of each class name."""
-        return dict(self.manifest.classes)
+        return dict(self._packs.classes)
 
     @cached_property
     def static(self) -> Batch:
@@ -124,14 +145,7 @@ class PackDataset(Dataset[dict[str, Any]]):
 
     def sequence(self, line: int | torch.Tensor) -> dict[str, Any]:
         """The id, split and columns of a sequence, by the number that samples hold in `sequence`."""
-        text, starts = self._lines
-        line = _within(line, len(starts) - 1, "sequence")
-        return msgspec.json.decode(text[starts[line] : starts[line + 1]])
-
-    @cached_property
-    def _lines(self) -> tuple[bytes, np.ndarray]:
-        text = read_side_file(self.folder, self.manifest, SEQUENCES) or b""
-        return text, np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
+        return self._packs.sequence(_within(line, int(self._packs.sequence_bounds[-1]), "sequence"))
 
     def denormalize(self, name: str, values: torch.Tensor, axes: str | None = None) -> torch.Tensor:
         """Undo the normalization of tensor `name`, giving its own units; for pictures, 0..1.
@@ -151,8 +165,9 @@ def _within(index: Any, count: int, noun: str) -> int:
     return number % count
 
 
-def _reopen(arguments: tuple, checksum: str) -> PackDataset:
+def _reopen(arguments: tuple, checksums: list[str]) -> PackDataset:
     data = PackDataset(*arguments)
-    if data.manifest.checksum != checksum:
-        raise CollateError(f"{shown(data.folder)} was replaced after it was opened", "open it again")
+    for folder, manifest, checksum in zip(data._packs.folders, data._packs.manifests, checksums, strict=True):
+        if manifest.checksum != checksum:
+            raise CollateError(f"{shown(folder)} was replaced after it was opened", "open it again")
     return data

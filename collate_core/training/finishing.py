@@ -53,7 +53,7 @@ class Finisher:
 
     def emit_samples(self, addresses: np.ndarray, out: np.ndarray) -> None:
         """For stored rows that are whole samples, in their layout."""
-        self.emit(self._conversion(self.stream.dtype, self.tensor.shape), addresses, out)
+        self.emit(self._conversion(self.stream.dtype, out.shape[1:]), addresses, out)
 
     def finish(self, fields: dict[str, Any]) -> None:
         """Normalize this tensor in a batch that holds it raw, on its device."""

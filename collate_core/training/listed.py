@@ -1,14 +1,14 @@
 """The samples of a split as its shards list them, and how rows get from there into a tensor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
 
 from collate_core.engines.cpu.values import copy_from
-from collate_core.spec.manifest import Manifest
 from collate_core.training.memory import as_array
-from collate_core.training.shards import Selection, Shards, Table
+from collate_core.training.packs import Packs
+from collate_core.training.shards import Selection, Table
 
 Fields = dict[str, torch.Tensor]
 Allocate = Callable[[Sequence[int], torch.dtype], torch.Tensor]
@@ -24,14 +24,27 @@ def gathered(
 
 
 class Listed:
-    """A table with the `sequence`, `start` and `label` of each sample."""
+    """A table with the `sequence`, `start` and `label` of each sample of some packs."""
 
-    def __init__(self, shards: Shards, manifest: Manifest, split: str) -> None:
-        self.table = Table(shards, {n: shard.samples for n, shard in enumerate(shards.entries) if shard.split == split})
-        self._columns = {"sequence": "int64", "start": "int64"} | ({"label": manifest.label} if manifest.label else {})
+    def __init__(self, packs: Packs, chosen: Iterable[int]) -> None:
+        numbers, self._packs = [number for pack in chosen for number in packs.shards_of(pack)], packs
+        self.table = Table(packs.shards, {number: packs.shards.entries[number].samples for number in numbers})
+        label = packs.manifests[0].label
+        self._columns = {"sequence": "int64", "start": "int64"} | ({"label": label} if label else {})
 
     def __len__(self) -> int:
         return int(self.table.bounds[-1])
 
+    def column(self, rows: Selection, name: str, allocate: Allocate) -> torch.Tensor:
+        """As each sample's own pack has it."""
+        return gathered(rows, name, (), self._columns[name], allocate)
+
     def fields(self, rows: Selection, allocate: Allocate) -> Fields:
-        return {name: gathered(rows, name, (), dtype, allocate) for name, dtype in self._columns.items()}
+        fields, packs = {name: self.column(rows, name, allocate) for name in self._columns}, self._packs
+        owners = packs.shard_bounds.searchsorted(rows.numbers[:, 0], "right") - 1
+        for pack in set(owners.tolist()) - {0}:
+            fields["sequence"].numpy()[owners == pack] += packs.sequence_bounds[pack]
+            if "label" in fields:
+                labels = fields["label"].numpy()
+                labels[owners == pack] = packs.labels(pack, labels[owners == pack])
+        return fields

@@ -57,6 +57,12 @@ def draws(samples: np.ndarray, seed: int, epoch: int) -> np.ndarray:
     return (_mixed(_mixed(samples.astype(np.uint64) + first) + second) >> 1).astype(np.int64)
 
 
+def uniform(draws: np.ndarray, count: int) -> np.ndarray:
+    """So many numbers from 0 up to 1 for each draw, as SplitMix64 gives them for that seed."""
+    states = draws.astype(np.uint64)[:, None] + np.arange(1, count + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15
+    return (_mixed(states) >> 11) / (1 << 53)
+
+
 @dataclass(frozen=True)
 class Order:
     """All ranks follow one order of the samples, and take turns: rank 1 of 3 has positions 1, 4, 7 and so on.

@@ -1,54 +1,98 @@
 """From sample numbers to a finished batch: gather, transform, normalize."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from collate_core.spec.errors import UsageError
-from collate_core.spec.manifest import Manifest
-from collate_core.spec.sequences import shown
+from collate_core.training.asked import Asked, Transform
 from collate_core.training.batch import Batch
 from collate_core.training.finishing import Finisher
 from collate_core.training.listed import Allocate
 from collate_core.training.memory import new_tensor
-from collate_core.training.shards import Shards
+from collate_core.training.packs import Packs
 from collate_core.training.stack import stack
 from collate_core.training.stores import READERS
 
-Transform = Callable[[dict[str, Any]], Mapping[str, Any]]
-
 
 class Reader:
-    """One split of a pack. Any number of threads may read at once."""
+    """One split of one or several packs. Any number of threads may read at once."""
 
-    def __init__(
-        self, folder: str, manifest: Manifest, split: str, transform: Transform | None, normalize: bool, random: bool
-    ) -> None:
-        self.finishers = {name: Finisher(manifest, name) for name in manifest.tensors}
-        self.random, self._transform, self._normalize = random, transform, normalize
+    def __init__(self, packs: Packs, asked: Asked) -> None:
+        self.store, self._packs, self._columns = READERS[packs.manifests[0].store](packs, asked), packs, asked.columns
+        self.random, self._transform, self._normalize = asked.random, asked.transform, asked.normalize
+        # Finishing goes by the shapes that it is given, so those of any one sample serve for all.
+        shape = self.store.shape(int(self.store.kinds(np.zeros(1, np.int64))[0]))
+        self.finishers = {name: Finisher(shape, name) for name in shape.tensors}
         for name, finisher in self.finishers.items():
-            if not normalize and finisher.terms and not finisher.normalizes:
+            if not asked.normalize and finisher.terms and not finisher.normalizes:
                 raise UsageError(
-                    f"normalize=False needs raw values, but {shown(folder)} holds {name} already normalized",
+                    f"normalize=False needs raw values, but {packs.name} holds {name} already normalized",
                     "undo it with data.denormalize, or pack the original files with --dtype source or --store frames",
                 )
-        self.store = READERS[manifest.store](
-            Shards(folder, manifest.shards), manifest, split, list(self.finishers.values()), random
-        )
-        self._pending = [finisher for finisher in self.finishers.values() if normalize and finisher.normalizes]
+        self._pending = [finisher for finisher in self.finishers.values() if asked.normalize and finisher.normalizes]
+        packs.check_columns(asked.columns)
+        added = ["box"] * bool(asked.crop) + ["view"] * asked.has_views + list(asked.columns)
+        taken = ["sequence", "start", "label"] + [
+            n for f in self.finishers.values() for n in (f.name, f.mask, f.observed)
+        ]
+        for name in (name for at, name in enumerate(added) if name in taken + added[:at]):
+            raise UsageError(
+                f"a sample would have two fields named {name!r}", "leave one out, or pack it by another name"
+            )
+
+    @cached_property
+    def buckets(self) -> list[list[range]]:
+        """The samples of each shape. A transform may give pictures of their own sizes one size."""
+        if self.store.own_sizes and not self._transform:
+            raise UsageError(
+                f"the sizes of {self.store.own_sizes[0]} differ in {self._packs.name}, so batches need a crop",
+                "open it with crop=Crop.random(224) or crop=Crop.center(224)",
+            )
+        runs, buckets = self.store.runs, defaultdict[int, list[range]](list)
+        for run, kind in zip(runs, self.store.kinds(np.array([run.start for run in runs])).tolist(), strict=True):
+            own = buckets[self.store.shape(kind).windows.span if self.store.own_sizes else kind]
+            own.append(range(own.pop().start, run.stop) if own and own[-1].stop == run.start else run)
+        return list(buckets.values())
 
     def batch(self, samples: np.ndarray, draws: np.ndarray | None) -> Batch:
+        """Of samples of one bucket."""
         if self._transform is None:
-            return Batch(self.store.gather(samples, draws, self._normalize, new_tensor))
+            return self._stacked(samples, draws, self._normalize, new_tensor)
         return self.finish(self.raw_batch(samples, draws, new_tensor))
 
     def raw_batch(self, samples: np.ndarray, draws: np.ndarray | None, allocate: Allocate) -> Batch:
         """A batch that still needs `finish`."""
         if self._transform is None:
-            return Batch(self.store.gather(samples, draws, False, allocate))
+            return self._stacked(samples, draws, False, allocate)
         return stack(self._transformed(self._transform, samples, draws))
+
+    def _stacked(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool, allocate: Allocate) -> Batch:
+        batch = Batch(self.store.gather(samples, draws, list(self.finishers.values()), normalize, allocate))
+        if self._columns:
+            batch.update(stack(map(self._columns_of, batch["sequence"].tolist())))
+        return batch
+
+    def _separate(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool) -> list[dict[str, Any]]:
+        """Samples of any shapes."""
+        kinds, found = self.store.kinds(samples), dict[int, dict[str, Any]]()
+        for kind in set(kinds.tolist()):
+            mine, finishers = np.flatnonzero(kinds == kind), list(self.finishers.values())
+            fields = self.store.gather(
+                samples[mine], None if draws is None else draws[mine], finishers, normalize, new_tensor
+            )
+            found.update(zip(mine.tolist(), _rows(fields), strict=True))
+        for sample in found.values() if self._columns else ():
+            sample.update(self._columns_of(int(sample["sequence"])))
+        return [found[place] for place in range(len(samples))]
+
+    def _columns_of(self, line: int) -> dict[str, Any]:
+        record = self._packs.sequence(line)
+        return {name: record.get(name) for name in self._columns}
 
     def finish(self, batch: Batch) -> Batch:
         for finisher in self._pending:
@@ -58,7 +102,7 @@ class Reader:
 
     def samples(self, samples: np.ndarray, draws: np.ndarray | None) -> list[dict[str, Any]]:
         if self._transform is None:
-            return _rows(self.batch(samples, draws))
+            return self._separate(samples, draws, self._normalize)
         # One at a time, since a transform may give each sample a shape of its own.
         transformed = self._transformed(self._transform, samples, draws)
         for sample in transformed:
@@ -84,7 +128,7 @@ class Reader:
 
     def _transformed(self, transform: Transform, samples: np.ndarray, draws: np.ndarray | None) -> list[dict[str, Any]]:
         results = []
-        for sample in _rows(self.store.gather(samples, draws, False, new_tensor)):
+        for sample in self._separate(samples, draws, False):
             try:
                 returned = transform(dict(sample))
             except StopIteration as stop:  # any loop above would take it for the end of the epoch

@@ -53,6 +53,7 @@ class _Maps:
     def __init__(self, count: int) -> None:
         self.addresses: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count, np.int64))  # by tensor and shard
         self.row_bytes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count, np.int64))
+        self.rows: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count, np.int64))
         self.mapped, self.regions = np.zeros(count, bool), list[tuple[int, int]]()
         weakref.finalize(self, _unmap, self.regions).atexit = False
 
@@ -66,6 +67,7 @@ class _Maps:
         self.regions.append((address, shard.bytes))
         for name, tensor in tensors.items():
             self.addresses[name][number], self.row_bytes[name][number] = address + tensor.offset, tensor.row_bytes
+            self.rows[name][number] = tensor.shape[0]
         self.mapped[number] = True
 
 
@@ -77,8 +79,13 @@ def _unmap(regions: list[tuple[int, int]]) -> None:
 class Shards:
     """Maps shards on first use. Any number of threads may ask at once."""
 
-    def __init__(self, folder: str, shards: list[Shard]) -> None:
-        self.folder, self.entries, self._maps = folder, shards, _Maps(len(shards))
+    def __init__(self, shards: list[tuple[str, Shard]]) -> None:
+        """Each comes with its folder."""
+        self.folders, self.entries = [folder for folder, _ in shards], [shard for _, shard in shards]
+        self._maps = _Maps(len(shards))
+
+    def name(self, number: int) -> str:
+        return shown(os.path.join(self.folders[number], self.entries[number].file))
 
     def holding(self, numbers: np.ndarray) -> _Maps:
         maps = self._maps
@@ -87,7 +94,7 @@ class Shards:
                 maps = self._maps = _Maps(len(self.entries))
             with _mapping:
                 for number in np.unique(numbers[~maps.mapped[numbers]]).tolist():
-                    maps.add(number, self.folder, self.entries[number])
+                    maps.add(number, self.folders[number], self.entries[number])
         return maps
 
 
@@ -105,7 +112,7 @@ class Selection:
     def __init__(self, table: Table, index: np.ndarray, padded: np.ndarray | None = None) -> None:
         """`index` is (samples, rows a sample). Where it is `padded`, it repeats a row that is not."""
         if index.min() < 0 or index.max() >= table.bounds[-1]:
-            raise CollateError(f"{shown(table.shards.folder)} names steps that it does not hold", "verify it")
+            raise CollateError(f"{shown(table.shards.folders[0])} names steps that it does not hold", "verify it")
         # Most samples lie in one shard, and need one look-up each.
         parts = table.bounds.searchsorted(index[:, :1], "right") - 1
         rows = index - table.bounds[parts]
@@ -118,6 +125,10 @@ class Selection:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def extent(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The address and the rows of all of a tensor, in each row's shard."""
+        return self._maps.addresses[name][self.numbers], self._maps.rows[name][self.numbers]
 
     def addresses(self, name: str) -> np.ndarray:
         """With PADDING. They are valid while this is held."""

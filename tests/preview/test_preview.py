@@ -30,7 +30,7 @@ def words(monkeypatch):
 
 def track(name="x", sample=0):
     data = open_pack("packed")
-    return read_track(data, data[sample], name)
+    return read_track(data, data.shape_of(sample), data[sample], name)
 
 
 def page(samples=1, **flags):

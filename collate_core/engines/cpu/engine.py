@@ -19,7 +19,7 @@ class CpuEngine:
     gpu: int | None = None
 
     def __init__(self) -> None:
-        self._renderer = lru_cache(maxsize=16)(Renderer)
+        self._renderer = lru_cache(maxsize=16)(Renderer.framing)
         self._converter = lru_cache(maxsize=64)(Converter)
 
     def steps(self, count: int, stream: Stream) -> np.ndarray:

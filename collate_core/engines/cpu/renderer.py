@@ -1,6 +1,7 @@
 """Drives the picture kernels."""
 
 import ctypes
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,10 +9,11 @@ from collate_core.engines.cpu.loader import kernel
 from collate_core.engines.kernels import tables as t
 from collate_core.engines.kernels.host import LANES
 from collate_core.spec.pictures import Form, Framing, sample_dtype
-from collate_core.spec.transform import Taps, transform_for
+from collate_core.spec.transform import TAPS_KEPT, Taps, Transform, transform_for
 from collate_core.system.memory import aligned
 
 
+@lru_cache(maxsize=TAPS_KEPT)
 def _banded(taps: Taps) -> tuple[int, int, np.ndarray, np.ndarray]:
     """Regroup column weights so that one vector of outputs is a small dense matrix product.
 
@@ -33,8 +35,7 @@ def _banded(taps: Taps) -> tuple[int, int, np.ndarray, np.ndarray]:
 class Renderer:
     """Renders pictures of one form. Its tables hold addresses, so it keeps every array that they point to."""
 
-    def __init__(self, form: Form, framing: Framing) -> None:
-        transform = transform_for(form, framing)
+    def __init__(self, transform: Transform, form: Form, bits: int) -> None:
         self._kept: list[np.ndarray] = []
         height, width = (len(taps.first) for taps in transform.planes[0])
         records, widest = [], 0
@@ -50,19 +51,23 @@ class Renderer:
         header += [self._address(terms * t.ROWS * small_pitch), self._address(factors)]
         header += [self._address(aligned(t.ROWS * line_pitch, np.float32)), line_pitch]
         header += [self._address(aligned(sum(form.components) * t.ROWS * small_pitch, np.float32)), small_pitch]
-        self._table = self._address(np.array(header + records))
+        self.table = self._address(np.array(header + records))
         self._places = (ctypes.c_int64 * (2 * len(form.components)))()
         self._places_at = ctypes.addressof(self._places)
 
-        target = f"uint{framing.bits}"
-        self.shape = (framing.channels, width, height) if transform.transpose else (framing.channels, height, width)
-        self._render = kernel("render", sample_dtype(form.depth), transform.levels)
-        self._unturned = np.empty((framing.channels, height, width), target) if transform.transpose else None
+        target, channels = f"uint{bits}", len(terms) if transform.tone is None else transform.tone.shape[-1]
+        self.shape = (channels, width, height) if transform.transpose else (channels, height, width)
+        self.kernel = kernel("render", sample_dtype(form.depth), transform.levels)
+        self._unturned = np.empty((channels, height, width), target) if transform.transpose else None
         self._tone = None
         if transform.tone is not None:
             table = np.array([height * width, self._address(transform.tone), *transform.tone.shape[2:]])
             rgb = np.empty((3, height, width), np.uint16)
             self._tone = kernel("tone", target), self._address(table), self._address(rgb)
+
+    @classmethod
+    def framing(cls, form: Form, framing: Framing) -> "Renderer":
+        return cls(transform_for(form, framing), form, framing.bits)
 
     def _address(self, array: np.ndarray) -> int:
         self._kept.append(np.ascontiguousarray(array))
@@ -76,10 +81,10 @@ class Renderer:
             places[2 * number], places[2 * number + 1] = plane.ctypes.data, plane.strides[0]
         address = (out if self._unturned is None else self._unturned).ctypes.data
         if self._tone is None:
-            self._render(self._table, self._places_at, address)
+            self.kernel(self.table, self._places_at, address)
         else:
             tone, table, rgb = self._tone
-            self._render(self._table, self._places_at, rgb)
+            self.kernel(self.table, self._places_at, rgb)
             tone(table, rgb, address)
         if self._unturned is not None:
             np.copyto(out, self._unturned.swapaxes(1, 2))

@@ -14,3 +14,10 @@ STATE, TILE = SHIFTS, SCALES
 MISSING_VALUE, PAD = range(2)  # in SPECIALS, which are float64
 TILE_ROWS = 64
 TOTAL, ORIGIN, MEAN, SQUARES, LOW, HIGH, STATE_FIELDS = range(7)  # MEAN is measured from ORIGIN
+
+
+# Playing: a table, whose CONTEXT is 0 if pictures are stored raw; an entry for each picture; and the views they name.
+RENDER, PLACES, CONTEXT, PACKET, FRAME, SEND, RECEIVE, CRC, CRC_TABLE = range(9)
+# STORED is the picture, or the offsets of its keyframe, which it follows by DEPTH frames that are PHASES rows apart.
+VIEW, OUT, STORED, DEPTH, PHASES, PACKETS, PACKET_BYTES, ENTRY = range(8)
+RENDERING, STORED_ROWS, ROW_BYTES, CORNERS = range(4)  # from CORNERS on: the rows and bytes to skip in each plane

@@ -106,6 +106,17 @@ def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
     return typed(types.int64(types.int64, types.int64, types.int64), emit)
 
 
+@intrinsic
+def call_at(_: Any, address: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Call a C function that takes up to four pointers or integers, and returns an int."""
+
+    def emit(builder: Any, arguments: Any) -> Any:
+        function = builder.inttoptr(arguments[0], ir.FunctionType(I32, [I64] * 4).as_pointer())
+        return builder.sext(builder.call(function, arguments[1:]), I64)
+
+    return typed(types.int64(*[types.int64] * 5), emit)
+
+
 def _vector_of(scalar: Any) -> Vector:
     return DOUBLES if scalar == types.float64 else FLOATS
 

@@ -1,65 +1,120 @@
-"""The frames store: a row is one raw step, and windows are cut from those."""
+"""The frames store and the video store: a row is one step, and windows are cut from those."""
 
-from functools import partial
+from functools import lru_cache, partial
+from typing import TypeVar
 
+import msgspec
 import numpy as np
-import safetensors.numpy
 import torch
+from msgspec.structs import replace
 
-from collate_core.disk.tensorfile import REPACK_HINT
 from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import PADDING, Conversion
-from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import INDEX, OBSERVED, Manifest, conversion_for
-from collate_core.spec.sequences import Stream, shown
+from collate_core.spec.errors import UsageError
+from collate_core.spec.manifest import OBSERVED, Manifest, conversion_for
+from collate_core.spec.sequences import Stream
+from collate_core.spec.windows import Windows
+from collate_core.training.asked import Asked
+from collate_core.training.crop import Crop, Cut
 from collate_core.training.finishing import Finisher
-from collate_core.training.listed import Allocate, Fields, Listed, gathered
-from collate_core.training.shards import Selection, Shards, Table, read_side_file
+from collate_core.training.listed import Allocate, Fields, gathered
+from collate_core.training.memory import as_array
+from collate_core.training.packs import Packs
+from collate_core.training.shards import Selection
+from collate_core.training.stores.choosing import Choice, Chosen, keeping_own_sizes
+from collate_core.training.stores.index import Index
+from collate_core.training.stores.pictures import Pictures
+
+T = TypeVar("T")
 
 
 class FramesReader:
-    def __init__(self, shards: Shards, manifest: Manifest, split: str, finishers: list[Finisher], random: bool) -> None:
-        self._manifest, self._finishers, self._listed, folder = (
-            manifest,
-            finishers,
-            Listed(shards, manifest, split),
-            shards.folder,
-        )
-        self._steps = Table(shards, {number: shard.rows for number, shard in enumerate(manifest.shards)})
-        self._conversions = {finisher.name: _conversions(finisher) for finisher in finishers}
-        data = read_side_file(folder, manifest, INDEX)
-        if data is None:
-            raise CollateError(f"{shown(folder)} is a frames store, but its manifest has no {INDEX}", REPACK_HINT)
-        self._index = safetensors.numpy.load(data)
-        # With random windows, sample i is a window of the split's i-th sequence, wherever its draw puts it.
-        self._lines = np.flatnonzero(self._index["split"] == list(manifest.splits).index(split)) if random else None
+    def __init__(self, packs: Packs, asked: Asked) -> None:
+        self._packs, self._asked, self._index = packs, asked, Index(packs)
+        self._choice, self._pictures = Choice(packs, self._index.own, asked), Pictures(packs, self._index)
+        first, crop = packs.manifests[0], asked.crop
+        self._cropped = [name for name in first.windows.streams if crop and first.streams[name].framing]
+        if crop:
+            self._check(crop)
+        # A kind of sample is one of the sizes as they come out, with one of the windows.
+        self._sizes, self._size_of = _distinct([self._as_cropped(each) for each in self._index.sizes])
+        self._windows, self._window_of = _distinct(self._choice.windows)
+        self.own_sizes = keeping_own_sizes(self._sizes)
+        self.runs, self.shape = self._choice.runs, lru_cache(maxsize=None)(self._shape)
+        self._conversions = lru_cache(maxsize=256)(_conversions)
+
+    def _check(self, crop: Crop) -> None:
+        first, name = self._packs.manifests[0], self._packs.name
+        if not self._cropped:
+            raise UsageError(f"crop= is for pictures, and {name} has none", "crop its arrays in a transform")
+        for tensor, take in first.windows.takes.items():
+            statistics = first.statistics and first.statistics.of(take.stream)
+            by_pixel = first.tensors[tensor].observed or (statistics and set(statistics.per) & set("HW"))
+            if take.stream in self._cropped and by_pixel:
+                raise UsageError(
+                    f"crop= would mix the pixels of {tensor}, which in {name} have their own statistics or gaps",
+                    "crop it in a transform",
+                )
+        for stream in self._cropped if crop.kind != "random" else ():
+            for size in {streams[stream].shape[1:] for streams in self._index.sizes}:
+                crop.placed(size)
+
+    def _as_cropped(self, streams: dict[str, Stream]) -> dict[str, Stream]:
+        size = self._asked.crop.size if self._asked.crop else ()
+        return streams | {name: replace(streams[name], shape=(streams[name].shape[0], *size)) for name in self._cropped}
 
     def __len__(self) -> int:
-        return len(self._listed if self._lines is None else self._lines)
+        return len(self._choice)
 
-    def gather(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool, allocate: Allocate) -> Fields:
-        """Without `normalize`, the tensors that the reader normalizes are left raw."""
-        listed, fields = self._choose(samples, draws, allocate), {}
-        lines, starts = listed["sequence"].numpy(), listed["start"].numpy()
-        low, begin, end, row = (self._index[name][lines] for name in ("low", "begin", "end", "row"))
-        windows = self._manifest.windows
-        for finisher in self._finishers:
-            name, tensor, stream = finisher.name, finisher.tensor, finisher.take.stream
-            steps, real = sample_steps(windows, finisher.take, starts, low, begin, end)
-            if windows.segments and draws is not None:
-                # Segments ignore the start, so move them to the one that was drawn.
-                steps = np.where(steps == PADDING, PADDING, steps + (starts[:, None] - steps[:, :1]))
+    def kinds(self, samples: np.ndarray) -> np.ndarray:
+        """A number for each sample's shape."""
+        if len(self._sizes) * len(self._windows) == 1:
+            return np.zeros_like(samples)
+        return self._kinds(self._choice.at(samples, None))
+
+    def _kinds(self, chosen: Chosen) -> np.ndarray:
+        return self._size_of[self._index.size[chosen.line]] * len(self._windows) + self._window_of[chosen.window]
+
+    def _shape(self, kind: int) -> Manifest:
+        """The pack as it would be if every sample were of this kind."""
+        first, tensors = self._packs.manifests[0], {}
+        streams, windows = self._sizes[kind // len(self._windows)], self._windows[kind % len(self._windows)]
+        for name, take in windows.takes.items():
+            stream, tensor = streams[take.stream], first.tensors[name]
+            sizes = dict(zip("T" + stream.axes, (take.length, *stream.shape), strict=True))
+            tensors[name] = replace(tensor, shape=tuple(sizes[axis] for axis in tensor.axes))
+        return replace(first, streams=streams, tensors=tensors, windows=windows)
+
+    def gather(
+        self,
+        samples: np.ndarray,
+        draws: np.ndarray | None,
+        finishers: list[Finisher],
+        normalize: bool,
+        allocate: Allocate,
+    ) -> Fields:
+        """Samples of one kind. Without `normalize`, the tensors that the reader normalizes are left raw."""
+        chosen, fields, index = self._choice.at(samples, draws), {}, self._index
+        shape, lines = self.shape(int(self._kinds(chosen)[0])), chosen.line
+        cuts = {name: self._cuts(name, chosen, draws) for name in {*self._cropped, *self._pictures.coded}}
+        for finisher in finishers:
+            name, tensor, stream = finisher.name, shape.tensors[finisher.name], finisher.take.stream
+            steps, real = self._steps(shape.windows, name, chosen)
             padded = None if real is None else steps == PADDING
-            rows = Selection(
-                self._steps,
-                (steps if padded is None else np.where(padded, low[:, None], steps)) + (row - low)[:, None],
-                padded,
-            )
-            finished, raw, flags = self._conversions[name]
+            # Where a value fills in, a step that the sample has anyway stands in for it.
+            steps = steps if padded is None else np.where(padded, np.maximum(steps.max(1), chosen.low)[:, None], steps)
+            finished, raw, flags = self._conversions(finisher, shape.streams[stream])
             conversion = raw if finisher.normalizes and not normalize else finished
             emit = partial(finisher.emit, conversion)
-            fields[name] = gathered(rows, stream, tensor.shape, conversion.target, allocate, emit)
-            if windows.masked:
+            if stream in cuts:
+                levels = self._pictures.render(stream, lines, steps, cuts[stream])
+                addresses = levels.data_ptr() + levels.shape[2] * np.arange(steps.size).reshape(steps.shape)
+                fields[name] = allocate((len(lines), *tensor.shape), getattr(torch, conversion.target))
+                emit(addresses if padded is None else np.where(padded, PADDING, addresses), as_array(fields[name]))
+            else:
+                rows = Selection(index.steps, steps + (index.row[lines] - index.low[lines])[:, None], padded)
+                fields[name] = gathered(rows, stream, tensor.shape, conversion.target, allocate, emit)
+            if shape.windows.masked:
                 fields[finisher.mask] = allocate(steps.shape, torch.bool)
                 fields[finisher.mask].numpy()[...] = True if real is None else real
             if tensor.observed:
@@ -69,26 +124,36 @@ class FramesReader:
                 )
             if conversion is finished and fields[name].is_floating_point():
                 finisher.fill(fields)
-        return fields | listed
+        listed = {"sequence": lines.copy(), "start": chosen.start.copy()}
+        listed |= {} if index.label is None else {"label": index.label[lines]}
+        listed |= {"view": chosen.rank} if self._asked.has_views else {}
+        listed |= {"box": np.array([cut.box for cut in cuts[self._cropped[0]]])} if self._cropped else {}
+        return fields | {name: torch.from_numpy(values) for name, values in listed.items()}
 
-    def _choose(self, samples: np.ndarray, draws: np.ndarray | None, allocate: Allocate) -> Fields:
-        if self._lines is None:
-            return self._listed.fields(Selection(self._listed.table, samples[:, None]), allocate)
-        lines, windows = self._lines[samples], self._manifest.windows
-        first, last, begin, end = (self._index[name][lines] for name in ("first", "last", "begin", "end"))
-        if windows.segments:
-            # The steps keep their spacing and move together, as far as the sequence allows.
-            steps, _ = sample_steps(windows, self._finishers[0].take, begin, begin, begin, end)
-            first, last = begin, np.where(end - begin > steps.shape[1], end - 1 - np.ptp(steps, 1), begin)
-        chosen = {"sequence": lines, "start": first + draws % (last - first + 1)}
-        if self._manifest.label:
-            chosen["label"] = self._index["label"][lines]
-        return {name: torch.from_numpy(values) for name, values in chosen.items()}
+    def _steps(self, windows: Windows, name: str, chosen: Chosen) -> tuple[np.ndarray, np.ndarray | None]:
+        steps, real = sample_steps(windows, windows.takes[name], chosen.start, chosen.low, chosen.begin, chosen.end)
+        if windows.segments and self._asked.windows == "random":
+            # Segments ignore the start, so move them to the one that was drawn.
+            steps = np.where(steps == PADDING, PADDING, steps + (chosen.start[:, None] - steps[:, :1]))
+        return steps, real
+
+    def _cuts(self, stream: str, chosen: Chosen, draws: np.ndarray | None) -> list[Cut]:
+        sizes = [self._index.sizes[size][stream].shape[1:] for size in self._index.size[chosen.line].tolist()]
+        if crop := self._asked.crop:
+            return crop.cuts(sizes, chosen.rank % crop.views, draws)
+        return [Cut.whole(*sizes[0])] * len(sizes)
 
 
-def _conversions(finisher: Finisher) -> tuple[Conversion, Conversion, Conversion]:
+def _distinct(items: list[T]) -> tuple[list[T], np.ndarray]:
+    """Each once, and the position of each among those."""
+    keys = list(map(msgspec.json.encode, items))
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    return list(dict(zip(keys, items, strict=True)).values()), np.array([places[key] for key in keys])
+
+
+def _conversions(finisher: Finisher, stream: Stream) -> tuple[Conversion, Conversion, Conversion]:
     """From stored steps to samples: finished, raw, and their flags of what was observed."""
-    stream, tensor = finisher.stream, finisher.tensor
+    tensor = finisher.tensor
     shift, scale = finisher.terms if finisher.terms and finisher.normalizes else (None, None)
     return (
         conversion_for(stream, tensor.axes, tensor.dtype, shift=shift, scale=scale, pad=finisher.pad or 0.0),

@@ -1,43 +1,74 @@
 """The windows store: a row is a whole sample."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from collate_core.engines.cpu.values import copy_from
 from collate_core.spec.errors import UsageError
 from collate_core.spec.manifest import Manifest
-from collate_core.spec.sequences import shown
+from collate_core.training.asked import Asked
 from collate_core.training.finishing import Finisher
 from collate_core.training.listed import Allocate, Fields, Listed, gathered
-from collate_core.training.shards import Selection, Shards
+from collate_core.training.packs import Packs
+from collate_core.training.shards import Selection
 
 
 class WindowsReader:
-    def __init__(self, shards: Shards, manifest: Manifest, split: str, finishers: list[Finisher], random: bool) -> None:
-        if random:
+    def __init__(self, packs: Packs, asked: Asked) -> None:
+        others = [f"{name}=" for name in ("window", "dilation", "stride", "crop") if getattr(asked, name)]
+        for typed in [f"windows={asked.windows!r}"] * (asked.windows != "stored") + others:
             raise UsageError(
-                f"windows='random' needs every step, but {shown(shards.folder)} holds finished windows",
-                "pack it with --store frames",
+                f"{typed} needs every step, but {packs.name} holds finished windows",
+                "pack it with --store frames or --store video",
             )
-        self._listed, self._finishers, self._masked = (
-            Listed(shards, manifest, split),
-            finishers,
-            manifest.windows.masked,
-        )
+        for pack, manifest in enumerate(packs.manifests):
+            if not packs.share_windows(pack, manifest.windows, packs.manifests[0].windows, False):
+                raise packs.mismatch(pack, "windows", "pack them with the same flags")
+        self._listed, self.own_sizes = Listed(packs, range(len(packs.manifests))), list[str]()
+        shapes: dict[tuple, tuple[int, Manifest]] = {}
+        kinds = []
+        for manifest in packs.manifests:
+            buckets = manifest.by_bucket()
+            own = [shapes.setdefault(tuple(sorted(b.tensors.items())), (len(shapes), b))[0] for b in buckets]
+            kinds += [own[shard.bucket] for shard in manifest.shards]
+        self._shapes, self._kinds = [shape for _, shape in shapes.values()], np.array(kinds)[self._listed.table.numbers]
+        self.runs = [range(a, b) for a, b in pairwise(self._listed.table.bounds.tolist()) if a < b]
 
     def __len__(self) -> int:
         return len(self._listed)
 
-    def gather(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool, allocate: Allocate) -> Fields:
-        """Without `normalize`, the tensors that the reader normalizes are left raw."""
-        rows, fields = Selection(self._listed.table, samples[:, None]), {}
-        for finisher in self._finishers:
-            name, tensor, now = finisher.name, finisher.tensor, finisher.normalizes and normalize
+    def kinds(self, samples: np.ndarray) -> np.ndarray:
+        """A number for each sample's shape."""
+        return self._kinds[self._listed.table.bounds.searchsorted(samples, "right") - 1]
+
+    def shape(self, kind: int) -> Manifest:
+        """The pack as it would be if every sample were of this kind."""
+        return self._shapes[kind]
+
+    def gather(
+        self,
+        samples: np.ndarray,
+        draws: np.ndarray | None,
+        finishers: list[Finisher],
+        normalize: bool,
+        allocate: Allocate,
+    ) -> Fields:
+        """Samples of one kind. Without `normalize`, the tensors that the reader normalizes are left raw."""
+        rows, shape, fields = (
+            Selection(self._listed.table, samples[:, None]),
+            self.shape(self.kinds(samples[:1])[0]),
+            {},
+        )
+        for finisher in finishers:
+            name, tensor, now = finisher.name, shape.tensors[finisher.name], finisher.normalizes and normalize
             dtype = finisher.stream.dtype if finisher.normalizes and not now else tensor.dtype
             fields[name] = gathered(
                 rows, name, tensor.shape, dtype, allocate, finisher.emit_samples if now else copy_from
             )
-            if self._masked:
-                fields[finisher.mask] = gathered(rows, finisher.mask, (finisher.take.length,), "bool", allocate)
+            if shape.windows.masked:
+                length = shape.windows.takes[name].length
+                fields[finisher.mask] = gathered(rows, finisher.mask, (length,), "bool", allocate)
             if tensor.observed:
                 fields[finisher.observed] = gathered(rows, finisher.observed, tensor.shape, "bool", allocate)
             if now:

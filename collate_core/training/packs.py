@@ -1,0 +1,116 @@
+"""One or several packs, read as one: their shards and their sequences run on, and classes go by name."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from collate_core.disk.manifest import read_manifest
+from collate_core.spec.errors import UsageError
+from collate_core.spec.manifest import SEQUENCES, STATIC, Manifest
+from collate_core.spec.runs import bounds_of
+from collate_core.spec.sequences import shown
+from collate_core.spec.windows import Windows
+from collate_core.training.shards import Shards, read_side_file, require_present
+
+SAME_FLAGS = "pack them with the same flags, and give the later one --stats with the first one's manifest.json"
+
+
+class Packs:
+    def __init__(self, folders: Sequence[str], split: str | None) -> None:
+        self.folders, self.manifests = folders, [read_manifest(folder, checked=True) for folder in folders]
+        self.name = " + ".join(map(shown, folders))
+        self.splits = [_split_of(*pack, split) for pack in zip(folders, self.manifests, strict=True)]
+        for number, manifest in enumerate(self.manifests[1:], 1):
+            first, own = _traits(self.manifests[0]), _traits(manifest)
+            for trait in (trait for trait in first if first[trait] != own[trait]):
+                raise self.mismatch(number, trait, SAME_FLAGS)
+        self.shards = Shards(
+            [(folder, shard) for folder, pack in zip(folders, self.manifests, strict=True) for shard in pack.shards]
+        )
+        self.shard_bounds = bounds_of(np.array([len(each.shards) for each in self.manifests]))
+        self.sequence_bounds = bounds_of(np.array([each.sequences for each in self.manifests]))
+        for pack in range(len(folders)):
+            for number in self.shards_of(pack):
+                require_present(folders[pack], self.shards.entries[number])
+        self.classes = dict(self.manifests[0].classes)
+        for name in (name for manifest in self.manifests[1:] for name in manifest.classes):
+            self.classes.setdefault(name, max(self.classes.values()) + 1)
+
+    def mismatch(self, pack: int, trait: str, hint: str) -> UsageError:
+        return UsageError(f"{shown(self.folders[pack])} and {shown(self.folders[0])} differ in their {trait}", hint)
+
+    def share_windows(self, pack: int, own: Windows, first: Windows, one_length: bool) -> bool:
+        """Whether a pack's windows go with the first pack's. Lengths that follow from the sequences may differ."""
+        lengths = [self.manifests[number].options.get("window") for number in (0, pack)]
+        if one_length or lengths[0] != lengths[1] or not isinstance(lengths[0], str | list):
+            return own == first
+        return _timeless(own) == _timeless(first)
+
+    def shards_of(self, pack: int) -> list[int]:
+        """The numbers of those in the split."""
+        numbers = range(*self.shard_bounds[pack : pack + 2])
+        return [number for number in numbers if self.shards.entries[number].split == self.splits[pack]]
+
+    def labels(self, pack: int, own: np.ndarray) -> np.ndarray:
+        """A pack's labels, as those of the joined classes."""
+        if not (pack and self.classes):
+            return own
+        old, new = np.array(sorted((n, self.classes[name]) for name, n in self.manifests[pack].classes.items())).T
+        places = old.searchsorted(own).clip(0, len(old) - 1)
+        return np.where(old[places] == own, new[places], own)
+
+    def sequence(self, line: int) -> dict[str, Any]:
+        text, starts = self._lines
+        record = msgspec.json.decode(text[starts[line] : starts[line + 1]])
+        if (pack := int(self.sequence_bounds.searchsorted(line, "right")) - 1) and "label" in record:
+            record["label"] = self.labels(pack, np.array(record["label"])).item()
+        return record
+
+    def check_columns(self, names: Sequence[str]) -> None:
+        for pack, first in enumerate(self.sequence_bounds[:-1].tolist() if names else ()):
+            text, starts = self._lines
+            for name in names:
+                if text.find(msgspec.json.encode(name) + b":", *starts[self.sequence_bounds[pack : pack + 2]]) < 0:
+                    known = ", ".join(self.sequence(first))
+                    raise UsageError(f"{shown(self.folders[pack])} has no column {name!r}", f"its columns are {known}")
+
+    @cached_property
+    def _lines(self) -> tuple[bytes, np.ndarray]:
+        packs = zip(self.folders, self.manifests, strict=True)
+        text = b"".join(read_side_file(folder, manifest, SEQUENCES) or b"" for folder, manifest in packs)
+        return text, np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
+
+
+def _timeless(windows: Windows) -> Windows:
+    return replace(windows, takes={name: replace(take, offset=0, length=1) for name, take in windows.takes.items()})
+
+
+def _split_of(folder: str, manifest: Manifest, split: str | None) -> str:
+    splits = list(manifest.splits)
+    if split not in splits and (split is not None or len(splits) != 1):
+        fault = "has several splits" if split is None else f"has no split {split!r}"
+        raise UsageError(f"{shown(folder)} {fault}", "pass " + " or ".join(f"split={name!r}" for name in splits))
+    return split or splits[0]
+
+
+def _traits(manifest: Manifest) -> dict[str, object]:
+    """What packs that are read as one must agree in, besides their windows. Pictures may keep sizes of their own."""
+    streams = {name: replace(each, shape=()) if each.framing else each for name, each in manifest.streams.items()}
+    statistics = {name: manifest.statistics and manifest.statistics.of(name) for name in streams}
+    terms = {
+        name: [term.tolist() for term in each.shift_and_scale(manifest.streams[name])]
+        for name, each in statistics.items()
+        if each
+    }
+    return {
+        "store": manifest.store,
+        "streams": (streams, manifest.video and manifest.video.streams),
+        "statistics": (terms, manifest.prenormalized),
+        "tensors": {name: replace(tensor, shape=()) for name, tensor in manifest.tensors.items()},
+        "labels": (manifest.label, bool(manifest.classes)),
+        "static arrays": [file.checksum for file in manifest.files if file.file == STATIC],
+    }
