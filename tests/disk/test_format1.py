@@ -75,3 +75,17 @@ def test_statistics_give_the_values_that_their_listing_gave(name):
     inputs = command.removeprefix("normalize").partition("--stats-out")[0]
     sh(f"collate-tool pack {inputs} --stats {STORED}/{name}.stats.json {flags}")
     assert_holds("packed", f"listing-{name}", tolerance=1e-6)
+
+
+@pytest.mark.parametrize(("field", "change"), [("steps", "another length"), ("shape", "another shape")])
+def test_a_listing_whose_files_now_read_differently_asks_for_a_new_scan(field, change):
+    def as_if_misread(line):
+        source = line["sources"]["x"]
+        if field == "shape":
+            source["shape"][-1] += 2
+        else:
+            source["steps"] = line["steps"] = source["steps"] - 1
+
+    errors = sh(f"collate-tool pack {filled_in('clips', as_if_misread)} --window 2", code=1).stderr
+    assert f"finds {change} in inputs/clips/cats/a.mp4" in errors and "scan again" in errors
+    assert not Path("packed").exists()

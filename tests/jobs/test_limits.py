@@ -7,6 +7,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -49,6 +50,13 @@ def test_ten_million_sequences():
     assert refused("10,000,001 sequences; the limit is 10,000,000", sparse((10_000_001, 2)), axes="ST")
 
 
+def test_ten_million_sequences_over_several_files():
+    for name in ("a.h5", "b.h5"):
+        with h5py.File(name, "w") as file:
+            file.create_dataset("v", (6_000_000, 2), "f4", chunks=(1000, 2))
+    assert refused("12,000,000 sequences; the limit is 10,000,000", ["a.h5", "b.h5"], axes="ST")
+
+
 def test_the_lines_of_a_listing_are_counted_as_they_come(monkeypatch):
     monkeypatch.setattr(limits, "SEQUENCES", 5)
     assert refused("6 sequences; the limit is 5", listing_with(lambda line: "\n".join([line] * 9 + ["not read"])))
@@ -80,6 +88,12 @@ def test_sixty_four_levels_of_nesting(depth):
     assert refused("limit .. 64", list="list.jsonl")
     Path("stats.json").write_text(f'{{"format": 1, "streams": {nested}}}')
     assert refused("limit is 64", "series.npy", stats="stats.json")
+
+
+def test_sixty_four_levels_of_groups():
+    with h5py.File("deep.h5", "w") as file:
+        file["g/" * 600 + "v"] = np.ones(4)
+    assert refused("levels of nesting; the limit is 64", "deep.h5")
 
 
 def test_the_pixels_of_a_frame():

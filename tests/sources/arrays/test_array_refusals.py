@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -22,6 +23,7 @@ from array_files import (
     write_zarr,
 )
 from array_files import small_slabs as small_slabs
+from collate_core import pack
 from collate_core.sources.arrays import array_keys
 from collate_core.sources.discovery.locations import locate
 from collate_core.spec.errors import CollateError, DataError
@@ -122,3 +124,28 @@ def test_a_missing_extra_gives_the_install_command(name, module, library, monkey
     with pytest.raises(CollateError, match=f"pip install {library.removesuffix('.io')}$") as refusal:
         probe(name)
     assert not isinstance(refusal.value, DataError)
+
+
+def test_a_large_uncompressed_npz_that_is_read_in_place_is_held_to_its_checksum():
+    np.savez("a.npz", v=np.zeros((1100, 4096), np.float32))
+    assert pack("a.npz", "sound", axes="TC", window=4, sample="spread:1", jobs=1).samples == 1
+    with open("a.npz", "r+b") as file:
+        file.seek(1 << 20)  # far from the window
+        file.write(b"\1")
+    with pytest.raises(DataError, match=r"a\.npz is damaged.*fails its checksum"):
+        pack("a.npz", axes="TC", window=4, sample="spread:1", jobs=1)
+
+
+def test_an_absent_hdf5_key_and_a_damaged_one_are_told_apart_though_h5py_raises_one_error():
+    with h5py.File("a.h5", "w") as file:
+        file["v"], file["w"] = counting(4), counting(4)
+        header = h5py.h5o.get_info(file["v"].id).addr
+    with pytest.raises(CollateError, match="absent") as refusal:
+        probe("a.h5", key="w/absent")
+    assert "damaged" not in str(refusal.value)
+    shutil.copyfile("a.h5", "b.h5")
+    with open("b.h5", "r+b") as file:
+        file.seek(header)
+        file.write(b"\xff" * 8)
+    with pytest.raises(DataError, match="is damaged"):
+        probe("b.h5", key="v")

@@ -10,7 +10,7 @@ import pytest
 
 from clips import cut_short, id_clip, located, moving_clip, remux
 from collate_core import sources
-from collate_core.sources.video import container, counting
+from collate_core.sources.video import container, counting, truncation
 from collate_core.sources.video.bitstream import Bitstream
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError
@@ -71,6 +71,17 @@ def test_a_stretch_lost_from_inside_a_webm_is_refused_each_time():
     for _ in range(2):
         with pytest.raises(DataError, match=r"a\.webm is damaged: it is unreadable from byte"):
             probed("a.webm")
+
+
+@pytest.mark.parametrize("junk", [b"\0" * 8, b"\x01\x02\x03\x04" * 2, b"\xa3\x10\xff\xff\xff" * 2])
+def test_ffmpeg_words_the_place_of_nonsense_in_matroska_as_we_expect(junk):
+    place, _ = packet_places(moving_clip("a.mkv", 30, gop=10))[13]
+    start = Path("a.mkv").read_bytes().rindex(b"\xa3", 0, place)  # the block's own header
+    overwrite("a.mkv", start, junk)
+    with container.complaints() as logs:
+        packet_places("a.mkv")
+    found = [int(match[1], 16) for _, _, message in logs if (match := truncation._PLACE.search(message))]
+    assert found and abs(found[0] - start) <= len(junk), logs
 
 
 def test_nonsense_that_costs_no_frame_is_passed_over():
