@@ -54,6 +54,8 @@ def _run() -> int:
     except BrokenPipeError:
         return 0
     except CollateError as error:
+        for line in error.trace.splitlines():
+            say(line)
         return _fail(error.message, error.hint, 2 if isinstance(error, UsageError) else 1)
     except OSError as error:
         from collate_core.spec.sequences import shown

@@ -66,9 +66,11 @@ def _contradiction(manifest: Manifest) -> str | None:
 
 
 def _misfit(manifest: Manifest) -> str | None:
-    if not manifest.tensors or manifest.tensors.keys() != manifest.windows.takes.keys():
+    if not manifest.tensors or manifest.tensors.keys() != (manifest.encoded or manifest.windows.takes).keys():
         return "its tensors are not those of its windows"
-    for name, take in manifest.windows.takes.items():
+    if manifest.encoded and any(each.dtype not in SAFETENSORS_CODES for each in manifest.tensors.values()):
+        return "the dtype of a tensor is unknown"
+    for name, take in () if manifest.encoded else manifest.windows.takes.items():
         tensor, stream = manifest.tensors[name], manifest.streams.get(take.stream)
         if stream is None or not is_sound(stream) or tensor.dtype not in SAFETENSORS_CODES:
             return f"the stream or the dtype of {name} is unknown"

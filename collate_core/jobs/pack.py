@@ -9,10 +9,12 @@ from msgspec.structs import replace
 from collate_core.disk.folder import Folder
 from collate_core.disk.journal import Journal
 from collate_core.disk.scratch import Scratch, open_scratch
+from collate_core.jobs.encoding.code import Code, find_code
+from collate_core.jobs.encoding.planning import from_parts, with_model
 from collate_core.jobs.fitting.methods import choose_methods
 from collate_core.jobs.inputs.difference import difference
 from collate_core.jobs.inputs.gathering import Given, Inputs, Piped, gather
-from collate_core.jobs.inputs.identity import job_id
+from collate_core.jobs.inputs.identity import digest, job_id
 from collate_core.jobs.inputs.streams import settle_streams
 from collate_core.jobs.reading.feed import Supply
 from collate_core.jobs.reading.handover import handed_over, lend_scratch
@@ -30,9 +32,12 @@ from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.keywords import PackKeywords, Path
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import MANIFEST, Manifest
-from collate_core.spec.options import Options, PackOptions, parse_options
+from collate_core.spec.options import Options, PackOptions, RunOptions, parse_options
 from collate_core.spec.progress import Progress, silent
 from collate_core.spec.sequences import Skipped, shown
+
+_WEIGHTS = "the model's code is the same; its weights are not checked, so delete the pack if they have changed"
+_UNTRIED = "these are the model's inputs: a dry run does not load it, so the size of what it returns is not known"
 
 
 def pack(
@@ -48,12 +53,14 @@ def pack(
             return _already_finished(folder, options)
         job, paths, options = recalled
     options.pack.check()
+    # A job that was recalled names its model too, but finishing never runs that.
+    code = find_code(options.pack.encode, flags["encode"]) if options.pack.encode and not job else None
     writes_all = not (options.write.dry_run or options.write.part or options.write.finish)
-    with open_scratch(folder.path) if writes_all else nullcontext() as scratch:
+    with open_scratch(folder.path) if writes_all and not code else nullcontext() as scratch:
         if scratch and isinstance(paths, Piped):
             lend_scratch(paths.file, scratch)
         inputs = gather(paths, options, folder.path)
-        job = job or job_id(inputs, options)
+        job = job or (digest(job_id(inputs, options), code.digest) if code else job_id(inputs, options))
         if options.write.dry_run:
             return _dry_run(inputs, options, job, folder, progress)
         with folder.locked(options.write.part):
@@ -65,27 +72,43 @@ def pack(
                     f"{shown(folder.path)} holds a finished pack of another job: {cause}",
                     "add --overwrite to replace it, or choose another -o",
                 )
-            return _write(inputs, options, job, folder, scratch, progress)
+            return _write(inputs, options, job, folder, scratch, code, progress)
 
 
 def _write(
-    inputs: Inputs, options: Options, id: str, folder: Folder, scratch: Scratch | None, progress: Progress
+    inputs: Inputs,
+    options: Options,
+    id: str,
+    folder: Folder,
+    scratch: Scratch | None,
+    code: Code | None,
+    progress: Progress,
 ) -> Report:
     part = options.write.part
     journal = Journal(parts.journal_path(folder, id, part))
     # Finishing computes nothing, so it may run where there is no GPU.
-    run = replace(options.run, device="cpu", ray=None) if options.write.finish else options.run
+    run = replace(options.run, device="cpu", ray=None) if options.write.finish else _decoding(options)
     with folder.tidied(id, part is None), open_runner(run, journal, progress) as runner:
         blueprint, to_fit = _plan(inputs, options, runner)
         job = Job(id, options, folder, runner, inputs.skips, scratch)
+        notes, fitted = _notes(blueprint, options), bool(to_fit)
+        if options.pack.encode and options.write.finish:
+            blueprint = from_parts(blueprint, job)
+        elif code:
+            blueprint, to_fit = with_model(blueprint, to_fit, job, code), []
         kept = handed_over(scratch, blueprint.listing) if scratch and not runner.cluster else None
         staged = stage_part(blueprint, part, job) if part else stage_pack(blueprint, to_fit, job, kept)
         # Before the manifest appears, so that Make never finds it without them.
-        _write_side_files(blueprint.listing, bool(to_fit), staged.manifest, options)
+        _write_side_files(blueprint.listing, fitted, staged.manifest, options)
     if not part:
         folder.swap_in(staged.manifest, staged.source, options.write.overwrite)
-    known = {"notes": _notes(blueprint, options), "resumed": runner.resumed, "decoded": staged.decoded}
+    known = {"notes": notes, "resumed": runner.resumed, "decoded": staged.decoded}
     return report_on(staged.manifest, "part" if part else "written", folder.path, **known)
+
+
+def _decoding(options: Options) -> RunOptions:
+    """With a model, the device is torch's and the CPU decodes. A cluster has still to know that it needs GPUs."""
+    return replace(options.run, device="cpu") if options.pack.encode and not options.run.ray else options.run
 
 
 def _already_finished(folder: Folder, options: Options) -> Report:
@@ -112,7 +135,8 @@ def _plan(inputs: Inputs, options: Options, runner: Runner) -> tuple[Blueprint, 
         )
     if options.files.stats_out and not listing.statistics:
         raise UsageError("--stats-out has nothing to save", "add --normalize, or drop it")
-    return draw_blueprint(listing, options.pack), to_fit
+    # --dtype is for what a model returns, and not for what it is given.
+    return draw_blueprint(listing, replace(options.pack, dtype={}) if options.pack.encode else options.pack), to_fit
 
 
 def _unchanged(folder: Folder, manifest: Manifest, inputs: Inputs, options: Options, progress: Progress) -> Report:
@@ -121,12 +145,12 @@ def _unchanged(folder: Folder, manifest: Manifest, inputs: Inputs, options: Opti
     if options.write.part:
         folder.note_latest(manifest.job)
     if options.files.listing_out:
-        with open_runner(options.run, Journal(None), progress) as runner:
+        with open_runner(_decoding(options), Journal(None), progress) as runner:
             blueprint, to_fit = _plan(inputs, options, runner)
         _write_side_files(blueprint.listing, bool(to_fit), manifest, options)
     write_side_files(options, None, manifest.statistics)
     os.utime(os.path.join(folder.path, MANIFEST))
-    return report_on(manifest, "unchanged", folder.path)
+    return report_on(manifest, "unchanged", folder.path, notes=[_WEIGHTS] * bool(manifest.encoded))
 
 
 def _bad_data(manifest: Manifest) -> list[Skipped]:
@@ -141,18 +165,19 @@ def _write_side_files(listing: Listing, fitted: bool, manifest: Manifest, option
 
 
 def _dry_run(inputs: Inputs, options: Options, job: str, folder: Folder, progress: Progress) -> Report:
-    with open_runner(options.run, Journal(None), progress) as runner:
+    with open_runner(_decoding(options), Journal(None), progress) as runner:
         blueprint, _ = _plan(inputs, options, runner)
     static, files = load_static(options.pack), blueprint.files(folder.path)
     size = sum(files.layout(shard).size for shard in range(len(files.names))) + sum(a.nbytes for a in static.values())
     manifest = describe_pack(blueprint, job, options, inputs.skips.items, [], [], 0)
-    return report_on(
-        manifest, "planned", folder.path, notes=_notes(blueprint, options), shards=len(files.names), bytes=size
-    )
+    notes = _notes(blueprint, options) + [_UNTRIED] * bool(options.pack.encode)
+    return report_on(manifest, "planned", folder.path, notes=notes, shards=len(files.names), bytes=size)
 
 
 def _notes(blueprint: Blueprint, options: Options) -> list[str]:
     notes, listing = notes_on(blueprint.listing) + blueprint.notes(), blueprint.listing
+    if options.pack.encode:
+        return notes_on(listing)
     untrusted = options.run.device != "cpu" and not options.run.decoder
     if untrusted and Supply(listing, False, True).suits_nvdec() and not Supply(listing, False, False).suits_nvdec():
         notes.append("the CPU decodes the video, since the GPU's decoder hides damage; --decoder nvdec trusts that one")

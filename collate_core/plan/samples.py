@@ -23,6 +23,11 @@ class Group(NamedTuple):
     streams: dict[str, Stream]
     windows: Windows
 
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """What tells it from the other groups of its split."""
+        return *(stream.shape for stream in self.streams.values()), self.windows.span
+
 
 @dataclass(frozen=True)
 class Samples:

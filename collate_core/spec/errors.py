@@ -1,12 +1,20 @@
 """The errors that users see. Each says what is wrong and, in its hint, the way out."""
 
+from typing import Self
+
 
 class CollateError(Exception):
     """A job that cannot go on (exit code 1)."""
 
+    trace = ""  # the traceback of the user's own code, if that is what failed
+
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message, hint)
         self.message, self.hint = message, hint
+
+    def showing(self, trace: str) -> Self:
+        self.trace = trace
+        return self
 
     def __str__(self) -> str:
         return f"{self.message}\nhint: {self.hint}" if self.hint else self.message

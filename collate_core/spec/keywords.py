@@ -4,7 +4,7 @@ Each also takes the text of its flag, which `docs/flags.md` explains.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
 from collate_core.spec import parsing as p
@@ -98,6 +98,7 @@ class PackKeywords(FitKeywords, total=False):
     seed: _Seed
     shard_size: Annotated[int | str | None, p.byte_count]
     store: Annotated[Literal["windows", "frames"] | None, p.choice("windows", "frames")]
+    encode: Annotated[Path | Callable[[Any], Callable[[dict[str, Any]], Any]] | None, p.code]
     static: Annotated[Named[Path], p.named(p.path)]
     dry_run: _Switch
     overwrite: _Switch

@@ -16,6 +16,7 @@ FORMAT = 2  # a pack that a reader of format 1 reads rightly keeps that number
 MANIFEST, SEQUENCES, STATIC, INDEX = "manifest.json", "sequences.jsonl", "static.safetensors", "index.safetensors"
 NO_SPLIT = "all"
 MASK, OBSERVED = "{}_mask", "{}_observed"  # the tensors that go with a data tensor
+RESERVED = ("sequence", "start", "label", "__metadata__")
 SHARD_NAME = re.compile(r".+-[0-9]{5,}\.safetensors")
 FileName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\Z", max_length=255)]  # never a path
 
@@ -44,6 +45,13 @@ class Tensor(Struct, frozen=True):
     observed: bool  # it comes with NAME_observed
 
 
+class Spread(Struct, frozen=True):
+    """Of all of a tensor's values, in every split."""
+
+    mean: float
+    std: float
+
+
 class Bucket(Struct, frozen=True):
     """One shape of sample. Each field stands in for the manifest's of that name."""
 
@@ -65,6 +73,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
     windows: Windows
     buckets: list[Bucket] = []  # if there are several. The three fields above are then the first one's.
     video: Video | None = None  # in a video store, whose shards list no samples
+    encoded: dict[str, Spread] = {}  # if a model made the tensors. They then have no axis letters and no takes.
     label: Literal["int64", "float32"] | None
     classes: dict[str, int]
     statistics: Statistics | None

@@ -158,6 +158,7 @@ class PackOptions(Struct, frozen=True, omit_defaults=True):
     seed: int = 0
     shard_size: int = 1_000_000_000
     store: Literal["windows", "frames"] = "windows"
+    encode: str | None = None
 
     def check(self) -> None:
         slides = self.sample == "slide" and self.window != "all"
@@ -176,7 +177,9 @@ class PackOptions(Struct, frozen=True, omit_defaults=True):
                 "--stride, --overhang, --tail pad and --context past need a sliding window",
                 "drop them, or use --window N with --sample slide",
             )
-        if self.seed and not self.shuffle:
+        if self.encode and self.store != "windows":
+            _refuse("--encode stores what the model returns for each window", "drop --store")
+        if self.seed and not (self.shuffle or self.encode):
             _refuse("--seed does nothing without --shuffle", "add --shuffle, or drop it")
         if "__metadata__" in self.static:
             _refuse("a --static array is named '__metadata__', which safetensors reserves", "choose another name")
@@ -252,4 +255,15 @@ def parse_options(command: str, given: Mapping[str, Any]) -> Options:
         # Windows are checked when they are planned: `pack --finish` may come without any.
         if not isinstance(group, PackOptions):
             group.check()
-    return Options(*groups)
+    _check_device(options := Options(*groups))
+    return options
+
+
+def _check_device(options: Options) -> None:
+    run, encode = options.run, options.pack.encode
+    if run.device.partition(":")[0] not in ("cpu", "cuda") and (run.ray or not encode):
+        _refuse(
+            f"--device {run.device} is not valid", "expected cpu, cuda or cuda:N; others need --encode, without --ray"
+        )
+    if run.decoder and encode:
+        _refuse("with --encode the GPU runs the model, and the CPU decodes", "drop --decoder")

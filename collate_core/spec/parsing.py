@@ -239,7 +239,16 @@ def take(value: Any) -> tuple[str, int, int]:
 
 
 def device(value: Any) -> str:
-    return _matched(r"cpu|cuda(:[0-9]{1,4})?", value, "cpu, cuda or cuda:N")[0]
+    return _matched(r"cpu|(?!cpu)[a-z]{1,20}(:[0-9]{1,4})?", value, "cpu, cuda or cuda:N")[0]
+
+
+def code(value: Any) -> str:
+    """FILE.py:NAME, with the path made absolute; or MODULE:NAME, as a function is recorded too."""
+    if callable(value):
+        named = value if hasattr(value, "__qualname__") else type(value)
+        return f"{named.__module__}:{named.__qualname__}"
+    where, name = _matched(r"(.+\.py|\w+(?:\.\w+)*):(\w+)", os.fspath(value), "FILE.py:NAME or MODULE:NAME").groups()
+    return f"{path(where) if where.endswith('.py') else where}:{name}"
 
 
 def _split_name(item: Any) -> tuple[str | None, Any]:

@@ -27,8 +27,8 @@ class BucketOrder(Order):
 
     @cached_property
     def _orders(self) -> list[Order]:
-        settings = {name: getattr(self, name) for name in Order.__dataclass_fields__}
-        return [Order(**settings | {"samples": count}) for count in self.counts]
+        whole = Order(*(getattr(self, name) for name in Order.__dataclass_fields__))
+        return [replace(whole, samples=count) for count in self.counts]
 
     @cached_property
     def _batches(self) -> np.ndarray:

@@ -70,7 +70,7 @@ class Loader:
         for name, value in self._order.dealing().items() if 0 < used < self._order.samples else ():
             if state.get(name) != value:
                 raise UsageError(
-                    f"this state is from the middle of an epoch over buckets with {name}={state.get(name)}, not {value}",
+                    f"this state is from mid-epoch over buckets, with {name}={state.get(name)}, not {value}",
                     f"finish that epoch with {name}={state.get(name)}, or begin the next with set_epoch and no state",
                 )
         self._restored = {whole_number("epoch", state.get("epoch"), 0): used}

@@ -19,7 +19,10 @@ class _Line(msgspec.Struct):
 
 
 def difference(folder: Folder, manifest: Manifest, inputs: Inputs, options: Options) -> str:
-    return next(_differences(folder, manifest, inputs, options), "its inputs or their statistics differ")
+    unknown = (
+        "its inputs, their statistics or the model's code" if manifest.encoded else "its inputs or their statistics"
+    )
+    return next(_differences(folder, manifest, inputs, options), f"{unknown} differ")
 
 
 def _differences(folder: Folder, manifest: Manifest, inputs: Inputs, options: Options) -> Iterator[str]:
@@ -43,6 +46,7 @@ def _differences(folder: Folder, manifest: Manifest, inputs: Inputs, options: Op
         *inputs.side_files(),
         *(name.partition("::")[0] for name in options.pack.static.values()),
         now.get("stats"),
+        now.get("encode", "").rpartition(":")[0],
     ]
     statuses = {path: os.stat(path) for path in named if isinstance(path, str) and os.path.exists(path)}
     # A copy may keep an old time of modification, but not of change.

@@ -4,7 +4,7 @@ import contextlib
 import os
 import pickle
 import socket
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -37,12 +37,22 @@ class _Driver(NamedTuple):
     versions: dict[str, str]
 
 
+class _Lost(CollateError):
+    """A process or a node has gone."""
+
+
+class _Resident:
+    def run(self, shared: list[Any], tasks: list[int], run: RunOptions, driver: _Driver) -> tuple[str, Done | Failure]:
+        return _on_node(shared, tasks, run, False, driver)
+
+
 class Cluster:
     def __init__(self, options: RunOptions, temporary: bool) -> None:
         self._temporary = temporary
         os.umask(umask := os.umask(0o077))
         self._options = replace(options, ray=None, timeout=options.patience)
         self._driver = _Driver(os.getcwd(), umask, library_versions())
+        self.residents: list[Any] = []  # Ray's actors
 
     def map(self, function: Function, tasks: list[int], on_device: bool, group: int | None = None) -> Results:
         """Each task's number and encoded result, as they finish. A Ray task takes at most `group` of them."""
@@ -71,6 +81,38 @@ class Cluster:
             for reference in () if self._temporary else reversed(running):
                 ray.cancel(reference, force=True)
 
+    def map_resident(self, function: Function, tasks: list[int]) -> Results:
+        """As `map`, on one process a GPU, or else a node. Those stay from call to call, with what they have loaded."""
+        import ray
+
+        gpus = int(self._options.device != "cpu")
+        cores, slots = self._share_out(1, gpus)
+        size = max(1, min(cores, len(tasks) // (_GROUPS_A_SLOT * slots)))
+        waiting = deque(tasks[first : first + size] for first in range(0, len(tasks), size))
+        run = replace(self._options, jobs=cores, device="cuda" if gpus else "cpu")
+        shared, losses = [ray.put(ray.cloudpickle.dumps(function))], Counter[int]()
+        new: Any = ray.remote(num_cpus=cores, num_gpus=gpus)(_Resident).remote
+        self.residents += [new() for _ in range(min(slots, len(waiting)) - len(self.residents))]
+        # Each begins with no task. One that the cluster has no room for never answers, and so holds up none.
+        running = {each.run.remote(shared, [], run, self._driver): (each, list[int]()) for each in self.residents}
+        idle: list[Any] = []
+        while waiting or any(group for _, group in running.values()):
+            while waiting and idle:
+                resident, group = idle.pop(), waiting.popleft()
+                running[resident.run.remote(shared, group, run, self._driver)] = resident, group
+            for reference in ray.wait(list(running), timeout=_TICK)[0]:
+                resident, group = running.pop(reference)
+                try:
+                    yield from _outcome(reference)
+                    idle.append(resident)
+                except _Lost:
+                    losses[first := min(group, default=-1)] += 1
+                    if losses[first] > _RETRIES * (1 if group else slots):
+                        raise
+                    waiting += [group] * bool(group)
+                    self.residents[self.residents.index(resident)] = resident = new()
+                    running[resident.run.remote(shared, [], run, self._driver)] = resident, []
+
     def _share_out(self, tasks: int, gpus: int) -> tuple[int, int]:
         """The cores that a Ray task gets, and how many such tasks can run at once."""
         import ray
@@ -98,7 +140,12 @@ def connect(options: RunOptions) -> Iterator[Cluster]:
 
         if options.device != "cpu" and not ray.cluster_resources().get("GPU"):
             raise CollateError("--device cuda was asked for, but the Ray cluster has no GPU", "use --device cpu")
-        yield Cluster(options, temporary)
+        cluster = Cluster(options, temporary)
+        try:
+            yield cluster
+        finally:
+            for resident in cluster.residents:
+                ray.kill(resident)
 
 
 def _outcome(reference: Any) -> Done:
@@ -113,9 +160,7 @@ def _outcome(reference: Any) -> Done:
             raise CollateError(
                 f"a Ray node cannot run the job: {cause}", "install collate-tool on every node"
             ) from None
-        raise CollateError(
-            f"Ray lost the same work {1 + _RETRIES} times: {cause}", f"check the nodes; {_RESUME}"
-        ) from None
+        raise _Lost(f"Ray lost the same work {1 + _RETRIES} times: {cause}", f"check the nodes; {_RESUME}") from None
     if not isinstance(outcome, Failure):
         return outcome
     if outcome.absent and os.path.exists(outcome.absent):

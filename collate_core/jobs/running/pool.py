@@ -41,6 +41,7 @@ class Crew:
     # If set, its workers are started whatever the tasks and get none until they are ready. It takes the cause.
     start_failure: Callable[[str], CollateError] | None = None
     quick: bool = False  # it finishes the last few tasks sooner than another crew would, even if they must wait for it
+    room: int = 0  # bytes that each worker shares with the pool, to hand over its task in pieces
 
 
 @dataclass(eq=False)
@@ -49,6 +50,7 @@ class _Lane:
     pid: int
     channel: socket.socket
     pulse: memoryview
+    room: memoryview | None
     running: int | None = None
     flushing: set[int] = field(default_factory=set)  # tasks that are computed, and still being written
     beats: int = 0
@@ -64,43 +66,48 @@ def run_in_this_process(work: Work, tasks: Iterable[int]) -> Results:
 
 def run_tasks(crews: list[Crew], tasks: Iterable[int], timeout: float) -> Results:
     """Closing the generator ends every worker."""
-    pool = _Pool(crews, deque(tasks), timeout)
-    try:
-        yield from pool.results()
-    finally:
-        for pid in {lane.pid for lane in pool.lanes}:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        while pool.lanes:
-            pool.reap(pool.lanes[0].pid)
+    with contextlib.closing(Pool(crews, deque(tasks), timeout)) as pool:
+        pool.start()
+        while pool.is_busy():
+            yield from pool.listen()
 
 
-class _Pool:
+class Pool:
     def __init__(self, crews: list[Crew], waiting: deque[int], timeout: float) -> None:
         self.crews, self.waiting, self.timeout = crews, waiting, timeout
         self.lanes: list[_Lane] = []
         self.broken: dict[int, Broken] = defaultdict(dict)  # by task: the inputs that it must not open again
         self.deaths: Counter[tuple[int | None, int]] = Counter()
+        self.pieces: deque[tuple[_Lane, bytes]] = deque()  # that wait in their workers' rooms
 
-    def results(self) -> Results:
+    def start(self) -> None:
         for crew in self.crews:
             for _ in range(crew.processes * bool(crew.start_failure)):
                 self._fork(crew)
-        while True:
-            self._dispatch()
-            busy = {lane.channel.fileno(): lane for lane in self.lanes if lane.running is not None or lane.flushing}
-            if not busy:
-                return
-            poll, started = select.poll(), time.monotonic()
-            for descriptor in busy:
-                poll.register(descriptor, select.POLLIN)
-            ready = poll.poll(_TICK * 1000)
-            # Capped, so that time spent suspended is not taken for a hang.
-            self._watch(min(time.monotonic() - started, 2 * _TICK))
-            for lane in (busy[descriptor] for descriptor, _ in ready):
-                if lane in self.lanes and (done := self._receive(lane)):
-                    self._dispatch()
-                    yield done
+
+    def close(self) -> None:
+        for pid in {lane.pid for lane in self.lanes}:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        while self.lanes:
+            self.reap(self.lanes[0].pid)
+
+    def is_busy(self) -> bool:
+        self._dispatch()
+        return any(lane.running is not None or lane.flushing for lane in self.lanes)
+
+    def listen(self) -> Results:
+        busy = {lane.channel.fileno(): lane for lane in self.lanes if lane.running is not None or lane.flushing}
+        poll, started = select.poll(), time.monotonic()
+        for descriptor in busy:
+            poll.register(descriptor, select.POLLIN)
+        ready = poll.poll(0 if self.pieces else _TICK * 1000)
+        # Capped, so that time spent suspended is not taken for a hang.
+        self._watch(min(time.monotonic() - started, 2 * _TICK))
+        for lane in (busy[descriptor] for descriptor, _ in ready):
+            if lane in self.lanes and (done := self._receive(lane)):
+                self._dispatch()
+                yield done
 
     def _dispatch(self) -> None:
         while self.waiting:
@@ -128,6 +135,9 @@ class _Pool:
             return None
         if reply.failure:
             raise reply.failure.rebuilt()
+        if reply.piece:
+            self.pieces.append((lane, reply.result or b""))
+            return None
         if lane.running == reply.task:
             lane.running = None
         if reply.result is None:
@@ -185,14 +195,14 @@ class _Pool:
     def _fork(self, crew: Crew) -> None:
         pairs = [socket.socketpair() for _ in range(crew.threads)]
         pulses = [memoryview(mmap.mmap(-1, 8 * pulse.FIELDS)).cast("q") for _ in pairs]
-        parent = os.getpid()
+        parent, room = os.getpid(), memoryview(mmap.mmap(-1, crew.room)) if crew.room else None
         with _signals_held(), _collection_paused(), warnings.catch_warnings():
             # Python warns of threads in the parent. Workers take none of the locks that ours hold.
             warnings.simplefilter("ignore")
             if pid := os.fork():
                 for (ours, theirs), fields in zip(pairs, pulses, strict=True):
                     theirs.close()
-                    self.lanes.append(_Lane(crew, pid, ours, fields))
+                    self.lanes.append(_Lane(crew, pid, ours, fields, room))
                     if crew.start_failure:
                         self._give(self.lanes[-1], NO_TASK)
                 return
@@ -200,7 +210,7 @@ class _Pool:
                 for channel in (*(lane.channel for lane in self.lanes), *(ours for ours, _ in pairs)):
                     channel.close()
                 become_worker(parent)
-                lanes = [(crew.work, theirs, fields) for (_, theirs), fields in zip(pairs, pulses, strict=True)]
+                lanes = [(crew.work, theirs, fields, room) for (_, theirs), fields in zip(pairs, pulses, strict=True)]
                 for lane in lanes[1:]:
                     threading.Thread(target=worker.serve, args=lane, daemon=True).start()
                 worker.serve(*lanes[0])

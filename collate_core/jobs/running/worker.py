@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from errno import ENOENT
 from functools import partial
@@ -23,6 +23,7 @@ Broken = dict[int, tuple[Literal["crash", "hang"], str]]  # the inputs that stop
 # Runs one task, given its number. A result that is a Future lets the next task start while this one is being written.
 Worker = Callable[[int, Broken], Any]
 Work = Callable[[], Worker]  # called once in each worker thread
+Fill = Callable[[memoryview], Any]  # a worker with a room gives one of these for each piece of its task
 NO_TASK = -1  # in a request, it asks only that the worker be made
 
 _ERRORS = {error.__name__: error for error in (CollateError, DataError, UsageError)}
@@ -34,11 +35,12 @@ class Failure(Struct, frozen=True):
     hint: str = ""
     errno: int | None = None
     absent: str | None = None  # the file, or the highest folder, whose absence caused it
+    trace: str = ""
 
     @staticmethod
     def of(error: BaseException) -> "Failure":
         if isinstance(error, CollateError):
-            return Failure(type(error).__name__, error.message, error.hint, absent=_absent(error))
+            return Failure(type(error).__name__, error.message, error.hint, absent=_absent(error), trace=error.trace)
         if isinstance(error, OSError) and error.errno:
             return Failure("OSError", error.strerror or "", str(error.filename or ""), error.errno, _absent(error))
         if isinstance(error, MemoryError):
@@ -54,8 +56,10 @@ class Failure(Struct, frozen=True):
         elif self.kind == "RuntimeError":
             error = RuntimeError(self.message)
             error.add_note(self.hint)
+        elif self.kind == "MemoryError":
+            error = MemoryError()
         else:
-            error = MemoryError() if self.kind == "MemoryError" else _ERRORS[self.kind](self.message, self.hint)
+            error = _ERRORS[self.kind](self.message, self.hint).showing(self.trace)
         if self.absent:
             error.__cause__ = FileNotFoundError(ENOENT, os.strerror(ENOENT), self.absent)
         return error
@@ -89,6 +93,7 @@ class Reply(Struct):
     task: int
     result: bytes | None = None
     failure: Failure | None = None
+    piece: bool = False  # the task goes on, and the worker's room holds what `result` describes
 
 
 def send(channel: socket.socket, message: Struct) -> None:
@@ -113,7 +118,18 @@ def _read(channel: socket.socket, size: int) -> bytearray:
     return data
 
 
-def serve(work: Work, channel: socket.socket, fields: memoryview) -> None:
+def _send_pieces(pieces: Iterable[Fill], task: int, channel: socket.socket, room: memoryview) -> None:
+    """The next piece is made ready while the last one waits in the room. Any request says that the room is free."""
+    occupied = False
+    for fill in pieces:
+        if occupied:
+            receive(channel, Request)
+        send(channel, Reply(task, msgspec.msgpack.encode(fill(room)), piece=(occupied := True)))
+    if occupied:
+        receive(channel, Request)
+
+
+def serve(work: Work, channel: socket.socket, fields: memoryview, room: memoryview | None) -> None:
     pulse.attach(fields)
     pulse.hold(pulse.NOTHING)
     sending, run = threading.Lock(), None
@@ -134,7 +150,10 @@ def serve(work: Work, channel: socket.socket, fields: memoryview) -> None:
         nonlocal run
         run = run or work()
         try:
-            return None if request.task == NO_TASK else run(request.task, request.broken)
+            if request.task == NO_TASK:
+                return None
+            result = run(request.task, request.broken)
+            return result if room is None else _send_pieces(result, request.task, channel, room)
         finally:
             pulse.hold(pulse.NOTHING)
 

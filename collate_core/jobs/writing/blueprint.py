@@ -12,9 +12,12 @@ import numpy as np
 
 from collate_core.disk.shards import RowShapes, ShardFiles
 from collate_core.disk.tensorfile import Shapes, header_allowance
+from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.reading.kept import Kept
+from collate_core.jobs.running.runner import Runner
+from collate_core.jobs.writing.shard_writer import Written, write_shards
 from collate_core.jobs.writing.tensors import conversion_of, describe_tensors
-from collate_core.jobs.writing.unit_writer import Recipe
+from collate_core.jobs.writing.unit_writer import Recipe, WriteJob
 from collate_core.plan.rows import Rows, SurvivingRows
 from collate_core.plan.samples import Group, Samples
 from collate_core.plan.shards import Share, Span, spans_of
@@ -22,9 +25,10 @@ from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import MASK, OBSERVED, Bucket, Tensor
+from collate_core.spec.manifest import MASK, OBSERVED, Bucket, Spread, Tensor
 from collate_core.spec.options import PackOptions
 from collate_core.spec.sequences import Skipped
+from collate_core.spec.windows import Windows
 
 _INDEX_BLOCK = 1 << 20  # values
 
@@ -59,6 +63,14 @@ class Blueprint(ABC):
 
     def notes(self) -> list[str]:
         return []
+
+    def fill(self, work: WriteJob, shards: range, runner: Runner, skips: Skips) -> Written:
+        """Create these shards, and write their data tensors."""
+        return write_shards(work, shards, runner, skips, self.unit, self.index_blocks)
+
+    def spreads(self, files: ShardFiles, written: Written) -> dict[str, Spread]:
+        """Of each tensor that a model has made."""
+        return {}
 
     def fitted_afterwards(self, streams: list[str]) -> bool:
         """Whether these are best fitted from the filled shards, which `kept` then reads."""
@@ -131,12 +143,15 @@ class Blueprint(ABC):
             data[name] = group.streams[takes[name].stream].dtype if tensor.raw else tensor.dtype, tensor.shape
             if tensor.observed:
                 data[OBSERVED.format(name)] = "bool", tensor.shape
+        return RowShapes(data, self.index_shapes(group))
+
+    def index_shapes(self, group: Group) -> Shapes:
         index: Shapes = {"sequence": ("int64", ()), "start": ("int64", ())}
         if self.labels is not None:
             index["label"] = self.labels.dtype.name, ()
         if group.windows.masked:
-            index |= {MASK.format(name): ("bool", (take.length,)) for name, take in takes.items()}
-        return RowShapes(data, index)
+            index |= {MASK.format(name): ("bool", (take.length,)) for name, take in group.windows.takes.items()}
+        return index
 
     def budget(self, shapes: RowShapes) -> int:
         """The bytes of a shard that its header leaves."""
@@ -153,7 +168,7 @@ class Blueprint(ABC):
     @cached_property
     def bucket_of(self) -> list[int]:
         """For each group; 0 for one with nothing to store. Those of one shape in several splits share a bucket."""
-        shapes = [(*(each.shape for each in g.streams.values()), g.windows.span) for g in self.samples.groups]
+        shapes = [group.shape for group in self.samples.groups]
         places = {shape: place for place, shape in enumerate(sorted(set(compress(shapes, self.data.counts))))}
         return [places.get(shape, 0) for shape in shapes]
 
@@ -188,22 +203,26 @@ class Blueprint(ABC):
 
     def index_blocks(self, shard: int) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
         """A shard's index tensors, some rows at a time."""
-        span, plan = self.spans[shard], self.index.samples
-        rows, shapes, windows = (
-            span.samples,
-            self.row_shapes[span.group].index,
-            self.data.samples.groups[span.group].windows,
-        )
+        span = self.spans[shard]
+        rows, shapes = span.samples, self.row_shapes[span.group].index
         size = max(1, _INDEX_BLOCK // sum(shape[0] if shape else 1 for _, shape in shapes.values()))
         for first in rows[::size]:
-            owners, starts = plan.at(self.index.holding(np.arange(first, min(first + size, rows.stop))))
-            block = {"sequence": np.searchsorted(self.lines, plan.line[owners]), "start": starts}
-            if self.labels is not None:
-                block["label"] = self.labels[plan.line[owners]]
-            for name, take in windows.takes.items() if windows.masked else ():
-                steps, real = sample_steps(windows, take, starts, *plan.limits(owners))
-                block[MASK.format(name)] = np.ones(steps.shape, bool) if real is None else real
-            yield first - rows.start, block
+            block = self.index_of(
+                np.arange(first, min(first + size, rows.stop)), self.data.samples.groups[span.group].windows
+            )
+            yield first - rows.start, {name: block[name] for name in shapes}
+
+    def index_of(self, rows: np.ndarray, windows: Windows) -> dict[str, np.ndarray]:
+        """The index tensors of some rows of one group."""
+        plan = self.index.samples
+        owners, starts = plan.at(self.index.holding(rows))
+        block = {"sequence": np.searchsorted(self.lines, plan.line[owners]), "start": starts}
+        if self.labels is not None:
+            block["label"] = self.labels[plan.line[owners]]
+        for name, take in windows.takes.items() if windows.masked else ():
+            steps, real = sample_steps(windows, take, starts, *plan.limits(owners))
+            block[MASK.format(name)] = np.ones(steps.shape, bool) if real is None else real
+        return block
 
     def too_short(self) -> list[Skipped]:
         listing, span = self.listing.taken(np.array(self.short, int)), min(g.windows.span for g in self.samples.groups)

@@ -11,6 +11,7 @@ import numpy as np
 
 from collate_core.disk.files import sync
 from collate_core.disk.journal import Journal
+from collate_core.disk.shards import ShardFiles
 from collate_core.jobs.inputs.skipping import Skips, earliest
 from collate_core.jobs.reading.preparation import prepare
 from collate_core.jobs.running.devices import DeviceWork, run_on_device
@@ -19,11 +20,12 @@ from collate_core.jobs.writing.unit_writer import UnitWriter, UnitWritten, Write
 from collate_core.plan.reading_order import in_reading_order
 from collate_core.plan.units import cut_units
 from collate_core.spec.listing import Listing
+from collate_core.spec.manifest import Tensor
 from collate_core.spec.options import RunOptions
 from collate_core.spec.progress import silent
 
 GAPS = "gaps"
-_BY_UNIT, _BY_SHARD = "fill", "fill by shard"
+BY_UNIT, _BY_SHARD = "fill", "fill by shard"
 _BLOCK = 1 << 20
 _BYTES_A_GROUP = 1 << 28
 
@@ -32,6 +34,9 @@ Index = Callable[[int], Iterable[tuple[int, dict[str, np.ndarray]]]]  # a shard'
 
 class Written(UnitWritten):
     seals: dict[int, tuple[str, str]] = msgspec.field(default_factory=dict)  # of the shards that are already finished
+    # With a model: its tensors for each shape of sample, and their moments in each shard.
+    outputs: dict[str, dict[str, Tensor]] = msgspec.field(default_factory=dict)
+    moments: dict[int, dict[str, list[float]]] = msgspec.field(default_factory=dict)
 
 
 def write_shards(
@@ -39,24 +44,36 @@ def write_shards(
 ) -> Written:
     """Fill the data tensors of these shards, and add up what the workers report."""
     listing, journal = job.supply.listing, runner.journal
-    if journal.earlier(GAPS):  # an earlier run finished this and went on, so some of the files are rightly gone
-        records = [record for stage in (_BY_UNIT, _BY_SHARD) for record in journal.earlier(stage).values()]
-        return summed(map(_decoded, records), listing, skips)
+    if filled := filled_earlier(journal, listing, skips):
+        return filled
     rows = in_reading_order(job.rows, listing)
     row_bytes = [job.files.shapes_at(min(row, rows.bounds[-1] - 1)).data_bytes for row in rows.bounds[:-1]]
     job = replace(job, rows=rows, units=cut_units(rows.samples, listing, row_bytes))
     job.rows.of(np.arange(1))  # shuffle once, before the workers have their copies
     os.makedirs(job.files.folder, exist_ok=True)
     # One way of filling makes the files anew, which voids what the other has recorded.
-    journal.forget(_BY_UNIT if runner.cluster else _BY_SHARD)
+    journal.forget(BY_UNIT if runner.cluster else _BY_SHARD)
     results = _on_cluster(job, shards, runner, unit, index) if runner.cluster else _here(job, shards, runner, unit)
     return summed((result for _, result in results), listing, skips)
+
+
+def filled_earlier(journal: Journal, listing: Listing, skips: Skips) -> Written | None:
+    """If an earlier run finished filling and went on, some of the files are rightly gone."""
+    records = (record for stage in (BY_UNIT, _BY_SHARD) for record in journal.earlier(stage).values())
+    return summed(map(_decoded, records), listing, skips) if journal.earlier(GAPS) else None
+
+
+def create_unless_begun(files: ShardFiles, shards: range, journal: Journal) -> None:
+    if not (journal.earlier(BY_UNIT) and all(map(files.exists, shards))):
+        journal.forget(BY_UNIT)
+        for shard in shards:
+            files.create(shard)
 
 
 def forget_if_replanned(journal: Journal, plan: str) -> None:
     """The rows that an earlier run wrote are of no use if it had skipped other sequences by then."""
     if journal.earlier("plan").get(0) != plan.encode():
-        journal.forget(GAPS, _BY_UNIT, _BY_SHARD)
+        journal.forget(GAPS, BY_UNIT, _BY_SHARD)
         journal.record("plan", 0, plan.encode())
 
 
@@ -71,6 +88,7 @@ def summed(results: Iterable[Written], listing: Listing, skips: Skips | None) ->
             total.shares[shard] = total.shares.get(shard, 0) ^ share
         decoded.update(result.decoded)
         total.seals |= result.seals
+        total.moments |= result.moments
         total.underflowed += result.underflowed
     total.decoded = decoded
     return total
@@ -94,14 +112,11 @@ def _prepare(job: WriteJob, runner: Runner) -> None:
 
 def _here(job: WriteJob, shards: range, runner: Runner, unit: str) -> Iterator[tuple[int, Written]]:
     files = job.files
-    if not (runner.journal.earlier(_BY_UNIT) and all(map(files.exists, shards))):
-        runner.journal.forget(_BY_UNIT)
-        for shard in shards:
-            files.create(shard)
+    create_unless_begun(files, shards, runner.journal)
     _prepare(job, runner)
     job, sizes = _share(job, shards, runner.options.cores)
     return runner.journalled(
-        Stage(_BY_UNIT, "Writing", unit, sizes),
+        Stage(BY_UNIT, "Writing", unit, sizes),
         partial(runner.here, _work(job)),
         Written,
         lambda result: [files.folder, *map(files.path, result.shares)],

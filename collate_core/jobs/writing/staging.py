@@ -24,10 +24,10 @@ from collate_core.jobs.writing import parts
 from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.jobs.writing.records import describe_pack, load_static, write_records
 from collate_core.jobs.writing.sealing import CLOSED, close_gaps, forget_gaps_if_lost, seal
-from collate_core.jobs.writing.shard_writer import GAPS, Written, forget_if_replanned, summed, write_shards
+from collate_core.jobs.writing.shard_writer import GAPS, Written, forget_if_replanned, summed
 from collate_core.jobs.writing.unit_writer import WriteJob
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import INDEX, MANIFEST, SEQUENCES, STATIC, Manifest, Shard
+from collate_core.spec.manifest import FORMAT, INDEX, MANIFEST, SEQUENCES, STATIC, Manifest, Shard
 from collate_core.spec.options import Options
 from collate_core.system import quotas
 
@@ -87,6 +87,8 @@ def stage_pack(blueprint: Blueprint, to_fit: list[str], job: Job, kept: Kept | N
     check_files(blueprint.listing)
     records = write_records(blueprint, job.static, files.folder)
     manifest = describe_pack(blueprint, job.id, job.options, job.skips.items, shards, records, written.underflowed)
+    if encoded := blueprint.spreads(files, written):
+        manifest = msgspec.structs.replace(manifest, format=FORMAT, encoded=encoded)
     write_file(os.path.join(files.folder, MANIFEST), [encode_manifest(manifest)])
     return Staged(manifest, files.folder, {} if job.options.write.finish else dict(written.decoded))
 
@@ -99,7 +101,7 @@ def stage_part(blueprint: Blueprint, part: tuple[int, int], job: Job) -> Staged:
     files, receipt, plan = (
         blueprint.files(job.place(f"shards-of-{part[1]}")),
         parts.read_receipt(path),
-        _plan_digest(blueprint),
+        plan_digest(blueprint),
     )
     if not (receipt and receipt.plan == plan and all(map(files.exists, mine))):
         remove(path)
@@ -140,15 +142,15 @@ def _fit_and_write(blueprint: Blueprint, now: list[str], later: list[str], job: 
 def _write(
     blueprint: Blueprint, files: ShardFiles, shards: range, unfitted: list[str], job: Job, kept: Kept | None
 ) -> Written:
-    forget_if_replanned(job.runner.journal, _plan_digest(blueprint))
+    forget_if_replanned(job.runner.journal, plan_digest(blueprint))
     forget_gaps_if_lost(job.runner.journal, files)
     work = WriteJob(job.supply(blueprint, kept), blueprint.data, files, blueprint.recipes(unfitted))
-    return write_shards(work, shards, job.runner, job.skips, blueprint.unit, blueprint.index_blocks)
+    return blueprint.fill(work, shards, job.runner, job.skips)
 
 
 def _collect_parts(blueprint: Blueprint, job: Job) -> _Shards:
     receipts, journal = parts.collect(job.folder, job.id), job.runner.journal
-    files, plan, shard = blueprint.files(job.place(f"shards-of-{len(receipts)}")), _plan_digest(blueprint), 0
+    files, plan, shard = blueprint.files(job.place(f"shards-of-{len(receipts)}")), plan_digest(blueprint), 0
     forget_gaps_if_lost(journal, files)
     for part, receipt in enumerate(receipts):
         mine, shard = range(shard, shard + len(receipt.shards)), shard + len(receipt.shards)
@@ -162,7 +164,7 @@ def _collect_parts(blueprint: Blueprint, job: Job) -> _Shards:
     return _Shards(blueprint, files, written, [shard for receipt in receipts for shard in receipt.shards])
 
 
-def _plan_digest(blueprint: Blueprint) -> str:
+def plan_digest(blueprint: Blueprint) -> str:
     listing = blueprint.listing
     lengths = (listing.lines.end - listing.lines.begin).astype(np.int64).tobytes()
     return digest(lengths, [item.id for item in listing.skipped], blueprint.bad, listing.statistics)

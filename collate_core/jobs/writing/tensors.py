@@ -14,11 +14,9 @@ from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import is_float, numpy_dtype
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import MASK, OBSERVED, Tensor, conversion_for
+from collate_core.spec.manifest import MASK, OBSERVED, RESERVED, Tensor, conversion_for
 from collate_core.spec.options import PackOptions, for_stream
 from collate_core.spec.statistics import StreamStatistics
-
-_RESERVED = ("sequence", "start", "label", "__metadata__")
 
 
 def statistics_to_apply(listing: Listing, stream: str) -> StreamStatistics | None:
@@ -28,7 +26,7 @@ def statistics_to_apply(listing: Listing, stream: str) -> StreamStatistics | Non
 def describe_tensors(listing: Listing, group: Group, options: PackOptions, raw: bool) -> dict[str, Tensor]:
     names = dict.fromkeys([*group.windows.takes, *listing.streams])
     check_stream_names(options, names)
-    reserved = {*_RESERVED, *(pattern.format(name) for name in names for pattern in (MASK, OBSERVED))}
+    reserved = {*RESERVED, *(pattern.format(name) for name in names for pattern in (MASK, OBSERVED))}
     for name in reserved.intersection(names):
         raise UsageError(f"a stream or take is named {name!r}, which the pack needs for itself", "choose another name")
     tensors = {name: _tensor(listing, group, name, options, raw) for name in group.windows.takes}

@@ -105,10 +105,14 @@ class Cutter:
             for name in group.windows.streams
         ]
 
-    def cut(self, sink: Sink, places: np.ndarray) -> int:
-        """Give the next block's samples, but for those with bad data, to a sink. Returns the underflows."""
+    def load(self) -> None:
+        """Read the steps of the next block, if that is not yet done."""
         for ring in self._rings:
             ring.load(ring.needs.until[self._done // self._block])
+
+    def cut(self, sink: Sink, places: np.ndarray) -> int:
+        """Give the next block's samples, but for those with bad data, to a sink. Returns the underflows."""
+        self.load()
         block: Any = slice(self._done, self._done + len(places))
         self._done = block.stop
         if self._feed.bad:
