@@ -3,8 +3,8 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO
 
 from collate_core.disk.checksums import crc32, spelled
 from collate_core.spec.errors import UsageError
@@ -46,6 +46,21 @@ def write_file(path: str, pieces: Iterable[Any]) -> File:
         raise
 
 
+@contextlib.contextmanager
+def drafted(path: str) -> Iterator[BinaryIO]:
+    """A file that gets its name only once it is whole. It is not yet durable."""
+    draft = os.path.join(os.path.dirname(path), f".collate-{os.urandom(6).hex()}")
+    try:
+        with open(draft, "wb") as file:
+            yield file
+        os.replace(draft, path)
+    except OSError as error:
+        error.filename = path if error.filename in (None, draft) else error.filename
+        raise
+    finally:
+        remove(draft)
+
+
 def require_replaceable(path: str, flag: str, kind: str, is_kind: Callable[[bytes], bool]) -> None:
     """A file that a flag names replaces only an empty one, or one of its own kind, as told by its first bytes."""
     if os.path.isdir(path):
@@ -71,13 +86,8 @@ def replace_file(path: str, data: bytes) -> None:
             return
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, f".collate-{os.urandom(6).hex()}")
-    try:
-        write_file(draft, [data])
-        os.replace(draft, path)
-    except OSError as error:
-        error.filename = path
-        raise
-    finally:
-        remove(draft)
+    with drafted(path) as draft:
+        draft.write(data)
+        draft.flush()
+        os.fsync(draft.fileno())
     sync(folder)

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -94,14 +94,14 @@ class Folder:
         taken = set(names).intersection(os.listdir(self.path))
         return sorted(taken.difference(_names(self.finished()))) if taken else []
 
-    def check_space(self, needed: int, job: str, alone: bool) -> None:
+    def check_space(self, needed: int, job: str, alone: bool, advice: Callable[[], str | None] = str) -> None:
         if needed > quotas.free_bytes(self.path) and alone:
             for other in set(self.staged_jobs()) - {job}:
                 self.discard(other)
         if needed > (free := quotas.free_bytes(self.path)):
             raise CollateError(
                 f"not enough space in {shown(self.path)}: the job needs {needed:,} bytes, and {free:,} are free",
-                "free some space or choose another -o; --dtype float16 and --store frames need less",
+                f"free some space or choose another -o; {advice() or '--dtype float16 and --store frames need less'}",
             )
 
     @contextlib.contextmanager

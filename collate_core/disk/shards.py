@@ -78,6 +78,10 @@ class ShardFiles:
     def exists(self, shard: int) -> bool:
         return os.path.isfile(self.path(shard)) and os.path.getsize(self.path(shard)) == self.layout(shard).size
 
+    @property
+    def size(self) -> int:
+        return sum(self.layout(shard).size for shard in range(len(self.names)))
+
     def space_needed(self, shards: range) -> int:
         return sum(self.layout(shard).size for shard in shards if not self.exists(shard))
 

@@ -12,7 +12,7 @@ from collate_core.jobs.fitting.fit import fit
 from collate_core.jobs.fitting.methods import choose_methods
 from collate_core.jobs.inputs.gathering import Given, Inputs, check_files, gather
 from collate_core.jobs.inputs.identity import job_id
-from collate_core.jobs.inputs.streams import settle_streams
+from collate_core.jobs.inputs.streams import require_one_size, settle_streams
 from collate_core.jobs.reading.feed import Supply
 from collate_core.jobs.reading.handover import borrow_scratch, hand_over
 from collate_core.jobs.running.runner import Runner, open_runner
@@ -52,7 +52,7 @@ def normalize(
         else:
             journal = stack.enter_context(cached_journal(job))
         with open_runner(options.run, journal, progress) as runner:
-            listing = _with_statistics(inputs, options, runner, None if folder else pipe)
+            listing = _with_statistics(inputs, options, runner, None if folder else pipe, bool(folder))
             if folder:
                 listing = export(listing, folder, job, runner, inputs.skips)
         if folder:
@@ -68,8 +68,9 @@ def fit_stats(paths: Given = None, method: PerStream[str] = None, **flags: Unpac
     return statistics
 
 
-def _with_statistics(inputs: Inputs, options: Options, runner: Runner, pipe: int | None) -> Listing:
+def _with_statistics(inputs: Inputs, options: Options, runner: Runner, pipe: int | None, exports: bool) -> Listing:
     listing, to_fit = choose_methods(settle_streams(list_sequences(inputs, runner)), options.normalize, "zscore")
+    require_one_size(listing, listing.streams if exports else ())
     if not to_fit:
         return listing
     # NVDEC passes damage that the `pack` at the pipe's other end may have to refuse.

@@ -26,7 +26,7 @@ from collate_core.jobs.writing import parts
 from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.jobs.writing.records import describe_pack, load_static
 from collate_core.jobs.writing.staging import Job, stage_pack, stage_part
-from collate_core.jobs.writing.stores import draw_blueprint
+from collate_core.jobs.writing.stores import draw_blueprint, size_as_video
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.keywords import PackKeywords, Path
@@ -37,6 +37,8 @@ from collate_core.spec.progress import Progress, silent
 from collate_core.spec.sequences import Skipped, shown
 
 _WEIGHTS = "the model's code is the same; its weights are not checked, so delete the pack if they have changed"
+_GUESSED = "the size is an estimate: still or smooth footage takes less, and shaky or grainy footage more"
+_WORTH_COMPRESSING = 100e9  # bytes
 _UNTRIED = "these are the model's inputs: a dry run does not load it, so the size of what it returns is not known"
 
 
@@ -168,9 +170,9 @@ def _dry_run(inputs: Inputs, options: Options, job: str, folder: Folder, progres
     with open_runner(_decoding(options), Journal(None), progress) as runner:
         blueprint, _ = _plan(inputs, options, runner)
     static, files = load_static(options.pack), blueprint.files(folder.path)
-    size = sum(files.layout(shard).size for shard in range(len(files.names))) + sum(a.nbytes for a in static.values())
+    size = files.size + sum(a.nbytes for a in static.values())
     manifest = describe_pack(blueprint, job, options, inputs.skips.items, [], [], 0)
-    notes = _notes(blueprint, options) + [_UNTRIED] * bool(options.pack.encode)
+    notes = _notes(blueprint, options) + [_UNTRIED] * bool(options.pack.encode) + [_GUESSED] * bool(manifest.video)
     return report_on(manifest, "planned", folder.path, notes=notes, shards=len(files.names), bytes=size)
 
 
@@ -178,6 +180,8 @@ def _notes(blueprint: Blueprint, options: Options) -> list[str]:
     notes, listing = notes_on(blueprint.listing) + blueprint.notes(), blueprint.listing
     if options.pack.encode:
         return notes_on(listing)
+    if blueprint.files("").size > _WORTH_COMPRESSING and (advice := size_as_video(blueprint)):
+        notes.append(advice)
     untrusted = options.run.device != "cpu" and not options.run.decoder
     if untrusted and Supply(listing, False, True).suits_nvdec() and not Supply(listing, False, False).suits_nvdec():
         notes.append("the CPU decodes the video, since the GPU's decoder hides damage; --decoder nvdec trusts that one")

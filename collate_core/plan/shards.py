@@ -24,6 +24,12 @@ class Share(NamedTuple):
     most_samples: int
 
 
+def shard_name(split: str, numbers: Counter[str]) -> str:
+    """The split's next, by the count of those that have been named."""
+    numbers[split] += 1
+    return f"{split}-{numbers[split] - 1:05d}.safetensors"
+
+
 def spans_of(groups: tuple[Group, ...], shares: list[Share]) -> list[Span]:
     counts = [max(-(-len(rows) // most), -(-len(samples) // few)) for rows, samples, most, few in shares]
     limits.enforce("the pack", sum(counts), limits.SHARDS, "shards", "raise --shard-size", UsageError)
@@ -31,8 +37,7 @@ def spans_of(groups: tuple[Group, ...], shares: list[Share]) -> list[Span]:
     for group, ((split, *_), (rows, samples, most, few)) in enumerate(zip(groups, shares, strict=True)):
         for n in range(counts[group]):
             mine = rows[n * most : (n + 1) * most], samples[n * few : (n + 1) * few]
-            spans.append(Span(f"{split}-{numbers[split]:05d}.safetensors", group, *mine))
-            numbers[split] += 1
+            spans.append(Span(shard_name(split, numbers), group, *mine))
     return spans
 
 

@@ -97,7 +97,8 @@ class PackKeywords(FitKeywords, total=False):
     shuffle: _Switch
     seed: _Seed
     shard_size: Annotated[int | str | None, p.byte_count]
-    store: Annotated[Literal["windows", "frames"] | None, p.choice("windows", "frames")]
+    store: Annotated[Literal["windows", "frames", "video"] | None, p.choice("windows", "frames", "video")]
+    quality: Annotated[int | str | None, p.whole(0, 51)]
     encode: Annotated[Path | Callable[[Any], Callable[[dict[str, Any]], Any]] | None, p.code]
     static: Annotated[Named[Path], p.named(p.path)]
     dry_run: _Switch

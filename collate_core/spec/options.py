@@ -5,7 +5,7 @@ contradicts a listing can be told from a default.
 """
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NoReturn, TypeVar
 
 import msgspec
@@ -157,8 +157,14 @@ class PackOptions(Struct, frozen=True, omit_defaults=True):
     shuffle: bool = False
     seed: int = 0
     shard_size: int = 1_000_000_000
-    store: Literal["windows", "frames"] = "windows"
+    store: Literal["windows", "frames", "video"] = "windows"
+    quality: int | None = None
     encode: str | None = None
+
+    def taken(self, streams: Iterable[str]) -> list[str]:
+        """Those of these streams that samples hold."""
+        named = {stream for stream, _, _ in self.take.values()}
+        return [name for name in streams if name in named or not named]
 
     def check(self) -> None:
         slides = self.sample == "slide" and self.window != "all"

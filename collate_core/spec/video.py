@@ -11,6 +11,7 @@ from collate_core.spec.transform import Taps, Transform
 
 OFFSETS = "{}_offsets"  # the tensor that has, for each step, where its packet begins and ends, and its CRC-32
 QUALITY = 20
+_SEGMENT = 128
 
 
 class Video(Struct, frozen=True):
@@ -29,6 +30,11 @@ class Video(Struct, frozen=True):
     def block(self) -> int:
         """The steps of one chain of each phase. A sequence can be cut after any block."""
         return self.phases * self.keyframe_interval
+
+    @property
+    def segment(self) -> int:
+        """The steps after which the encoder starts afresh, so that workers can share a sequence in any way."""
+        return -(-_SEGMENT // self.block) * self.block
 
 
 def even(size: int) -> int:

@@ -1,5 +1,7 @@
 """Settles what one step of each stream is, across all sequences."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from collate_core.spec import limits
@@ -93,17 +95,32 @@ def _picture_stream(name: str, group: list[Source], options: InputOptions) -> St
         for_stream(options.crop, name),
         options.hdr != "keep",
     )
+    sizes = _sizes(framing, kinds.values())
+    for (height, width), source in sizes.items():
+        limits.enforce(f"{source.file}, resized,", height * width, limits.FRAME_PIXELS, "pixels", "crop it", UsageError)
+    return Stream("CHW", (framing.channels, *next(iter(sizes))), f"uint{framing.bits}", framing)
+
+
+def _sizes(framing: Framing, sources: Iterable[Source]) -> dict[tuple[int, int], Source]:
+    """Those that the pictures come out at, each with its first source."""
+    kinds: dict[tuple[tuple[int, ...], Look | None], Source] = {}
     sizes: dict[tuple[int, int], Source] = {}
-    for source in kinds.values():
-        sizes.setdefault(framing.chosen(*source.upright).box(*source.upright, str(source.file))[2:], source)
-    (size, first), *others = sizes.items()
-    if others and not (framing.resize and framing.resize.others):
-        (height, width), other = others[0]
-        resized = " after --resize" if framing.resize else ""
-        side = framing.resize.height if framing.resize else 224
-        raise CollateError(
-            f"{other.file} is {height}x{width}{resized}, but {first.file} is {size[0]}x{size[1]}",
-            f"give them one size, for example --resize {side} --crop {side}",
-        )
-    limits.enforce(f"{first.file}, resized,", size[0] * size[1], limits.FRAME_PIXELS, "pixels", "crop it", UsageError)
-    return Stream("CHW", (framing.channels, *size), f"uint{framing.bits}", framing)
+    for source in sources:
+        if kinds.setdefault((source.shape, source.look), source) is source:
+            sizes.setdefault(framing.chosen(*source.upright).box(*source.upright, str(source.file))[2:], source)
+    return sizes
+
+
+def require_one_size(listing: Listing, names: Iterable[str]) -> None:
+    """For pictures that are written finished: no reader can crop them later. Buckets have sizes that were asked for."""
+    for name in names:
+        if (framing := listing.streams[name].framing) is None or (framing.resize and framing.resize.others):
+            continue
+        (size, first), *others = _sizes(framing, listing.files[name]).items()
+        for (height, width), other in others:
+            resized, side = (" after --resize", framing.resize.height) if framing.resize else ("", 224)
+            raise CollateError(
+                f"{other.file} is {height}x{width}{resized}, but {first.file} is {size[0]}x{size[1]}",
+                f"give them one size, for example --resize {side} --crop {side}; "
+                "or keep their own with pack --store video or --store frames",
+            )

@@ -23,11 +23,12 @@ from collate_core.plan.samples import Group, Samples
 from collate_core.plan.shards import Share, Span, spans_of
 from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import Conversion
-from collate_core.spec.errors import CollateError
+from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import MASK, OBSERVED, Bucket, Spread, Tensor
 from collate_core.spec.options import PackOptions
 from collate_core.spec.sequences import Skipped
+from collate_core.spec.video import Video
 from collate_core.spec.windows import Windows
 
 _INDEX_BLOCK = 1 << 20  # values
@@ -44,6 +45,19 @@ class Blueprint(ABC):
 
     raw: ClassVar[bool]  # whether every tensor is left for the reader to finish
     unit: ClassVar[str]  # what a row of the data tensors is
+    keeps_steps: ClassVar[bool] = True  # whether it can use the steps that a fit has decoded
+
+    @classmethod
+    def settled(cls, listing: Listing, options: PackOptions) -> Listing:
+        """With the streams as this store keeps them."""
+        if options.quality is not None:
+            raise UsageError("--quality does nothing without --store video", "add --store video, or drop it")
+        return listing
+
+    @cached_property
+    def video(self) -> Video | None:
+        """How pictures are compressed, if they are."""
+        return None
 
     @abstractmethod
     def data_rows(self) -> Rows:
@@ -184,9 +198,12 @@ class Blueprint(ABC):
 
     @cached_property
     def spans(self) -> list[Span]:
+        self.require_samples()
+        return spans_of(self.data.samples.groups, self.shares())
+
+    def require_samples(self) -> None:
         for split in (split for split, count in self.splits.items() if not count):
             raise CollateError(f"split {split} would have no sample", self._way_to_samples(split))
-        return spans_of(self.data.samples.groups, self.shares())
 
     def _way_to_samples(self, split: str) -> str:
         mine = np.array([group.split == split for group in self.samples.groups])[self.samples.group]

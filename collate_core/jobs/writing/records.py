@@ -74,7 +74,7 @@ def describe_pack(
     }
     first, *others = blueprint.buckets
     return Manifest(
-        format=FORMAT if others else listing.statistics.format if listing.statistics else 1,
+        format=FORMAT if others or blueprint.video else listing.statistics.format if listing.statistics else 1,
         job=job,
         store=options.store,
         batch_size=options.batch_size,
@@ -84,6 +84,7 @@ def describe_pack(
         tensors=first.tensors,
         windows=first.windows,
         buckets=blueprint.buckets if others else [],
+        video=blueprint.video,
         label=None if blueprint.labels is None else "int64" if blueprint.labels.dtype == np.int64 else "float32",
         classes=listing.classes,
         statistics=listing.statistics,

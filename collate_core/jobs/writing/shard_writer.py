@@ -20,12 +20,12 @@ from collate_core.jobs.writing.unit_writer import UnitWriter, UnitWritten, Write
 from collate_core.plan.reading_order import in_reading_order
 from collate_core.plan.units import cut_units
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import Tensor
+from collate_core.spec.manifest import Shard, Tensor
 from collate_core.spec.options import RunOptions
 from collate_core.spec.progress import silent
 
 GAPS = "gaps"
-BY_UNIT, _BY_SHARD = "fill", "fill by shard"
+BY_UNIT, BY_SHARD = "fill", "fill by shard"
 _BLOCK = 1 << 20
 _BYTES_A_GROUP = 1 << 28
 
@@ -34,6 +34,7 @@ Index = Callable[[int], Iterable[tuple[int, dict[str, np.ndarray]]]]  # a shard'
 
 class Written(UnitWritten):
     seals: dict[int, tuple[str, str]] = msgspec.field(default_factory=dict)  # of the shards that are already finished
+    shards: list[Shard] = msgspec.field(default_factory=list)  # all of them, from a store that finishes its own
     # With a model: its tensors for each shape of sample, and their moments in each shard.
     outputs: dict[str, dict[str, Tensor]] = msgspec.field(default_factory=dict)
     moments: dict[int, dict[str, list[float]]] = msgspec.field(default_factory=dict)
@@ -52,14 +53,14 @@ def write_shards(
     job.rows.of(np.arange(1))  # shuffle once, before the workers have their copies
     os.makedirs(job.files.folder, exist_ok=True)
     # One way of filling makes the files anew, which voids what the other has recorded.
-    journal.forget(BY_UNIT if runner.cluster else _BY_SHARD)
+    journal.forget(BY_UNIT if runner.cluster else BY_SHARD)
     results = _on_cluster(job, shards, runner, unit, index) if runner.cluster else _here(job, shards, runner, unit)
     return summed((result for _, result in results), listing, skips)
 
 
 def filled_earlier(journal: Journal, listing: Listing, skips: Skips) -> Written | None:
     """If an earlier run finished filling and went on, some of the files are rightly gone."""
-    records = (record for stage in (BY_UNIT, _BY_SHARD) for record in journal.earlier(stage).values())
+    records = (record for stage in (BY_UNIT, BY_SHARD) for record in journal.earlier(stage).values())
     return summed(map(_decoded, records), listing, skips) if journal.earlier(GAPS) else None
 
 
@@ -73,7 +74,7 @@ def create_unless_begun(files: ShardFiles, shards: range, journal: Journal) -> N
 def forget_if_replanned(journal: Journal, plan: str) -> None:
     """The rows that an earlier run wrote are of no use if it had skipped other sequences by then."""
     if journal.earlier("plan").get(0) != plan.encode():
-        journal.forget(GAPS, BY_UNIT, _BY_SHARD)
+        journal.forget(GAPS, BY_UNIT, BY_SHARD)
         journal.record("plan", 0, plan.encode())
 
 
@@ -88,6 +89,7 @@ def summed(results: Iterable[Written], listing: Listing, skips: Skips | None) ->
             total.shares[shard] = total.shares.get(shard, 0) ^ share
         decoded.update(result.decoded)
         total.seals |= result.seals
+        total.shards += result.shards
         total.moments |= result.moments
         total.underflowed += result.underflowed
     total.decoded = decoded
@@ -103,11 +105,7 @@ def _work(job: WriteJob) -> DeviceWork:
 
 
 def _prepare(job: WriteJob, runner: Runner) -> None:
-    prepare(
-        runner,
-        job.supply.listing,
-        conversions=[each for recipe in job.recipes for group in recipe for each in group.values()],
-    )
+    prepare(runner, job.supply.listing, conversions=job.conversions())
 
 
 def _here(job: WriteJob, shards: range, runner: Runner, unit: str) -> Iterator[tuple[int, Written]]:
@@ -142,12 +140,12 @@ def _on_cluster(
     """A node fills and seals whole shards, so that no file is written from two hosts."""
     assert runner.cluster
     files = job.files
-    if not all(map(files.exists, runner.journal.earlier(_BY_SHARD))):
-        runner.journal.forget(_BY_SHARD)
+    if not all(map(files.exists, runner.journal.earlier(BY_SHARD))):
+        runner.journal.forget(BY_SHARD)
     sizes = {shard: float(files.row_bounds[shard + 1] - files.row_bounds[shard]) for shard in shards}
     group = max(1, _BYTES_A_GROUP // max((files.layout(shard).size for shard in shards), default=1))
     start = partial(runner.cluster.map, partial(_write_whole_shards, job, index), on_device=True, group=group)
-    return runner.journalled(Stage(_BY_SHARD, "Writing", unit, sizes), start, Written)
+    return runner.journalled(Stage(BY_SHARD, "Writing", unit, sizes), start, Written)
 
 
 def _write_whole_shards(

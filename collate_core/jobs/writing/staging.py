@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import msgspec
@@ -25,6 +25,7 @@ from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.jobs.writing.records import describe_pack, load_static, write_records
 from collate_core.jobs.writing.sealing import CLOSED, close_gaps, forget_gaps_if_lost, seal
 from collate_core.jobs.writing.shard_writer import GAPS, Written, forget_if_replanned, summed
+from collate_core.jobs.writing.stores import size_as_video
 from collate_core.jobs.writing.unit_writer import WriteJob
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import FORMAT, INDEX, MANIFEST, SEQUENCES, STATIC, Manifest, Shard
@@ -78,7 +79,8 @@ def stage_pack(blueprint: Blueprint, to_fit: list[str], job: Job, kept: Kept | N
     if bad := with_siblings(blueprint.listing, written.bad):
         refuse_if_counted(blueprint.listing, bad, written.bad)
         blueprint = blueprint.closing_gaps(bad)
-        shards = close_gaps(blueprint, files, files := blueprint.files(job.place(CLOSED)), job.runner)
+        if not written.shards:
+            shards = close_gaps(blueprint, files, files := blueprint.files(job.place(CLOSED)), job.runner)
     elif not shards:
         shards = seal(blueprint, files, range(len(files.names)), written, job.runner)
     if later:
@@ -96,8 +98,7 @@ def stage_pack(blueprint: Blueprint, to_fit: list[str], job: Job, kept: Kept | N
 def stage_part(blueprint: Blueprint, part: tuple[int, int], job: Job) -> Staged:
     _check_names(blueprint, job)
     job.folder.note_latest(job.id)
-    count, path = len(blueprint.spans), parts.receipt_path(job.place(""), *part)
-    mine, decoded = range(part[0] * count // part[1], (part[0] + 1) * count // part[1]), dict[str, int]()
+    mine, path, decoded = _shards_of(blueprint, *part), parts.receipt_path(job.place(""), *part), dict[str, int]()
     files, receipt, plan = (
         blueprint.files(job.place(f"shards-of-{part[1]}")),
         parts.read_receipt(path),
@@ -105,11 +106,13 @@ def stage_part(blueprint: Blueprint, part: tuple[int, int], job: Job) -> Staged:
     )
     if not (receipt and receipt.plan == plan and all(map(files.exists, mine))):
         remove(path)
-        job.folder.check_space(_space_needed(blueprint, files, mine, job), job.id, alone=False)
+        job.folder.check_space(
+            _space_needed(blueprint, files, mine, job), job.id, False, partial(size_as_video, blueprint)
+        )
         parts.remember(job.place(""), blueprint.listing, job.options)
         written = _write(blueprint, files, mine, [], job, None)
         receipt, decoded = (
-            parts.Receipt(plan, seal(blueprint, files, mine, written, job.runner), written),
+            parts.Receipt(plan, written.shards or seal(blueprint, files, mine, written, job.runner), written),
             written.decoded,
         )
         check_files(blueprint.listing)
@@ -118,6 +121,10 @@ def stage_part(blueprint: Blueprint, part: tuple[int, int], job: Job) -> Staged:
         blueprint, job.id, job.options, job.skips.items, receipt.shards, [], receipt.written.underflowed
     )
     return Staged(manifest, files.folder, dict(decoded))
+
+
+def _shards_of(blueprint: Blueprint, part: int, parts: int) -> range:
+    return range(part * len(blueprint.spans) // parts, (part + 1) * len(blueprint.spans) // parts)
 
 
 def _check_names(blueprint: Blueprint, job: Job) -> None:
@@ -131,12 +138,14 @@ def _fit_and_write(blueprint: Blueprint, now: list[str], later: list[str], job: 
     if job.scratch and 2 * job.scratch.size > quotas.free_bytes(job.folder.path) + job.scratch.size - needed:
         job.scratch.clear()  # the pack may need the space
         kept = None
-    job.folder.check_space(needed, job.id, alone=True)
+    job.folder.check_space(needed, job.id, True, partial(size_as_video, blueprint))
     if now:
-        listing, bad, kept = fit(job.supply(blueprint, None), now, job.runner, job.skips, job.scratch, needed)
+        scratch = job.scratch if blueprint.keeps_steps else None
+        listing, bad, kept = fit(job.supply(blueprint, None), now, job.runner, job.skips, scratch, needed)
         blueprint = replace(blueprint, listing=listing).leaving_out(bad)
         files = blueprint.files(files.folder)
-    return _Shards(blueprint, files, _write(blueprint, files, range(len(files.names)), later, job, kept), [])
+    written = _write(blueprint, files, range(len(files.names)), later, job, kept)
+    return _Shards(blueprint, files, written, written.shards)
 
 
 def _write(
@@ -150,10 +159,10 @@ def _write(
 
 def _collect_parts(blueprint: Blueprint, job: Job) -> _Shards:
     receipts, journal = parts.collect(job.folder, job.id), job.runner.journal
-    files, plan, shard = blueprint.files(job.place(f"shards-of-{len(receipts)}")), plan_digest(blueprint), 0
+    files, plan = blueprint.files(job.place(f"shards-of-{len(receipts)}")), plan_digest(blueprint)
     forget_gaps_if_lost(journal, files)
     for part, receipt in enumerate(receipts):
-        mine, shard = range(shard, shard + len(receipt.shards)), shard + len(receipt.shards)
+        mine = _shards_of(blueprint, part, len(receipts))
         if receipt.plan != plan or not (journal.earlier(GAPS) or all(map(files.exists, mine))):
             raise CollateError(
                 f"part {part}/{len(receipts)} "

@@ -52,6 +52,9 @@ class WriteJob:
     units: Sequence[Unit] = ()
     owned: range = range(0)  # the rows that this run writes
 
+    def conversions(self) -> list[Conversion]:
+        return [each for recipe in self.recipes for group in recipe for each in group.values()]
+
 
 class UnitWriter:
     def __init__(self, job: WriteJob, device: str) -> None:

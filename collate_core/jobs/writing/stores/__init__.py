@@ -2,22 +2,25 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.jobs.writing.stores.frames import FramesStore
+from collate_core.jobs.writing.stores.video import VideoStore, lossy_streams
 from collate_core.jobs.writing.stores.windows import WindowsStore
 from collate_core.plan.samples import cut_samples, every_step, reaching_back
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import PackOptions
 
-_STORES: dict[str, type[Blueprint]] = {"windows": WindowsStore, "frames": FramesStore}
+_STORES: dict[str, type[Blueprint]] = {"windows": WindowsStore, "frames": FramesStore, "video": VideoStore}
 
 
 def draw_blueprint(listing: Listing, options: PackOptions) -> Blueprint:
     if options.context == "past" and not listing.options.split_time:
         raise UsageError("--context past does nothing without --split-time", "add --split-time, or drop it")
-    taken = {stream for stream, _, _ in options.take.values()}
-    steps = every_step(listing, [name for name in listing.streams if name in taken or not taken])
+    listing = _STORES[options.store].settled(listing, options)
+    steps = every_step(listing, options.taken(listing.streams))
     samples, too_short = cut_samples(reaching_back(steps, listing) if options.context == "past" else steps, options)
     short = [] if options.short == "pad" else sorted(samples.line[too_short].tolist())
     blueprint = _STORES[options.store](listing, options, samples, short)
@@ -30,3 +33,16 @@ def draw_blueprint(listing: Listing, options: PackOptions) -> Blueprint:
             "add --short skip or --short pad, or shorten the window",
         )
     return blueprint
+
+
+def size_as_video(blueprint: Blueprint) -> str | None:
+    """Words for what a pack with raw or finished pictures would take with those compressed."""
+    listing, options = blueprint.listing, msgspec.structs.replace(blueprint.options, store="video")
+    if blueprint.video or options.encode or not lossy_streams(listing, blueprint.samples.groups[0].windows.streams):
+        return None
+    try:
+        size = draw_blueprint(listing, options).files("").size
+    except CollateError:
+        return None
+    amount = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+    return f"with --store video, which is lossy, it would take about {amount}"

@@ -38,10 +38,14 @@ class FramesStore(Blueprint):
     def _steps(self) -> Samples:
         return self.data.samples.without(self.bad)
 
+    def first_rows(self) -> np.ndarray:
+        """Of each entry of the samples."""
+        return self._steps().bounds
+
     def arrays(self) -> dict[str, np.ndarray]:
         steps, samples = self._steps(), self.samples
         splits = np.array([list(self.splits).index(group.split) for group in steps.groups])[steps.group]
-        index = {"begin": steps.begin, "end": steps.end, "low": steps.first, "row": steps.bounds, "split": splits}
+        index = {"begin": steps.begin, "end": steps.end, "low": steps.first, "row": self.first_rows(), "split": splits}
         index |= {"first": samples.first, "last": samples.first + samples.room}
         if any(self.bucket_of):
             index["bucket"] = np.array(self.bucket_of)[steps.group]

@@ -1,16 +1,24 @@
 """The windows store: a row is a whole sample."""
 
+from collate_core.jobs.inputs.streams import require_one_size
 from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.plan.rows import Rows
 from collate_core.plan.samples import Group
 from collate_core.plan.shards import Share, in_batches
+from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Tensor
+from collate_core.spec.options import PackOptions
 
 _REPEATS_WORTH_A_NOTE = 4
 
 
 class WindowsStore(Blueprint):
     raw, unit = False, "samples"
+
+    @classmethod
+    def settled(cls, listing: Listing, options: PackOptions) -> Listing:
+        require_one_size(listing, options.taken(listing.streams))
+        return super().settled(listing, options)
 
     def data_rows(self) -> Rows:
         return self.index

@@ -1,0 +1,112 @@
+"""Has workers encode the units of some shards, and assembles each shard as soon as all of its units are there."""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from collate_core.disk.files import remove
+from collate_core.disk.journal import Journal
+from collate_core.jobs.inputs.skipping import Skips
+from collate_core.jobs.reading.preparation import prepare
+from collate_core.jobs.running.devices import DeviceWork
+from collate_core.jobs.running.runner import Runner, Stage
+from collate_core.jobs.writing.shard_writer import BY_SHARD, BY_UNIT, Written, summed
+from collate_core.jobs.writing.video.assembling import assemble
+from collate_core.jobs.writing.video.unit_encoder import UnitEncoded, UnitEncoder, VideoJob
+from collate_core.spec.manifest import Shard
+from collate_core.spec.options import RunOptions
+from collate_core.spec.progress import silent
+
+_SORTED_UNITS = 256  # the dearest of so many go first; few shards are under way at once
+
+
+def encode_shards(job: VideoJob, planned: list[Shard], shards: range, runner: Runner, skips: Skips) -> Written:
+    files, journal = job.work.files, runner.journal
+    os.makedirs(files.folder, exist_ok=True)
+    earlier = {n: msgspec.msgpack.decode(record, type=Written) for n, record in journal.earlier(BY_SHARD).items()}
+    done = {n: written for n, written in earlier.items() if n in shards and _is_there(files.folder, written.shards)}
+    if done.keys() != earlier.keys():  # some files were lost
+        journal.forget(BY_SHARD)
+        for shard, written in done.items():
+            journal.record(BY_SHARD, shard, msgspec.msgpack.encode(written))
+    runner.resumed |= bool(done)
+    remaining = [shard for shard in shards if shard not in done]
+
+    def results() -> Iterator[Written]:
+        yield from list(done.values())
+        for shard, written in (_on_cluster if runner.cluster else _here)(job, planned, remaining, runner):
+            done[shard] = written
+            yield written
+
+    total = summed(results(), job.work.supply.listing, skips)
+    total.shards = [entry for shard in shards for entry in done[shard].shards]
+    return total
+
+
+def _is_there(folder: str, shards: list[Shard]) -> bool:
+    paths = {os.path.join(folder, shard.file): shard.bytes for shard in shards}
+    return all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in paths.items())
+
+
+def _on_cluster(
+    job: VideoJob, planned: list[Shard], shards: list[int], runner: Runner
+) -> Iterator[tuple[int, Written]]:
+    """A node encodes and assembles whole shards."""
+    assert runner.cluster
+    sizes = {shard: float(planned[shard].rows) for shard in shards}
+    start = partial(runner.cluster.map, partial(_whole_shards, job, planned), on_device=True, group=1)
+    return runner.journalled(Stage(BY_SHARD, "Encoding", "steps", sizes), start, Written)
+
+
+def _whole_shards(job: VideoJob, planned: list[Shard], shards: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
+    runner = Runner(run, Journal(None), silent)
+    with runner.started:
+        return [(shard, msgspec.msgpack.encode(written)) for shard, written in _here(job, planned, shards, runner)]
+
+
+def _here(job: VideoJob, planned: list[Shard], shards: list[int], runner: Runner) -> Iterator[tuple[int, Written]]:
+    work, journal = job.work, runner.journal
+    owners = np.searchsorted(work.files.row_bounds, [unit.start for unit in work.units], "right") - 1
+    tasks, needed = np.flatnonzero(np.isin(owners, shards)).tolist(), np.bincount(owners)
+    if not all(os.path.exists(job.unit_path(task)) for task in journal.earlier(BY_UNIT).keys() & set(tasks)):
+        journal.forget(BY_UNIT)
+    tasks.sort(key=lambda task: (task // _SORTED_UNITS, -int(work.units[task].cost).bit_length()))
+    prepare(runner, work.supply.listing, conversions=work.conversions())
+    supply = replace(work.supply, threads=max(1, runner.options.cores // max(1, len(tasks))))
+    encode = DeviceWork(partial(UnitEncoder, replace(job, work=replace(work, supply=supply))), supply.suits_nvdec)
+    stage = Stage(BY_UNIT, "Encoding", "steps", {t: float(work.units[t].stop - work.units[t].start) for t in tasks})
+
+    units: dict[int, dict[int, UnitEncoded]] = defaultdict(dict)  # by shard
+    assembling: deque[tuple[int, Future[list[Shard]]]] = deque()
+
+    def finished(shard: int, entries: Future[list[Shard]]) -> tuple[int, Written]:
+        mine = units.pop(shard)
+        written = summed(
+            (Written(u.bad, u.decoded, underflowed=u.underflowed) for u in mine.values()), supply.listing, None
+        )
+        written.shards = entries.result()
+        journal.record(BY_SHARD, shard, msgspec.msgpack.encode(written))
+        journal.commit()
+        for task in mine:
+            remove(job.unit_path(task))
+        return shard, written
+
+    def files_of(result: UnitEncoded) -> list[str]:
+        return [work.files.folder, job.unit_path(result.task)]
+
+    # On a thread, since workers get their next tasks from this one.
+    with ThreadPoolExecutor(1) as assembler:
+        for task, result in runner.journalled(stage, partial(runner.here, encode), UnitEncoded, files_of):
+            units[shard := int(owners[task])][task] = result
+            if len(units[shard]) == needed[shard]:
+                assembling.append((shard, assembler.submit(assemble, job, shard, planned[shard], units[shard])))
+            while assembling and (assembling[0][1].done() or len(assembling) > 2):
+                yield finished(*assembling.popleft())
+        while assembling:
+            yield finished(*assembling.popleft())
