@@ -164,7 +164,8 @@ def pack(
     from collate_cli.progress import showing_progress
     from collate_cli.summaries import show_pack_summary
 
-    with showing_progress(quiet) as progress:
+    # What a model prints must not get into the JSON.
+    with showing_progress(quiet) as progress, contextlib.redirect_stdout(sys.stderr):
         report = collate_core.pack(_given(paths, null, keywords), out, progress=progress, **keywords)
     if not quiet:
         show_pack_summary(report)

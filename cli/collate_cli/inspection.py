@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from collate_cli.summaries import bucket_shape, flat, tensor_shape, varying
+from collate_cli.summaries import bucket_shape, flat, shape_in_any_bucket
 from collate_cli.terminal import console, counted, printable, size
 from collate_core.spec.manifest import MASK, OBSERVED, Manifest
 from collate_core.spec.sequences import shown
@@ -47,14 +47,18 @@ def _statistics(name: str, item: StreamStatistics) -> Table:
 def _sections(manifest: Manifest) -> Iterator[RenderableType]:
     tensors = []
     for name, tensor in manifest.tensors.items():
-        stored = manifest.streams[manifest.windows.takes[name].stream].dtype
-        extras = [MASK.format(name)] * manifest.windows.masked + [OBSERVED.format(name)] * tensor.observed
-        shape = f"by bucket ({tensor.axes})" if name in varying(manifest.buckets) else tensor_shape(tensor)
-        tensors.append([name, shape, tensor.dtype, stored if tensor.raw else tensor.dtype, ", ".join(extras)])
+        stored = manifest.streams[manifest.windows.takes[name].stream].dtype if tensor.raw else tensor.dtype
+        masked = manifest.windows.masked and not manifest.encoded
+        extras = [MASK.format(name)] * masked + [OBSERVED.format(name)] * tensor.observed
+        shape = shape_in_any_bucket(name, tensor, manifest.buckets)
+        tensors.append([name, shape, tensor.dtype, stored, ", ".join(extras)])
     index = {"sequence": "int64", "start": "int64"} | ({"label": manifest.label} if manifest.label else {})
     tensors += [[name, "one number", dtype, dtype, ""] for name, dtype in index.items()]
     yield _table("A sample", "tensor shape dtype stored with", tensors, len(tensors))
 
+    if manifest.encoded:
+        spreads = [[name, f"{each.mean:.6g}", f"{each.std:.6g}"] for name, each in manifest.encoded.items()]
+        yield _table("What the model returned", "tensor >mean >std", spreads, len(spreads))
     if buckets := manifest.buckets:
         rows = ([bucket_shape(each, buckets), *(f"{n:,}" for n in each.splits.values())] for each in buckets)
         yield _table("Samples in each bucket", " >".join(["shape", *manifest.splits]), rows, len(buckets))
@@ -96,6 +100,6 @@ def show_pack(manifest: Manifest, folder: str) -> None:
         "from collate_core import open_pack",
         f"data = open_pack({shown(folder)!r}, split={split!r})",
         f"for batch in data.loader(batch_size={manifest.batch_size}, shuffle=True):",
-        f"    batch[{name!r}]  # B{tensor.axes}",
+        f"    batch[{name!r}]" + (f"  # B{tensor.axes}" if tensor.axes else ""),
     ]
     out.print(Text("\n".join(lines), "cyan"), soft_wrap=True)

@@ -31,18 +31,30 @@ def _few(items: list[str]) -> str:
 
 
 def tensor_shape(tensor: Tensor) -> str:
-    return f"{' x '.join(map(str, tensor.shape))} ({tensor.axes})"
+    return _sizes(tensor.shape) + (f" ({tensor.axes})" if tensor.axes else "")
 
 
-def varying(buckets: list[Bucket]) -> list[str]:
+def _sizes(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape)) or "one number"
+
+
+def shape_in_any_bucket(name: str, tensor: Tensor, buckets: list[Bucket]) -> str:
+    return f"by bucket ({tensor.axes})".removesuffix(" ()") if name in _varying(buckets) else tensor_shape(tensor)
+
+
+def _varying(buckets: list[Bucket]) -> list[str]:
     """The tensors whose shape differs between buckets."""
     first = buckets[0].tensors if buckets else {}
     return [name for name, tensor in first.items() if any(each.tensors[name] != tensor for each in buckets)]
 
 
 def bucket_shape(bucket: Bucket, buckets: list[Bucket]) -> str:
-    names = varying(buckets) or bucket.tensors
-    return ", ".join(f"{name} {' x '.join(map(str, bucket.tensors[name].shape))}" for name in names)
+    shapes = ", ".join(f"{name} {_sizes(bucket.tensors[name].shape)}" for name in _varying(buckets) or bucket.tensors)
+    if all(tensor.axes for tensor in bucket.tensors.values()):
+        return shapes
+    # A model may give several buckets one shape.
+    given = {name: (take.length, *bucket.streams[take.stream].shape) for name, take in bucket.windows.takes.items()}
+    return f"{shapes}, from " + ", ".join(f"{name} {_sizes(shape)}" for name, shape in given.items())
 
 
 def _method(statistics: StreamStatistics) -> str:
@@ -127,7 +139,7 @@ def show_pack_summary(report: "Report") -> None:
     if len(report.splits) > 1:
         say("  " + ", ".join(f"{split} {count:,}" for split, count in report.splits.items()))
     for name, tensor in report.tensors.items():
-        shape = f"({tensor.axes})" if name in varying(report.buckets) else tensor_shape(tensor)
+        shape = shape_in_any_bucket(name, tensor, report.buckets)
         say(f"  {name}: {shape} {tensor.dtype}" + ", converted by the reader" * tensor.raw)
     for bucket in report.buckets[:_MOST_ROWS]:
         say(f"    {counted(sum(bucket.splits.values()), 'sample')} of {bucket_shape(bucket, report.buckets)}")

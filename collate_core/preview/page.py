@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from collate_core.preview.encoded import draw_encoded
 from collate_core.preview.series import draw_series
 from collate_core.preview.sheet import INK, MARGIN, RULE, WIDTH, Sheet, new_sheet
 from collate_core.preview.tiles import draw_tiles
@@ -17,8 +18,10 @@ def draw_page(data: PackDataset, chosen: list[int]) -> bytes:
         _draw_title(sheet, data, len(chosen))
         for number in chosen:
             sample, manifest = data[number], data.shape_of(number)
-            tracks = [read_track(data, manifest, sample, name) for name in manifest.tensors]
+            tracks = [read_track(data, manifest, sample, name) for name in manifest.tensors if not manifest.encoded]
             _draw_heading(sheet, number, data.sequence(sample["sequence"]), tracks)
+            for name in manifest.encoded:
+                draw_encoded(sheet, name, sample[name])
             for name, stream in manifest.streams.items():
                 own = [track for track in tracks if track.take.stream == name]
                 if own and own[0].kind in ("picture", "grid"):
@@ -32,7 +35,7 @@ def draw_page(data: PackDataset, chosen: list[int]) -> bytes:
 def _draw_title(sheet: Sheet, data: PackDataset, drawn: int) -> None:
     title = sheet.text(MARGIN, sheet.top + 6, os.path.basename(data.folder), INK, 50, size=20, weight="bold")
     split = "" if data.split == NO_SPLIT else f" in {data.split}"
-    undone = ", un-normalized" if data.manifest.statistics else ""
+    undone = ", un-normalized" if data.manifest.statistics and not data.manifest.encoded else ""
     count = f"{len(data):,} sample{'s' * (len(data) != 1)}"
     sheet.text_after(title, f"{drawn} of {count}{split}{undone}", size=13, most=80)
     sheet.text(MARGIN, sheet.top + 32, _shapes(data.manifest))
@@ -41,7 +44,8 @@ def _draw_title(sheet: Sheet, data: PackDataset, drawn: int) -> None:
 
 def _shapes(manifest: Manifest) -> str:
     tensors = manifest.tensors.items()
-    return "     ".join(f"{name}: {tensor.dtype} {tensor.axes} {tensor.shape}" for name, tensor in tensors)
+    shapes = [f"{name}: {tensor.dtype} {tensor.axes} {tensor.shape}".replace("  ", " ") for name, tensor in tensors]
+    return "     ".join(shapes + [f"in the first of {len(manifest.buckets)} buckets"] * bool(manifest.buckets))
 
 
 def _draw_heading(sheet: Sheet, number: int, sequence: dict[str, Any], tracks: list[Track]) -> None:

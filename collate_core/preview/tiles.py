@@ -7,8 +7,8 @@ from collate_core.preview.sheet import BLANK, INK, INPUT, LEFT, MARGIN, MUTED, P
 from collate_core.preview.tracks import TILES, Track
 from collate_core.spec.sequences import Stream
 
-_GAP = 4
-_SIDE = (RIGHT - LEFT - _GAP * (TILES - 1)) // TILES
+GAP = 4
+_SIDE = (RIGHT - LEFT - GAP * (TILES - 1)) // TILES
 _TOO_DARK = 1 / 8
 
 
@@ -18,8 +18,8 @@ def draw_tiles(sheet: Sheet, stream: Stream, tracks: list[Track]) -> None:
     # The class numbers of a mask, or depths in a 16-bit picture, would all be black.
     dark = len(scales) == 1 and 0 < scales[0].high < _TOO_DARK
     for track in tracks:
-        width, height = _tile_size(track)
-        right = LEFT + len(track.steps) * (width + _GAP) - _GAP
+        width, height = tile_size(*track.values.shape[2:])
+        right = LEFT + len(track.steps) * (width + GAP) - GAP
         sheet.text(MARGIN, sheet.top + 8, track.name, TARGET if track.target else INPUT, 11, weight="bold")
         if track.kind == "picture" and not dark:
             levels = np.rint(np.nan_to_num(track.values).clip(0, 1) * 255).astype(np.uint8)
@@ -32,31 +32,30 @@ def draw_tiles(sheet: Sheet, stream: Stream, tracks: list[Track]) -> None:
         _draw_steps(sheet, track)
 
 
-def _tile_size(track: Track) -> tuple[int, int]:
+def tile_size(height: int, width: int) -> tuple[int, int]:
     """Width and height. A very thin picture is stretched until it shows."""
-    height, width = track.values.shape[2:]
     longer = max(height, width)
     return max(round(_SIDE * width / longer), _SIDE // 2), max(round(_SIDE * height / longer), _SIDE // 4)
 
 
 def _draw_row(sheet: Sheet, track: Track, tiles: np.ndarray) -> None:
-    width, height = _tile_size(track)
+    width, height = tile_size(*track.values.shape[2:])
     for column, (tile, real) in enumerate(zip(tiles, track.real, strict=True)):
-        place = (LEFT + column * (width + _GAP), sheet.top, width, height)
+        place = (LEFT + column * (width + GAP), sheet.top, width, height)
         if real or isinstance(track.take.pad, str):
             sheet.image(*place, tile)
         else:
             sheet.box(*place, facecolor=BLANK)
         if not real:
             sheet.box(*place, **PADDING)
-    sheet.advance(height + _GAP)
+    sheet.advance(height + GAP)
 
 
 def _draw_steps(sheet: Sheet, track: Track) -> None:
-    width, pad = _tile_size(track)[0], track.take.pad
+    width, pad = tile_size(*track.values.shape[2:])[0], track.take.pad
     sheet.text(LEFT - 10, sheet.top + 7, "step", size=11, ha="right")
     for column, (step, real) in enumerate(zip(track.steps, track.real, strict=True)):
         words = str(step) if real else f"pad {pad}" if isinstance(pad, str) else "padding"
         colour = TARGET if track.target and real else MUTED
-        sheet.text(LEFT + column * (width + _GAP) + width / 2, sheet.top + 7, words, colour, size=11, ha="center")
+        sheet.text(LEFT + column * (width + GAP) + width / 2, sheet.top + 7, words, colour, size=11, ha="center")
     sheet.advance(22)

@@ -153,6 +153,11 @@ class PackDataset(Dataset[dict[str, Any]]):
         `values` has that tensor's axes, after any batch axes. For other layouts, name its last `axes`.
         """
         finishers = self._reader.finishers
+        if self.manifest.encoded:
+            raise UsageError(
+                f"{shown(self.folder)} holds what a model returned, which is not normalized",
+                "data.manifest.encoded has the mean and std of each tensor",
+            )
         if name not in finishers:
             raise UsageError(f"{shown(self.folder)} has no tensor {name!r}", "its tensors are " + ", ".join(finishers))
         return finishers[name].denormalize(torch.as_tensor(values), axes)

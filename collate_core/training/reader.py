@@ -27,7 +27,7 @@ class Reader:
         self.random, self._transform, self._normalize = asked.random, asked.transform, asked.normalize
         # Finishing goes by the shapes that it is given, so those of any one sample serve for all.
         shape = self.store.shape(int(self.store.kinds(np.zeros(1, np.int64))[0]))
-        self.finishers = {name: Finisher(shape, name) for name in shape.tensors}
+        self.finishers = {name: Finisher(shape, name) for name in shape.tensors if not shape.encoded}
         for name, finisher in self.finishers.items():
             if not asked.normalize and finisher.terms and not finisher.normalizes:
                 raise UsageError(
@@ -37,7 +37,7 @@ class Reader:
         self._pending = [finisher for finisher in self.finishers.values() if asked.normalize and finisher.normalizes]
         packs.check_columns(asked.columns)
         added = ["box"] * bool(asked.crop) + ["view"] * asked.has_views + list(asked.columns)
-        taken = ["sequence", "start", "label"] + [
+        taken = ["sequence", "start", "label", *shape.encoded] + [
             n for f in self.finishers.values() for n in (f.name, f.mask, f.observed)
         ]
         for name in (name for at, name in enumerate(added) if name in taken + added[:at]):

@@ -16,6 +16,7 @@ from collate_core.jobs.running import cluster as cluster_module
 from collate_core.jobs.running.ray_session import loopback_only
 from command import contents
 from mishaps import SHARDS, at, in_session, killed_at, living, start, wait_until, write_arrays
+from tiny_models import NOISY, calls
 
 ray = pytest.importorskip("ray")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they look for processes in /proc")
@@ -49,9 +50,9 @@ def family(root):
     return found
 
 
-def kill_a_busy_worker():
+def kill_a_busy_worker(title="ray::_on_node"):
     def busy():
-        return [pid for pid, line in family(os.getpid()).items() if line.startswith("ray::_on_node")]
+        return [pid for pid, line in family(os.getpid()).items() if line.startswith(title)]
 
     os.kill(wait_until(busy)[0], signal.SIGKILL)
 
@@ -65,6 +66,34 @@ def test_two_nodes_with_a_worker_killed_in_each_stage_give_the_bytes_of_one_core
     kills = [at(stage, 0.01, kill_a_busy_worker) for stage in ("Fitting", "Writing")]
     pack("clips", "there", ray=nodes.address, progress=lambda *state: [kill(*state) for kill in kills], **flags)
     assert contents("there") == contents("here")
+
+
+def test_each_node_loads_a_model_once_and_one_that_is_killed_changes_no_byte(nodes):
+    run = partial(pack, write_arrays(count=6), **NOISY)
+    run("here")
+    calls()
+    run("there", ray=nodes.address)
+    loads, batches = calls()
+    assert loads <= 2 and batches == 75 and contents("there") == contents("here")
+    run("shaken", ray=nodes.address, progress=at("Encoding", 0.1, partial(kill_a_busy_worker, "ray::_Resident")))
+    assert contents("shaken") == contents("here")
+    with pytest.raises(CollateError, match=r"raised KeyError on arrays/0\.npy") as failure:
+        run("failed", ray=nodes.address, encode=lambda device: lambda batch: batch["absent"])
+    assert "test_cluster.py" in failure.value.trace
+
+
+def test_each_node_loads_a_model_once_and_one_that_is_killed_changes_no_byte(nodes):
+    run = partial(pack, write_arrays(count=6), **NOISY)
+    run("here")
+    calls()
+    run("there", ray=nodes.address)
+    loads, batches = calls()
+    assert loads <= 2 and batches == 75 and contents("there") == contents("here")
+    run("shaken", ray=nodes.address, progress=at("Encoding", 0.1, partial(kill_a_busy_worker, "ray::_Resident")))
+    assert contents("shaken") == contents("here")
+    with pytest.raises(CollateError, match=r"raised KeyError on arrays/0\.npy") as failure:
+        run("failed", ray=nodes.address, encode=lambda device: lambda batch: batch["absent"])
+    assert "test_cluster.py" in failure.value.trace
 
 
 def test_bad_data_on_a_node_is_named_as_it_is_here_and_can_be_skipped(nodes):

@@ -60,6 +60,8 @@ class WindowsReader:
             self.shape(self.kinds(samples[:1])[0]),
             {},
         )
+        for name in shape.encoded:
+            fields[name] = gathered(rows, name, shape.tensors[name].shape, shape.tensors[name].dtype, allocate)
         for finisher in finishers:
             name, tensor, now = finisher.name, shape.tensors[finisher.name], finisher.normalizes and normalize
             dtype = finisher.stream.dtype if finisher.normalizes and not now else tensor.dtype
