@@ -8,6 +8,7 @@ from collate_core.disk.journal import Journal
 from collate_core.jobs.inputs.annotate import annotate
 from collate_core.jobs.inputs.applicable import check_applicable
 from collate_core.jobs.inputs.assembling import assemble, check_guessed_axes, require_any
+from collate_core.jobs.inputs.episodes import probe_episodes
 from collate_core.jobs.inputs.gathering import Given, Inputs, gather
 from collate_core.jobs.inputs.probing import probe_all
 from collate_core.jobs.inputs.refreshing import refreshed
@@ -39,8 +40,11 @@ def list_sequences(inputs: Inputs, runner: Runner) -> Listing:
     if isinstance(found, Listing):
         listing = replace(refreshed(found, runner) if found.stale else found, options=inputs.options)
     else:
-        recordings = _probed(found.candidates, inputs, runner)
-        lines, skipped = Lines.whole(recordings.steps), list(inputs.skips.items)
+        if found.datasets:
+            recordings, lines = probe_episodes(found, inputs.options, runner, inputs.skips)
+        else:
+            lines = Lines.whole((recordings := _probed(found.candidates, inputs, runner)).steps)
+        skipped = list(inputs.skips.items)
         listing = Listing(
             recordings=recordings, lines=lines, options=inputs.options, skipped=skipped, dropped=found.dropped
         )

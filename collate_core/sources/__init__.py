@@ -15,6 +15,7 @@ from typing import Protocol
 import numpy as np
 
 from collate_core.sources.foreign import foreign_kind
+from collate_core.sources.image_rows import find_image_rows
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.pictures import Picture
 from collate_core.spec.sequences import Format, Location, Reading, Source
@@ -24,6 +25,7 @@ _MODULES: dict[Format, str] = {
     "images": "images",
     "table": "tables",
     "parquet": "tables",
+    "lerobot": "robots.features",
     **dict.fromkeys(("npy", "npz", "safetensors", "pt", "hdf5", "netcdf3", "zarr", "matlab"), "arrays"),
 }
 
@@ -54,14 +56,30 @@ def preload(formats: Iterable[Format]) -> None:
 
 def probe(location: Location, reading: Reading) -> Source:
     try:
-        return module_for(location.format).probe(location, reading)
+        if rows := find_image_rows(location, reading):
+            source = _image_rows().probe(location, reading, rows)
+        else:
+            source = module_for(location.format).probe(location, reading)
     except DataError as error:
         raise foreign_kind(location) or error from None
+    if location.format != "zarr":
+        return source
+    from collate_core.sources.robots.replay import in_episodes
+
+    return in_episodes(source, reading)
+
+
+def _image_rows() -> ModuleType:
+    return import_module(f"{__name__}.images.rows")
+
+
+def _reader_of(source: Source) -> ModuleType:
+    return _image_rows() if "images" in source.details else module_for(source.file.format)
 
 
 def open_array(source: Source) -> ArrayReader:
     """For a source without a `look`."""
-    return module_for(source.file.format).open_array(source)
+    return _reader_of(source).open_array(source)
 
 
 def load_whole(location: Location) -> np.ndarray:
@@ -80,7 +98,7 @@ def load_whole(location: Location) -> np.ndarray:
 
 def is_slow_to_read(source: Source) -> bool:
     """Whether reading it again would take longer than keeping a copy of its steps."""
-    return _MODULES[source.file.format] != "arrays" or "deflated" in source.details
+    return _MODULES[source.file.format] != "arrays" or "deflated" in source.details or "images" in source.details
 
 
 def suits_gpu(source: Source) -> bool:
@@ -93,4 +111,4 @@ def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | No
 
     Callers run it to its end, so that checks after the last picture are made. `threads` and `gpu` are offers.
     """
-    return module_for(source.file.format).read_pictures(source, steps, threads, gpu)
+    return _reader_of(source).read_pictures(source, steps, threads, gpu)

@@ -3,8 +3,9 @@
 import os
 
 from collate_core.spec.errors import DataError
-from collate_core.spec.sequences import Location
+from collate_core.spec.sequences import Location, shown
 
+LFS_MARK, LFS_HINT = b"version https://git-lfs", "fetch it with git lfs pull"
 _TO_NETCDF = "convert it to NetCDF 4, for example with "
 _TO_NUMPY = "save its values with numpy.save"
 # Each kind's first bytes where they tell it, its suffixes, and the way out.
@@ -32,7 +33,9 @@ def foreign_kind(location: Location) -> DataError | None:
     if not os.path.isfile(location.path):
         return None
     with open(location.path, "rb") as file:
-        start = file.read(16)
+        start = file.read(len(LFS_MARK))
+    if start == LFS_MARK:
+        return DataError(f"{shown(location.path)} is a Git LFS pointer, not the file itself", LFS_HINT)
     suffix = location.path.rpartition(".")[2].lower()
     for kind, (marks, suffixes, hint) in _KINDS.items():
         if start.startswith(marks) or suffix in suffixes.split():

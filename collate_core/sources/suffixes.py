@@ -1,5 +1,6 @@
 """What a file's name says about its format."""
 
+import os
 import re
 
 from collate_core.spec.sequences import Format
@@ -21,7 +22,13 @@ _SUFFIXES: dict[Format, str] = {
 }
 COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "lzma"}  # of a text table, each with the module that opens it
 EPISODE_ENDS = "meta/episode_ends"  # the array that makes a Zarr store a replay buffer
+DATASET_INFO = "meta/info.json"
 FORMATS = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+
+
+def is_dataset(folder: str) -> bool:
+    """Whether it is LeRobot's."""
+    return os.path.lexists(os.path.join(folder, DATASET_INFO))
 
 
 def format_of(name: str) -> Format | None:

@@ -13,8 +13,9 @@ from collate_core.spec.ramps import Ramps
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
 Format = Literal[
-    "video", "images", "npy", "npz", "safetensors", "pt", "hdf5", "netcdf3", "zarr", "matlab", "table", "parquet"
-]
+    "video", "images", "npy", "npz", "safetensors", "pt", "hdf5", "netcdf3", "zarr", "matlab", "table", "parquet",
+    "lerobot",
+]  # fmt: skip
 DECODED = ("video", "images")
 LONE_STREAM, TRAIN = "x", "train"
 

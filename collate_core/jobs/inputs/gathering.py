@@ -51,7 +51,7 @@ class Inputs:
         if isinstance(self.content, Listing):
             ids = self.content.recordings.ids
             return [ids.stems[stem] for stem in dict.fromkeys(ids.stem[self.content.lines.recording].tolist())]
-        return [candidate.id for candidate in self.content.candidates]
+        return [each.id for each in self.content.datasets or self.content.candidates]
 
     def files(self) -> list[Location]:
         if isinstance(self.content, Listing):
@@ -71,7 +71,8 @@ def gather(given: Given, options: Options, out: str | None = None) -> Inputs:
     own += [name.partition("::")[0] for name in options.pack.static.values()]
     inputs = replace(options.inputs, root=options.inputs.root or os.getcwd())
     require_utf8(inputs.root or "", "the name of the current folder", "rename it, or give another --root")
-    found = discover(content, inputs, {path for path in own if isinstance(path, str)})
+    taken = [stream for stream, _, _ in options.pack.take.values()]
+    found = discover(content, inputs, {path for path in own if isinstance(path, str)}, taken)
     skips = Skips(options.run, "fail", len(found.candidates) + len(found.skipped))
     for item in found.skipped:
         skips.add(item, found.hints.get(item.id) or SKIP_HINT)

@@ -48,7 +48,7 @@ def job_id(inputs: Inputs, options: Options) -> str:
         lines, header = found.lines, [getattr(found, name) for name in Header.__struct_fields__ if name != "on_error"]
         content += [header, steps_digest(found), found.ids(), lines.split_names(), lines.labels(), lines.dicts()]
     else:
-        content += [found.candidates, found.skipped]
+        content += [found.candidates, found.skipped, *found.datasets]
     if isinstance(stats := options.normalize.stats, str) and os.path.isfile(stats):
         with open(stats, "rb") as file:
             content.append(file.read())

@@ -14,6 +14,7 @@ from collate_core.sources.arrays.layout import NamedArrays, Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs, cheap_starts
 from collate_core.sources.arrays.stored import Chunked, Raw
 from collate_core.spec import limits
+from collate_core.spec.dtypes import is_float
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.ramps import Ramps
 from collate_core.spec.sequences import Location, Look, Parts, Reading, Source
@@ -98,10 +99,10 @@ def _is_picture(source: Source, kind: str | None) -> bool:
     axes = set(source.axes)
     if kind != "picture":
         return kind is None and source.dtype == "uint8" and axes == set("HWC")
-    if source.dtype not in PICTURE_DEPTHS or axes - {"C"} != set("HW"):
+    if not (source.dtype in PICTURE_DEPTHS or is_float(source.dtype)) or axes - {"C"} != set("HW"):
         raise UsageError(
             f"{source.file} holds {source.dtype} with axes T{source.axes}, which --kind picture cannot show",
-            "a picture is uint8 or uint16 with axes H, W and maybe C: set --axes, or drop --kind picture",
+            "a picture is uint8, uint16 or floats, with axes H, W and maybe C: set --axes, or drop --kind picture",
         )
     return True
 
@@ -111,5 +112,5 @@ def _as_picture(source: Source) -> Source:
     shape = (sizes.get("C", 1), sizes["H"], sizes["W"])
     hint = "read it with --kind array"
     limits.enforce(str(source.file), math.prod(shape[1:]), limits.FRAME_PIXELS, "pixels a frame", hint, DataError)
-    look, details = Look(PICTURE_DEPTHS[source.dtype]), source.details | {"order": source.axes}
+    look, details = Look(PICTURE_DEPTHS.get(source.dtype, 8)), source.details | {"order": source.axes}
     return replace(source, axes="CHW", shape=shape, look=look, guessed=False, details=details)

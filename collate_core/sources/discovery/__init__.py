@@ -3,11 +3,12 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from collate_core.sources.discovery import frames
+from collate_core.sources.discovery.episodes import ABSENT_HINT, Dataset, find_episodes
 from collate_core.sources.discovery.kinds import Input, count_files, one_kind
 from collate_core.sources.discovery.locations import check_unchanged, locate, measure
 from collate_core.sources.discovery.paths import from_paths
@@ -30,10 +31,14 @@ class Found(NamedTuple):
     skipped: list[Skipped]  # bad data, which the caller fails on or skips
     dropped: dict[str, int]  # counts of what was passed over
     hints: dict[str, str]  # the way out for some of `skipped`, by id
+    datasets: Sequence[Dataset] = ()  # LeRobot's, if the candidates are their episodes
 
 
-def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) -> Found:
-    """The sequences to probe, in natural order of id. Searches pass over the absolute paths in `exclude`."""
+def discover(paths: list[str], options: InputOptions, exclude: Collection[str], taken: Collection[str] = ()) -> Found:
+    """The sequences to probe, in natural order of id. Searches pass over the absolute paths in `exclude`.
+
+    `taken` are the only streams that the job needs, if it is known.
+    """
     if paths and options.stream:
         raise UsageError(f"{paths[0]} and --stream both give the inputs", "write every input as a --stream")
     root, lists, dropped = options.root or os.getcwd(), read_lists(options), Counter[str]()
@@ -58,7 +63,14 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str]) 
         ids = [id for id in ids if id in chosen]
     limits.enforce("the job", len(ids), limits.SEQUENCES, "sequences", "divide it into several packs", CollateError)
     candidates, hints = [], {absent.id: choosing.ABSENT_HINT for absent in skipped}
-    for id in _natural_order(ids):
+    ids = _natural_order(ids)
+    if any(inputs[id].format == "lerobot" for inputs in streams.values() for id in ids if id in inputs):
+        by_id = {id: {name: inputs[id] for name, inputs in streams.items()} for id in ids}
+        episodes = find_episodes(by_id, options, lists, taken)
+        dropped[Dropped.UNLISTED] += episodes.unlisted
+        hints |= {absent.id: ABSENT_HINT for absent in episodes.skipped}
+        return Found(episodes.candidates, skipped + episodes.skipped, dict(+dropped), hints, episodes.datasets)
+    for id in ids:
         try:
             candidates.append(Candidate(id, _locations(id, streams, options)))
         except DataError as problem:

@@ -19,6 +19,7 @@ _KINDS = {
     "table": "tables",
     "parquet": "tables",
     "matlab": "MATLAB files",
+    "lerobot": "LeRobot datasets",
 }
 _STILLS = "single images"
 _FEW_TABLES = 8  # this many beside other data are its labels and notes
@@ -42,13 +43,15 @@ class Input(Struct, frozen=True, gc=False):
         return [os.path.join(self.path, name) for name in self.names] or [self.path]
 
 
-def inputs_in(folder: str, folder_id: str, names: Iterable[str], stores: set[str], named: bool) -> Iterator[Input]:
+def inputs_in(
+    folder: str, folder_id: str, names: Iterable[str], stores: dict[str, Format], named: bool
+) -> Iterator[Input]:
     """The inputs among these files. Those with an unknown suffix are left out, unless the user `named` them."""
     path_prefix, id_prefix = folder.rstrip(os.sep) + os.sep, "" if folder_id == os.curdir else folder_id + os.sep
     images = []
     for name in sorted(names):  # near their final order, which keeps later passes in the cache
         path = path_prefix + name
-        format = "zarr" if path in stores else format_when_named(name) if named else format_of(name)
+        format = stores.get(path) or (format_when_named(name) if named else format_of(name))
         if format == "images":
             images.append(name)
         elif format:

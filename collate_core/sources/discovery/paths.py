@@ -5,11 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from msgspec.structs import replace
+
 from collate_core.sources.discovery.kinds import Input, count_files, inputs_in
 from collate_core.sources.discovery.locations import split_key
 from collate_core.sources.discovery.walking import Walker
 from collate_core.sources.lists.matching import relative_id
-from collate_core.sources.suffixes import format_of
+from collate_core.sources.suffixes import format_of, is_dataset
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Dropped, Format
@@ -21,13 +23,14 @@ def from_paths(
     paths: Iterable[str], root: str, exclude: Collection[str], dropped: Counter[str]
 ) -> tuple[list[Input], list[Input]]:
     """The inputs that were named one by one, and those that a search of folders and globs found."""
-    named, searched, explicit = Walker(()), Walker(exclude), []
+    named, searched, explicit = Walker(()), Walker(exclude, datasets=True), []
     for typed in paths:
         if not typed or "\0" in typed:
             raise CollateError(f"{typed[:80]!r} is not a path", "use -0 for paths that are separated by zero bytes")
         path, key = split_key(parsing.local(typed))
         if key:
-            format: Format = "zarr" if os.path.isdir(path) else format_of(path) or "hdf5"
+            store: Format = "lerobot" if is_dataset(path) else "zarr"
+            format = store if os.path.isdir(path) else format_of(path) or "hdf5"
             explicit.append(Input(f"{relative_id(path, root)}::{key}", format, path, key=key))
         elif os.path.isdir(path):
             searched.add_folder(path)
@@ -47,7 +50,10 @@ def from_paths(
         unnamed = names - named.files.get(folder, set())
         inputs = list(inputs_in(folder, relative_id(folder, root), unnamed, searched.stores, named=False))
         dropped[Dropped.OTHER_KINDS] += len(unnamed) - count_files(inputs)
-        found += inputs
+        # From its parent's id, the root itself would be `../so101`.
+        found += [
+            replace(each, id=os.curdir) if (each.format, each.path) == ("lerobot", root) else each for each in inputs
+        ]
     for folder, names in named.files.items():
         explicit += inputs_in(folder, relative_id(folder, root), names, named.stores, named=True)
     return explicit, found

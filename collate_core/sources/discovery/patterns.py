@@ -12,7 +12,7 @@ from collate_core.sources.discovery.locations import measure
 from collate_core.sources.discovery.walking import Walker
 from collate_core.sources.lists.matching import relative_id
 from collate_core.sources.lists.sidefiles import ID, pattern_base
-from collate_core.sources.suffixes import format_of
+from collate_core.sources.suffixes import format_of, is_dataset
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.sequences import Dropped, shown
 
@@ -57,7 +57,8 @@ def _expression(pattern: str) -> re.Pattern[str]:
 
 def _inputs(pattern: str, root: str, exclude: Collection[str], dropped: Counter[str]) -> Iterator[Input]:
     path, _, key = os.path.expanduser(pattern).partition("::")
-    files = _files(os.path.normpath(os.path.join(pattern_base(path, root), path)), exclude, dropped)
+    whole = os.path.normpath(os.path.join(pattern_base(path, root), path))
+    files = [Input("", "lerobot", whole)] if is_dataset(whole) and ID not in key else _files(whole, exclude, dropped)
     if ID in path or ID not in key:
         yield from (replace(found, key=key.replace(ID, found.id) or None) for found in files)
         return

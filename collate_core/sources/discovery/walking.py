@@ -5,12 +5,14 @@ import os
 from collections.abc import Collection, Iterable
 
 from collate_core.sources.discovery.locations import ZARR_MARKS, is_zarr
+from collate_core.sources.suffixes import is_dataset
 from collate_core.spec.manifest import MANIFEST, SEQUENCES, is_pack_file
+from collate_core.spec.sequences import Format
 
 _UNFINISHED = ".collate"
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "lost+found")
 
-Files = dict[str, set[str]]  # names by folder; a Zarr store counts as a file
+Files = dict[str, set[str]]  # names by folder; a Zarr store or a LeRobot dataset counts as a file
 
 
 def _is_pack(names: Collection[str]) -> bool:
@@ -20,9 +22,11 @@ def _is_pack(names: Collection[str]) -> bool:
 class Walker:
     """Gathers files, each once."""
 
-    def __init__(self, exclude: Collection[str]) -> None:
+    def __init__(self, exclude: Collection[str], datasets: bool = False) -> None:
+        """Without `datasets` it enters LeRobot's folders, as a pattern for the files in them must."""
         self.files: Files = {}
-        self.stores: set[str] = set()
+        self.stores: dict[str, Format] = {}
+        self._datasets = datasets
         self._exclude: Files = {}
         for path in exclude:
             folder, name = os.path.split(path)
@@ -38,8 +42,9 @@ class Walker:
             folder, trail = pending.pop()  # trail: the real path of each folder on the way here
             with os.scandir(folder) as scan:
                 entries = {entry.name: entry for entry in scan}
-            if any(mark in entries for mark in ZARR_MARKS):
-                self.stores.add(folder)
+            zarr = any(mark in entries for mark in ZARR_MARKS)
+            if zarr or (self._datasets and "meta" in entries and is_dataset(folder)):
+                self.stores[folder] = "zarr" if zarr else "lerobot"
                 self.add_file(folder)
                 continue
             hidden = self._exclude.get(trail[-1], set())

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from collate_core.decoding.pixels import PICTURE_DEPTHS
 from collate_core.sources.damage import blaming
@@ -63,12 +64,17 @@ def _require_equal(found: dict[Header, str], shapes: Sequence[tuple[int, ...]], 
 
 def probe(location: Location, reading: Reading) -> Source:
     steps, found, details = _headers(location)
+    # Each frame of an animation is drawn over the one before it.
+    cuts = () if steps > len(location.names) and not details else None
+    return replace(described(location, reading, steps, found), cuts=cuts, details=details)
+
+
+def described(location: Location, reading: Reading, steps: int, found: dict[Header, str]) -> Source:
+    """From each distinct header, with the first frame that has it."""
     # A picture has no way to mark a pixel as missing.
     marked = reading.kind != "picture" and any(header.nodata is not None for header in found)
     dtype = common_dtype([*(header.dtype for header in found), *["float32"] * marked])
-    # Each frame of an animation is drawn over the one before it.
-    cuts = () if steps > len(location.names) and not details else None
-    source = partial(Source, location, steps, "CHW", dtype=dtype, cuts=cuts, details=details)
+    source = partial(Source, location, steps, "CHW", dtype=dtype)
     notes: tuple[str, ...] = ()
     if reading.kind != "array" and not marked and all(header.dtype in PICTURE_DEPTHS for header in found):
         counts = [header.channels for header in found]

@@ -46,7 +46,7 @@ class _Frames:
         self._files.close()
 
 
-def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
+def picture_decoder() -> Callable[[Image, int, Header], Picture]:
     planes = PlaneDecoder()
 
     def picture(image: Image, frame: int, header: Header) -> Picture:
@@ -54,12 +54,17 @@ def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | No
             return planes.decode(image, header.turn)
         return picture_from(image.pixels(frame, stored=False), header.turn)
 
+    return picture
+
+
+def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
+    picture = picture_decoder()
     with closing(_Frames(source)) as frames:
         for step in steps.tolist():
             yield frames.decode(step, picture)
 
 
-def _values(image: Image, frame: int, header: Header) -> np.ndarray:
+def stored_frame(image: Image, frame: int, header: Header) -> np.ndarray:
     values = upright(image.pixels(frame, stored=True), header.turn).transpose(2, 0, 1)
     return values if header.nodata is None else np.where(values == header.nodata, np.nan, values)
 
@@ -67,7 +72,7 @@ def _values(image: Image, frame: int, header: Header) -> np.ndarray:
 class _ArrayReader(_Frames):
     def read(self, start: int, out: np.ndarray) -> None:
         for step, place in enumerate(out, start):
-            place[...] = self.decode(step, _values)
+            place[...] = self.decode(step, stored_frame)
 
 
 def open_array(source: Source) -> _ArrayReader:

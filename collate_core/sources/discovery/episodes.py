@@ -1,0 +1,142 @@
+"""Finds the episodes of LeRobot datasets, and the files that hold their streams."""
+
+import os
+import re
+from collections.abc import Collection
+from functools import cache
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from collate_core.sources.discovery.kinds import Input
+from collate_core.sources.discovery.locations import measure
+from collate_core.sources.lists.entries import Entry
+from collate_core.sources.lists.matching import Matcher
+from collate_core.sources.robots.metadata import TIMESTAMP, Described, Info, read_episodes, read_info, read_tasks
+from collate_core.spec import limits, parsing
+from collate_core.spec.dtypes import SAFETENSORS_CODES
+from collate_core.spec.errors import CollateError, DataError, UsageError
+from collate_core.spec.options import InputOptions, for_stream
+from collate_core.spec.sequences import LONE_STREAM, Candidate, Format, Location, Skipped, shown
+
+_INDICES = (TIMESTAMP, "frame_index", "episode_index", "index", "task_index")
+ABSENT_HINT = "download it, choose the episodes that are there with --list, or use --on-error skip"
+
+
+class Episode(Struct, frozen=True, gc=False):
+    """What the metadata says of a candidate."""
+
+    described: Described
+    rows: Location  # its file's timestamps and indices
+
+
+class Dataset(Struct, frozen=True):
+    id: str
+    fps: float
+    features: dict[str, str]  # by stream
+    depths: list[str]  # the streams that are arrays by default, although they are stored as pictures
+    tasks: dict[int, str]
+    notes: tuple[str, ...]
+    episodes: list[Episode]  # one for each of its candidates
+
+
+class Episodes(NamedTuple):
+    datasets: list[Dataset]
+    candidates: list[Candidate]
+    skipped: list[Skipped]
+    unlisted: int
+
+
+def find_episodes(
+    inputs: dict[str, dict[str, Input]], options: InputOptions, lists: list[list[Entry]], taken: Collection[str]
+) -> Episodes:
+    """`inputs` has each one's streams, by id. Of a dataset's features, only those `taken` are streams, if any are."""
+    found, unlisted, located = Episodes([], [], [], 0), 0, cache(_located)
+    matcher = Matcher(inputs, options.root or os.getcwd())
+    listed = {match[:2] for entries in lists for matches in matcher.every_match(entries) for match in matches}
+    for id, streams in inputs.items():
+        info = read_info(folder := _folder(streams))
+        features, notes = _features(info, streams, options, taken)
+        depths = [name for name, key in features.items() if info.features[key].is_depth]
+        dataset = Dataset(id, info.fps, features, depths, read_tasks(folder), notes, [])
+        _require_alike(dataset, found.datasets[0] if found.datasets else dataset, options)
+        found.datasets.append(dataset)
+        videos = [key for key in dict.fromkeys(features.values()) if info.features[key].dtype == "video"]
+        for each in read_episodes(folder, info, videos):
+            if lists and not options.rest and listed.isdisjoint([(id, None), (id, str(each.number))]):
+                unlisted += 1
+                continue
+            try:
+                rows = located("lerobot", each.data, TIMESTAMP)
+                files = {
+                    name: located("video", each.videos[key].path)
+                    if key in videos
+                    else located("lerobot", each.data, key)
+                    for name, key in features.items()
+                }
+            except DataError as problem:
+                found.skipped.append(Skipped(f"{id}#{each.number}", f"{id}#{each.number}: {problem.message}"))
+                continue
+            dataset.episodes.append(Episode(each, rows))
+            found.candidates.append(Candidate(f"{id}#{each.number}", files))
+    limits.enforce("the job", len(found.candidates), limits.SEQUENCES, "sequences", "divide it", CollateError)
+    if not (found.candidates or found.skipped):
+        raise CollateError(f"the lists name no episode of {min(inputs)}", f"write one a line, as in {min(inputs)}#0")
+    return found._replace(unlisted=unlisted)
+
+
+def _located(format: Format, path: str, key: str | None = None) -> Location:
+    if not os.path.lexists(path):
+        raise DataError(f"{shown(path)} does not exist")
+    return measure(format, path, key=key)
+
+
+def _folder(streams: dict[str, Input]) -> str:
+    first = next(iter(streams.values()))
+    if other := next((each for each in streams.values() if each.format != "lerobot" or each.path != first.path), None):
+        raise UsageError(
+            f"{shown(other.path)} is not of the same LeRobot dataset as the other inputs",
+            "a job reads LeRobot datasets alone, and a sequence's streams are features of one",
+        )
+    return first.path
+
+
+def _features(
+    info: Info, streams: dict[str, Input], options: InputOptions, taken: Collection[str]
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The feature of each stream, and notes on those that cannot be one."""
+    own = {key: each.dtype for key, each in info.features.items() if key not in _INDICES}
+    offered = [key for key, dtype in own.items() if dtype in ("video", "image", *SAFETENSORS_CODES)]
+    keys = {name: each.key or for_stream(options.key, name) for name, each in streams.items()}
+    notes: tuple[str, ...] = ()
+    if options.stream:
+        features = {name: key or name for name, key in keys.items()}
+    elif chosen := (list(parsing.names(keys[LONE_STREAM] or ())) or taken):
+        features = {key: key for key in chosen}
+    else:
+        features = {key: key for key in offered if re.fullmatch(parsing.NAME, key)}
+        if left := ", ".join(key for key in own if key not in features):
+            notes = (f"features left out, which are not numbers or whose names cannot be a stream's: {left}",)
+    folder = shown(_folder(streams))
+    for name, key in features.items() or [("", "")]:
+        if key not in offered:
+            raise UsageError(
+                f"{folder} has no feature {key!r} that can be a stream", f"its streams are: {', '.join(offered)}"
+            )
+        if not re.fullmatch(parsing.NAME, name):
+            raise UsageError(f"{key!r} cannot be a stream's name", f"rename it, as in --stream 'x={folder}::{key}'")
+    return features, notes
+
+
+def _require_alike(dataset: Dataset, first: Dataset, options: InputOptions) -> None:
+    if dataset.features.keys() != first.features.keys():
+        raise CollateError(
+            f"{dataset.id} has the streams {', '.join(dataset.features)}, "
+            f"but {first.id} has {', '.join(first.features)}",
+            "choose those that they share, with --take or --key",
+        )
+    if dataset.fps != first.fps and not options.fps:
+        raise CollateError(
+            f"{dataset.id} was recorded at {dataset.fps:g} fps, but {first.id} at {first.fps:g}",
+            "give them one rate with --fps, or pack them apart",
+        )
