@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from collate_core.sources.lists.entries import Entry
 from collate_core.sources.lists.matching import NAMES_NOTHING_HINT, Matcher, listed_path
+from collate_core.sources.suffixes import is_dataset
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Skipped
@@ -32,7 +33,11 @@ def _stored(path: str) -> str | None:
     spellings = (unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path), path.rpartition("#")[0])
     if "::" in path and os.path.lexists(path.partition("::")[0]):
         return path
-    folders = spellings if spellings[2].lower().endswith(".zarr") else spellings[:2]
+    folders = (
+        spellings
+        if spellings[2].lower().endswith(".zarr") or (spellings[2] and is_dataset(spellings[2]))
+        else spellings[:2]
+    )
     return next(filter(os.path.isfile, spellings), None) or next(filter(os.path.isdir, folders), None)
 
 
