@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Run the GPU tests and the GPU benchmark. It needs no network, and the project need not be installed.
 
-    gpu_check.py [VIDEO...] [--only tests,video,arrays,scaling] [--work FOLDER] [--runs N] [--frames N]
+    gpu_check.py [VIDEO...] [--only tests,video,arrays,encode,scaling] [--work FOLDER] [--runs N] [--frames N]
 
 The videos of each height are copied until they make one job. Without any, 720p and 1080p clips are generated.
 A peer whose library is missing is reported, not timed.
@@ -25,7 +25,7 @@ import numpy as np
 from race import PEER_ENVIRONMENT, Entrant, race
 
 ROOT = Path(__file__).resolve().parent.parent
-PARTS = ("tests", "video", "arrays", "scaling")
+PARTS = ("tests", "video", "arrays", "encode", "scaling")
 DEVICES = {"cuda": "--device cuda --decoder nvdec", "cpu": "--device cpu"}
 WINDOW = 16
 VIDEO_FLAGS = "--resize 224 --crop 224 --normalize imagenet"
@@ -124,6 +124,12 @@ def race_arrays(inputs: Path, out: Path) -> list[Entrant]:
     return entrants[:1]
 
 
+def keeps_a_model_busy(clips: list[tuple[Path, int]], inputs: Path) -> bool:
+    print(f"\n--encode, {copy_clips(clips, inputs / 'encode', args.frames):,} frames")
+    command = [sys.executable, ROOT / "scripts/model_busy.py", inputs / "encode", inputs / "encoded"]
+    return subprocess.run(command).returncode == 0
+
+
 def measure_scaling(clips: list[tuple[Path, int]], inputs: Path, out: Path) -> None:
     """The work grows with the cores, so that start-up weighs the same on each count."""
     print("\n--device cpu by cores, beside decoding alone")
@@ -158,6 +164,8 @@ def main() -> int:
         race([ours("", clip, out, f"{VIDEO_FLAGS} {own}") for own in DEVICES.values()], out, 1)
         timed = race_videos(groups, inputs, out) if "video" in parts else []
         timed += race_arrays(inputs, out) if "arrays" in parts else []
+        if "encode" in parts:
+            failed |= not keeps_a_model_busy(next(iter(groups.values())), inputs)
         if "scaling" in parts:
             measure_scaling(next(iter(groups.values())), inputs, out)
     return int(failed or any(entrant.failure for entrant in timed))
