@@ -22,12 +22,12 @@ def draw_page(data: PackDataset, chosen: list[int]) -> bytes:
             _draw_heading(sheet, number, data.sequence(sample["sequence"]), tracks)
             for name in manifest.encoded:
                 draw_encoded(sheet, name, sample[name])
-            for name, stream in manifest.streams.items():
-                own = [track for track in tracks if track.take.stream == name]
-                if own and own[0].kind in ("picture", "grid"):
-                    draw_tiles(sheet, stream, own)
-                elif own:
-                    draw_series(sheet, stream, own, tracks)
+            own = {name: [track for track in tracks if track.take.stream == name] for name in manifest.streams}
+            streams = [(manifest.streams[name], each) for name, each in own.items() if each]
+            draw_tiles(sheet, [(stream, each) for stream, each in streams if each[0].kind in ("picture", "grid")])
+            for stream, each in streams:
+                if each[0].kind in ("lines", "heat"):
+                    draw_series(sheet, stream, each, tracks)
         sheet.advance(MARGIN / 2)
         return sheet.png()
 
@@ -57,4 +57,6 @@ def _draw_heading(sheet: Sheet, number: int, sequence: dict[str, Any], tracks: l
         sheet.text_after(name, words, INK, 40, size=13)
     omitted = dict.fromkeys(note for track in tracks for note in track.omitted)
     sheet.text(WIDTH - MARGIN, y, "  ·  ".join([*omitted, f"sample {number:,}"]), most=70, size=11, ha="right")
-    sheet.advance(42)
+    if task := sequence.get("task"):
+        sheet.text(MARGIN, y + 20, str(task), INK, 150, size=13)
+    sheet.advance(62 if task else 42)

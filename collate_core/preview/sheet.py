@@ -41,6 +41,7 @@ _STYLE: dict[Any, Any] = {
 class Sheet:
     def __init__(self) -> None:
         self.top = float(MARGIN)  # where the next thing goes
+        self.shift = 0.0  # to the right, of texts, boxes and images
         self._figure = Figure(dpi=_DPI)
         self._page = self._figure.add_axes((0, 0, 1, 1))
         self._page.set_axis_off()
@@ -52,16 +53,17 @@ class Sheet:
 
     def text(self, x: float, y: float, words: str, color: str = MUTED, most: int = 160, **style: Any) -> Text:
         """One line, with its middle at `y`."""
-        return self._page.text(x, y, _one_line(words, most), color=color, va="center_baseline", **style)
+        return self._page.text(x + self.shift, y, _one_line(words, most), color=color, va="center_baseline", **style)
 
     def text_after(self, before: Text, words: str, color: str = MUTED, most: int = 160, **style: Any) -> Text:
         place: dict[str, Any] = {"xycoords": before, "xytext": (12, 0), "textcoords": "offset points"}
         return self._page.annotate(_one_line(words, most), (1, 0.5), color=color, va="center", **place, **style)
 
     def box(self, x: float, y: float, width: float, height: float, **style: Any) -> None:
-        self._page.add_artist(Rectangle((x, y), width, height, **{"linewidth": 0, "zorder": 2, **style}))
+        self._page.add_artist(Rectangle((x + self.shift, y), width, height, **{"linewidth": 0, "zorder": 2, **style}))
 
     def image(self, x: float, y: float, width: float, height: float, pixels: np.ndarray) -> None:
+        x += self.shift
         self._page.imshow(pixels, extent=(x, x + width, y + height, y), aspect="auto")
 
     def plot(self, height: float) -> Axes:

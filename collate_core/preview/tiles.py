@@ -10,9 +10,24 @@ from collate_core.spec.sequences import Stream
 GAP = 4
 _SIDE = (RIGHT - LEFT - GAP * (TILES - 1)) // TILES
 _TOO_DARK = 1 / 8
+_KEY = 72  # the width of a colour scale with its numbers
 
 
-def draw_tiles(sheet: Sheet, stream: Stream, tracks: list[Track]) -> None:
+def draw_tiles(sheet: Sheet, streams: list[tuple[Stream, list[Track]]]) -> None:
+    """Streams of a few tiles each, such as a robot's cameras, stand side by side."""
+    top = bottom = sheet.top
+    for stream, tracks in streams:
+        right = LEFT + max(len(track.steps) * (tile_size(*track.values.shape[2:])[0] + GAP) for track in tracks)
+        if sheet.shift + right > RIGHT + GAP:
+            top, sheet.shift = bottom, 0
+        sheet.top = top
+        _draw_stream(sheet, stream, tracks)
+        colours = tracks[0].kind == "picture" and len(tracks[0].channels) == 3
+        bottom, sheet.shift = max(bottom, sheet.top), sheet.shift + right + (0 if colours else _KEY)
+    sheet.top, sheet.shift = bottom, 0
+
+
+def _draw_stream(sheet: Sheet, stream: Stream, tracks: list[Track]) -> None:
     """The tensors of one stream, with one colour scale for each channel of a grid."""
     scales = [Scale.over(track.values[:, row] for track in tracks) for row in range(len(tracks[0].channels))]
     # The class numbers of a mask, or depths in a 16-bit picture, would all be black.

@@ -16,6 +16,7 @@ from collate_core.preview.scales import Scale
 from collate_core.preview.tracks import read_track
 from command import contents, sh
 from packs import counting, packed, pictures, save
+from robot_files import STATE, TOP, WRIST, write_dataset
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -236,3 +237,15 @@ def test_a_failure_leaves_the_earlier_preview_whole(monkeypatch):
         page()
     with Image.open("preview.png") as image:
         assert_array_equal(image.convert("RGB"), before)
+
+
+def test_a_robots_cameras_stand_side_by_side_above_its_state_and_actions_with_the_task(words):
+    write_dataset()
+    takes = {"state": f"{STATE}@-1..0", "action": "action@0..3", "top": f"{TOP}@-1..0", "wrist": f"{WRIST}@-1..0"}
+    pack("so101", take=takes, stride=1, short="skip", jobs=1)
+    pixels = page()
+    order = ["so101#0", "pick it up", "top", "wrist", "state", "pan", "action"]
+    assert sorted(order, key=words.index) == order
+    # Top shows frames 0 and 1, and wrist 1 and 2.
+    levels = [np.argwhere((np.abs(pixels - level) <= 1).all(-1)).mean(0) for level in (20, 28)]
+    assert abs(levels[0][0] - levels[1][0]) < 2 and levels[1][1] - levels[0][1] > 400
