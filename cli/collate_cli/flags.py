@@ -30,9 +30,16 @@ INPUT: Panels = {
         Flag("--axes", "AXES*", "A letter an axis, as in THWC: T time, C channel, S sequences. T(C:3,W) unflattens."),
         Flag("--kind", "KIND*", "picture or array, where an array should not be taken for what it looks like."),
         Flag("--header", "yes|no*", "Whether a table's first row is a header, where that is in doubt."),
-        Flag("--allow-gaps", "", "Accept a folder of frames with gaps in its numbers."),
         Flag("--missing", "RULE*", "NaN and infinity: error (default), or mask to write 0 and add NAME_observed."),
         Flag("--missing-value", "V*", "Count this number, or this text in a table, as missing too."),
+    ],
+    "Time": [
+        Flag("--time", "COLUMN*", "The clock, or its parts as in year,month,day; none takes rows as they are stored."),
+        Flag("--series", "COLUMNS*", "Each value of these columns is a sequence; none for one series."),
+        Flag("--every", "INTERVAL", "A regular clock, such as 15min, 1h, 1d, 1w or 1mo: a step is its rows' mean."),
+        Flag("--join-time", "", "The files of a stream, or those that share an {id}, are one sequence."),
+        Flag("--cut-gaps", "", "Windows start afresh after each hole or repeated time."),
+        Flag("--allow-gaps", "", "Take rows, or a folder's frames, as they are, with holes and repeats."),
     ],
     "Pictures": [
         Flag("--fps", "F", "Resample video to this rate, by timestamps."),
@@ -60,7 +67,11 @@ INPUT: Panels = {
         Flag("--split", "SHARES", "Split by a hash of the id, as in train=0.8,val=0.2."),
         Flag("--split-seed", "N", "Another draw of --split. Default: 0."),
         Flag("--group-by", "GROUP", "A column, or a regular expression on the id, whose groups stay in one split."),
-        Flag("--split-time", "SIZES", "Split each sequence along time, in shares or step counts."),
+        Flag(
+            "--split-time",
+            "SIZES",
+            "Split each sequence in shares or counts (train=rest,val=28), or by date (val=2016..2017).",
+        ),
     ],
 }
 _STATISTICS = [

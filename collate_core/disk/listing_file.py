@@ -73,6 +73,7 @@ def _hidden(value: Any) -> Any:
 
 
 def listing_lines(listing: Listing) -> Iterator[bytes]:
+    listing = listing.without_time()
     recordings, sources = listing.recordings, listing.recordings.sources
     # A file stays in its line if that is the only one to read it, and reads all of it and nothing else.
     shared, steps = np.zeros(len(sources), bool), np.array([source.steps for source in sources])
@@ -94,6 +95,8 @@ def listing_lines(listing: Listing) -> Iterator[bytes]:
     header = msgspec.to_builtins(Header(**{name: getattr(listing, name) for name in Header.__struct_fields__}))
     if listing.classes:
         header["classes"] = Raw(b"{%s}" % b",".join(b"%s:%d" % (_hidden(k), v) for k, v in listing.classes.items()))
+    for statistics in header["statistics"]["streams"].values() if listing.statistics else ():
+        statistics |= {key: _hidden(statistics[key]) for key in ("sequences",) if key in statistics}
     hide = {"skipped": listing.skipped, "files": [sources[at] for at in briefly]}
     header |= {key: _hidden(msgspec.to_builtins(value)) for key, value in hide.items() if value}
     yield _encode({_MARK: True, "format": FORMAT, "probed_by": __version__, **header}) + b"\n"
@@ -200,7 +203,9 @@ class _Columns:
             if (at := self._inline.setdefault((name, source.file), len(self._sources))) == len(self._sources):
                 self._sources.append(_checked(source, where))
             pieces = [(at, (which.index or 0) * source.steps, source.steps)]
-        alike = self._header.options.fps or sum(rows for _, _, rows in pieces) == line.steps
+        alike = (
+            self._header.options.fps or self._header.options.every or sum(rows for _, _, rows in pieces) == line.steps
+        )
         _require(alike, where, "its steps are not those of its files")
         return pieces
 
@@ -229,6 +234,11 @@ class _Columns:
 
 def _checked(source: Source, where: str) -> Source:
     file = source.file
+    _require(
+        not source.spooled and len(source.clock.times if source.clock else range(source.steps)) == source.steps,
+        where,
+        "a file's clock does not fit it",
+    )
     pictures = source.axes == "CHW" or not (source.look or file.format == "video")
     sound = pictures and is_sound(source) and not any("\0" in name for name in (file.path, *file.names))
     _require(sound, where, "a file's path, axes, shape or dtype cannot be right")

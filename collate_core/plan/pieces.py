@@ -18,13 +18,21 @@ def in_files(listing: Listing, stream: str, ranges: Ranges, wanted: np.ndarray) 
         ranges.start[origin],
         ranges.length[origin],
     )
-    if listing.options.fps and len(origin):
+    computed = listing.is_computed(stream)
+    if listing.options.fps and len(origin) and not computed:
         origin, recordings, starts = origin.repeat(counts), recordings.repeat(counts), spread(starts, counts)
         for start, stop in consecutive_runs(recordings + np.arange(len(recordings))):
             if pace := listing.recordings.pace(stream, recordings[start]):
                 starts[start:stop] = pace.frames_at(starts[start:stop], listing.options.fps)
         counts = np.ones_like(starts)
-    which, *pieces = listing.recordings.pieces[stream].locate(recordings, starts, counts)
+    own = listing.recordings.pieces[stream]
+    if computed:  # as if the first file of each held the steps of all recordings
+        which, pieces = (
+            np.arange(len(origin)),
+            [own.source[own.bounds[recordings]], listing.recordings.origins[recordings] + starts, counts],
+        )
+    else:
+        which, *pieces = own.locate(recordings, starts, counts)
     if wanted.all():
         return origin[which], *pieces
     others = np.flatnonzero(~wanted)

@@ -12,12 +12,11 @@ import numpy as np
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import UNSPLIT, Lines, Listing
-from collate_core.spec.runs import bounds_of
 
 Shares = tuple[tuple[str, float], ...]
 
 
-def _ends(shares: Shares) -> list[Fraction]:
+def share_ends(shares: Shares) -> list[Fraction]:
     """Where each share ends in 0..1. Fractions keep 0.7 + 0.1 of 10 steps at 8, where floats give 7.999."""
     ends = list(accumulate(Fraction(share).limit_denominator(10**9) for _, share in shares))
     return [min(end, Fraction(1)) for end in ends[:-1]] + [Fraction(1) if ends[-1] > 1 - 1e-6 else ends[-1]]
@@ -25,7 +24,7 @@ def _ends(shares: Shares) -> list[Fraction]:
 
 def split_by_hash(listing: Listing, shares: Shares, seed: int, group_by: str | None) -> Lines:
     """A sequence's split follows from the seed and its own id or group, so adding others never moves it."""
-    bounds = np.array([min(int(end * 2**64), 2**64 - 1) for end in _ends(shares)[:-1]], np.uint64)
+    bounds = np.array([min(int(end * 2**64), 2**64 - 1) for end in share_ends(shares)[:-1]], np.uint64)
     keys = _groups(listing, group_by) if group_by else listing.ids()
     digests = b"".join([hashlib.blake2b(f"{seed}:{key}".encode(), digest_size=8).digest() for key in keys])
     split = bounds.searchsorted(np.frombuffer(digests, ">u8"), "right").astype(np.int32)
@@ -54,26 +53,6 @@ def _groups(listing: Listing, group_by: str) -> list[str]:
     return list(map(str, values))
 
 
-def split_by_time(listing: Listing, sizes: Shares) -> Lines:
-    """A line for each split of each, in the order given."""
-    lines = listing.lines
-    lengths, which = np.unique(lines.end - lines.begin, return_inverse=True)
-    if sum(size for _, size in sizes) > 1 + 1e-6:
-        ends = np.tile([min(end, 2**62) for end in accumulate(int(size) for _, size in sizes)], (len(lengths), 1))
-    else:
-        shares = _ends(sizes)
-        ends = np.array([[n * end.numerator // end.denominator for end in shares] for n in lengths.tolist()])
-    for line in np.flatnonzero((ends[:, -1] > lengths)[which])[:1].tolist():
-        raise CollateError(
-            f"{listing.id(line)} has {lengths[which[line]]:,} steps, but --split-time asks for {ends[0, -1]:,}",
-            "give smaller counts, or shares such as train=0.8,val=0.2",
-        )
-    edges = lines.begin[:, None] + np.pad(ends, ((0, 0), (1, 0)))[which]
-    line, split = np.nonzero(edges[:, :-1] < edges[:, 1:])
-    begin, end, names = edges[line, split], edges[line, split + 1], tuple(name for name, _ in sizes)
-    return replace(lines.taken(line), begin=begin, end=end, split=split.astype(np.int32), splits=names)
-
-
 def check_splits(listing: Listing, declared: Iterable[str], empty_hint: str) -> None:
     """Every sequence has a split, every declared split has a sequence, and no step is in two."""
     lines = listing.lines
@@ -98,8 +77,7 @@ def check_splits(listing: Listing, declared: Iterable[str], empty_hint: str) -> 
 
 
 def _check_disjoint(listing: Listing) -> None:
-    # With the recordings laid end to end, one number names a step of any of them.
-    origins = bounds_of(listing.recordings.steps)[listing.lines.recording]
+    origins = listing.recordings.origins[listing.lines.recording]
     order = np.argsort(origins + listing.lines.begin, kind="stable")
     lines, origins = listing.lines.taken(order), origins[order]
     for split, name in enumerate(lines.splits):

@@ -72,7 +72,7 @@ def _cuts(listing: Listing, stream: str, recording: int) -> np.ndarray | None:
     """The only steps of a recording, besides 0, where reading starts cheaply; None if any will do."""
     cuts, passed, recordings = [], 0, listing.recordings
     for number, first, count in recordings.pieces[stream].of(recording):
-        if (own := recordings.sources[number].cuts) is None:
+        if (own := recordings.sources[number].cuts) is None or listing.is_computed(stream):
             return None
         cuts += [passed, *(passed + cut - first for cut in own if first < cut < first + count)]
         passed += count

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
 from collate_core.spec import parsing as p
+from collate_core.spec.intervals import Every
 from collate_core.spec.statistics import Statistics
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ _Positive = Annotated[int | str | None, p.whole(1)]
 _Seed = Annotated[int | str | None, p.whole(0, 2**32 - 1)]
 _Patterns = Annotated[Named[Path], p.named(p.pattern)]
 _Shares = Annotated[Named[float], p.shares]
+_Columns = Annotated[PerStream[str | int | Sequence[str]], p.per_stream(p.role)]
 _Numbers = Annotated[Any, p.per_stream(p.numbers)]  # a number, a sequence, an array or a tensor; or a dict of them
 _Methods = Annotated[PerStream[Method | str], p.per_stream(p.choice(*get_args(Method)))]
 
@@ -35,7 +37,12 @@ class ScanKeywords(TypedDict, total=False):
     axes: Annotated[PerStream[str], p.per_stream(p.axes)]
     kind: Annotated[PerStream[str], p.per_stream(p.choice("picture", "array"))]
     header: Annotated[PerStream[bool | str], p.per_stream(p.yes_or_no)]
+    time: _Columns
+    series: _Columns
+    every: Annotated[str | float | None, lambda value: str(Every.parse(value))]
+    join_time: _Switch
     allow_gaps: _Switch
+    cut_gaps: _Switch
     missing: Annotated[PerStream[str], p.per_stream(p.choice("error", "mask"))]
     missing_value: Annotated[PerStream[float | str], p.per_stream(p.missing_value)]
     fps: Annotated[float | str | None, p.fps]
@@ -53,7 +60,7 @@ class ScanKeywords(TypedDict, total=False):
     split: _Shares
     split_seed: _Seed
     group_by: Annotated[str | None, str]
-    split_time: _Shares
+    split_time: Annotated[Named[float | str], p.time_splits]
     on_error: Annotated[Literal["fail", "skip"] | None, p.choice("fail", "skip")]
     max_skipped: Annotated[float | str | None, p.count_or_share]
     device: Annotated[object, p.device]  # a text, or a torch.device

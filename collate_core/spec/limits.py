@@ -4,6 +4,8 @@ from collate_core.spec.errors import CollateError
 
 SEQUENCES = 10_000_000
 SHARDS = 1_000_000
+CLASSES = 1_000_000
+INTERVALS = 10**11
 AXES = 16
 LINE_BYTES = 16 << 20
 NESTING = 64

@@ -1,5 +1,6 @@
 """A listing in memory: sequences, and what has been decided about them so far."""
 
+import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +10,15 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from collate_core.spec.clocks import Clocks
 from collate_core.spec.options import InputOptions
 from collate_core.spec.recordings import Recordings
-from collate_core.spec.sequences import TRAIN, Reading, Skipped, Source, Stream
+from collate_core.spec.sequences import TIME, TRAIN, Location, Reading, Skipped, Source, Spooled, Stream
 from collate_core.spec.statistics import Statistics
 
 FORMAT = 2
 UNSPLIT = -1  # in place of a split
+Spools = dict[tuple[str, Location], Spooled]  # by stream and file
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +98,7 @@ class Listing(Header, frozen=True, kw_only=True, eq=False, dict=True):
     recordings: Recordings
     lines: Lines
     stale: int = 0  # the format of a listing whose files must be probed again, since another release probed them
+    spooled: Spools = {}  # the tables that this command has parsed already
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -119,6 +123,33 @@ class Listing(Header, frozen=True, kw_only=True, eq=False, dict=True):
     def training(self) -> np.ndarray:
         """Whether statistics are fitted on each line."""
         return np.array([*(name == TRAIN for name in self.lines.splits), True])[self.lines.split]
+
+    @cached_property
+    def clocks(self) -> Clocks:
+        return Clocks(self.recordings, self.options.every, self.options.fps)
+
+    @property
+    def has_several_streams(self) -> bool:
+        return sum(not stream.clock for stream in self.streams.values()) > 1
+
+    def is_computed(self, stream: str) -> bool:
+        """Whether its steps are worked out, and are not rows of its files."""
+        return bool(self.options.every) or self.streams[stream].clock
+
+    def with_time(self) -> "Listing":
+        """With the clock as one more stream."""
+        self.clocks.require(f"--take of {TIME}")
+        recordings = dataclasses.replace(self.recordings, pieces=self.recordings.pieces | {TIME: self.clocks.pieces()})
+        return replace(
+            self, recordings=recordings, streams=self.streams | {TIME: Stream("", (), "float64", clock=True)}
+        )
+
+    def without_time(self) -> "Listing":
+        if not (TIME in self.streams and self.streams[TIME].clock):
+            return self
+        streams = {name: stream for name, stream in self.streams.items() if name != TIME}
+        pieces = {name: self.recordings.pieces[name] for name in streams}
+        return replace(self, recordings=dataclasses.replace(self.recordings, pieces=pieces), streams=streams)
 
     def sizes(self, names: Collection[str]) -> tuple[list[dict[str, Stream]], np.ndarray]:
         """The streams at each size that the named ones come in, and the position of each line's among these."""

@@ -47,7 +47,12 @@ class InputOptions(Struct, frozen=True, omit_defaults=True):
     kind: dict[str, Literal["picture", "array"]] = {}
     stream: dict[str, str] = {}
     header: dict[str, bool] = {}
+    time: dict[str, str] = {}
+    series: dict[str, str] = {}
+    every: str | None = None
+    join_time: bool = False
     allow_gaps: bool = False
+    cut_gaps: bool = False
     fps: float | None = None
     list: tuple[tuple[str | None, str], ...] = ()  # (split, file)
     columns: tuple[str, ...] = ()
@@ -58,7 +63,7 @@ class InputOptions(Struct, frozen=True, omit_defaults=True):
     split: tuple[tuple[str, float], ...] = ()
     split_seed: int | None = None
     group_by: str | None = None
-    split_time: tuple[tuple[str, float], ...] = ()
+    split_time: tuple[tuple[str, float | str], ...] = ()  # a size, the rest, or a range of the clock
     resize: dict[str, Resize] = {}
     crop: dict[str, tuple[int, int]] = {}
     color: dict[str, Literal["rgb", "gray"]] = {}
@@ -68,7 +73,10 @@ class InputOptions(Struct, frozen=True, omit_defaults=True):
     missing_value: dict[str, float | str] = {}
 
     def reading(self, stream: str) -> Reading:
-        given = {name: for_stream(getattr(self, name), stream) for name in ("key", "axes", "kind", "header")}
+        given: dict[str, Any] = {
+            name: for_stream(getattr(self, name), stream)
+            for name in ("key", "axes", "kind", "header", "time", "series")
+        }
         mark, prefix = for_stream(self.missing_value, stream), f"{stream}=" * (len(self.stream) > 1)
         return Reading(**given, missing_text=mark if isinstance(mark, str) else None, prefix=prefix)
 
@@ -77,7 +85,15 @@ class InputOptions(Struct, frozen=True, omit_defaults=True):
             _refuse("--split and --split-time both declare splits", "keep one of them")
         if self.split and abs(sum(share for _, share in self.split) - 1) > 1e-6:
             _refuse("the shares of --split do not add up to 1", "write them as in train=0.8,val=0.2")
-        sizes = [size for _, size in self.split_time]
+        if self.allow_gaps and self.cut_gaps:
+            _refuse("--allow-gaps and --cut-gaps contradict each other", "keep one of them")
+        sizes = [size for _, size in self.split_time if not isinstance(size, str)]
+        words = [size for _, size in self.split_time if isinstance(size, str)]
+        if words not in ([], [p.REST]) and (sizes or p.REST in words):
+            _refuse(
+                "--split-time has either ranges alone, or sizes with one rest at most",
+                "write train=..2015,val=2016.. or train=rest,val=28",
+            )
         if sum(sizes) > 1 + 1e-6 and not all(size == int(size) for size in sizes):
             _refuse("--split-time is neither shares of 1 nor whole step counts", "write train=0.7,val=0.3 or train=700")
         for name, needs in QUALIFIERS.items():

@@ -15,6 +15,7 @@ from collate_core.spec.pictures import Resize
 
 Parser = Callable[[Any], Any]
 EVERY = "*"  # the key of a value given without a stream name
+REST = "rest"
 NAME = r"[A-Za-z_][A-Za-z0-9_.-]{0,99}"
 _NAMED = re.compile(rf"({NAME})=(.*)", re.DOTALL)
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
@@ -125,6 +126,11 @@ def key(value: Any) -> str:
     return str(value) if isinstance(value, str | int) else ",".join(map(str, value))
 
 
+def role(value: Any) -> str:
+    """Columns, or none."""
+    return "none" if (text := key(value)).strip().lower() == "none" else text
+
+
 def axes(value: Any) -> str:
     parsed = parse_axes(str(value))
     if "T" not in parsed.letters:
@@ -207,6 +213,16 @@ def shares(value: Any) -> tuple[tuple[str, float], ...]:
     if any(share <= 0 for _, share in result):
         raise ValueError("sizes above 0, as in train=0.8,val=0.2")
     return result
+
+
+def time_splits(value: Any) -> tuple[tuple[str, float | str], ...]:
+    """As `shares`, or `train=rest,val=28`, or `train=..2015,val=2016..`."""
+
+    def size(text: Any) -> float | str:
+        word = str(text).strip()
+        return REST if word.lower() == REST else word if word.count("..") == 1 else shares({"size": text})[0][1]
+
+    return tuple(named(size)(value.split(",") if isinstance(value, str) else value).items())
 
 
 def window(value: Any) -> int | str | tuple[int, ...]:

@@ -30,6 +30,27 @@ class Ramps(Struct, frozen=True, gc=False):
         runs = np.concatenate([np.zeros((2, 0), np.int64), *blocks], axis=1)
         return cls(int(runs[1].sum()), dtype, zlib_ng.compress(runs, 1))
 
+    @classmethod
+    def chained(cls, parts: list["Ramps"]) -> "Ramps":
+        """In the type that holds them all."""
+        dtype = np.result_type(*{part.dtype for part in parts}).str
+        blocks = (
+            _runs(part.runs).copy() if part.dtype == dtype else runs_of(part.values().astype(dtype)) for part in parts
+        )
+        return parts[0] if len(parts) == 1 else cls.joined(blocks, dtype)
+
+    def tiled(self, count: int) -> "Ramps":
+        runs = np.tile(once := _runs(self.runs), count)
+        runs[0, once.shape[1] :: once.shape[1]] -= once[0] @ once[1]
+        return Ramps.joined([runs], self.dtype)
+
+    def differences(self, starts: np.ndarray) -> np.ndarray:
+        """Each difference between neighbours at least once, except those that lead up to these rising places."""
+        if np.dtype(self.dtype).kind == "f":
+            return np.delete(np.diff(self.values(), prepend=0), starts)
+        differences, ends, _ = _unpacked(self.runs)
+        return differences[np.diff(ends - starts.searchsorted(ends), prepend=0) > 0]
+
     def __len__(self) -> int:
         return self.length
 
@@ -54,7 +75,11 @@ def runs_of(values: np.ndarray) -> np.ndarray:
     return np.array([differences[starts[:-1]], starts[1:] - starts[:-1]])
 
 
+def _runs(deflated: bytes) -> np.ndarray:
+    return np.frombuffer(zlib_ng.decompress(deflated), "<i8").reshape(2, -1)
+
+
 @lru_cache(maxsize=8)
 def _unpacked(runs: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    differences, counts = np.frombuffer(zlib_ng.decompress(runs), "<i8").reshape(2, -1)
+    differences, counts = _runs(runs)
     return differences, counts.cumsum(), (differences * counts).cumsum()

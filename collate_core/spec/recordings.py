@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -77,6 +78,11 @@ class Recordings:
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    @cached_property
+    def origins(self) -> np.ndarray:
+        """With the recordings laid end to end, one number names a step of any of them. These are the bounds."""
+        return bounds_of(self.steps)
 
     def taken(self, recordings: np.ndarray) -> "Recordings":
         ids = replace(self.ids, stem=self.ids.stem[recordings], part=self.ids.part[recordings])

@@ -3,7 +3,7 @@
 import os
 from enum import StrEnum
 from fractions import Fraction
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from msgspec import Meta, Struct
 
@@ -17,7 +17,10 @@ Format = Literal[
     "lerobot",
 ]  # fmt: skip
 DECODED = ("video", "images")
-LONE_STREAM, TRAIN = "x", "train"
+LONE_STREAM, TRAIN, TIME = "x", "train", "time"
+NONE = "none"  # in place of the columns of a clock, or of series
+NO_CLASS = -1
+DOUBT_HINT = "write the year first, as in 2024-01-31, or add --time none to take the rows as they are stored"
 
 
 def shown(path: str) -> str:
@@ -39,6 +42,24 @@ class Location(Struct, frozen=True, omit_defaults=True, gc=False):
         return shown(self.path) + (f"::{self.key}" if self.key else "")
 
 
+class Shelf(Protocol):
+    """A temporary file, in which probing may leave values that it had to parse anyway."""
+
+    @property
+    def descriptor(self) -> int: ...
+
+    def reserve(self, size: int) -> int | None: ...
+
+
+class Spooled(Struct, frozen=True, gc=False):
+    """Where on a shelf the steps of a file are: those from bounds[i] to bounds[i + 1] at offsets[i]."""
+
+    descriptor: int
+    dtype: str
+    offsets: list[int]
+    bounds: list[int]
+
+
 class Reading(Struct, frozen=True, omit_defaults=True):
     """The options that decide how one stream's files are read."""
 
@@ -48,6 +69,15 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     header: bool | None = None
     missing_text: str | None = None  # a cell that stands for a missing value
     prefix: str = ""  # what a hint must put before a flag's value to set this stream alone, such as "x="
+    time: str | None = None
+    series: str | None = None
+    shelf: Any = None  # a Shelf. This and the threads are offers, which change no result.
+    threads: int = 1
+
+    @property
+    def by_rows(self) -> bool:
+        """Whether each row of a table is a series."""
+        return self.axes in ("ST", "STC")
 
 
 class Look(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -70,6 +100,28 @@ class Parts(Struct, frozen=True, omit_defaults=True, gc=False):
     """The sequences of a file that holds several, one after another."""
 
     lengths: Ramps
+    names: tuple[str, ...] = ()  # none if they go by their numbers
+    order: Ramps | None = None  # their positions, if they are to be listed in another order
+
+
+class Clock(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The time of each step of a file. Within each of its sequences, it never goes back."""
+
+    name: str
+    times: Ramps  # datetime64, int64 or float64
+    calendar: str | None = None  # None: the times are plain numbers
+    even: bool = False  # all steps are equally long
+    reordered: bool = False
+    doubtful: bool = False  # day and month might be swapped, which would give the same order and the same breaks
+
+
+class Coordinate(Struct, frozen=True, gc=False):
+    """Where the places along an axis lie, such as at which latitudes."""
+
+    name: str
+    ends: str  # the first value and the last, for messages
+    digest: str  # of the sorted values
+    order: Ramps  # the places, from that of the lowest value up
 
 
 class Source(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -87,6 +139,14 @@ class Source(Struct, frozen=True, omit_defaults=True, gc=False):
     track: Count | None = None  # FFmpeg's number for a video's stream
     channels: tuple[str, ...] = ()  # names, where the file has them
     parts: Parts | None = None  # only until they have become the pieces of a listing
+    clock: Clock | None = None
+    classes: tuple[str, ...] = ()  # if set, its values are places among these, or NO_CLASS
+    whole: bool = False  # a table whose values are all whole numbers
+    variables: tuple[str, ...] = ()  # the one that was read for want of a key, if its name says what it is
+    units: tuple[str, ...] = ()
+    coordinates: dict[str, Coordinate] = {}  # by axis
+    turned: dict[str, Ramps] = {}  # by axis: the stored place of each, where they are read in another order
+    spooled: Spooled | None = None  # never in a listing, since a shelf lasts for one command
     guessed: bool = False  # a 2-D array taken as TC for want of --axes
     normalized: bool = False  # written by this tool with its values already normalized
     notes: tuple[str, ...] = ()  # for the summary, such as the columns left out; worded alike for alike files
@@ -103,6 +163,10 @@ class Candidate(Struct, frozen=True, gc=False):
 
     id: str
     files: dict[str, Location]  # by stream
+    later: dict[str, list[Location]] = {}  # by stream: those that --join-time adds
+
+    def each(self) -> list[tuple[str, Location]]:
+        return [(name, file) for name, first in self.files.items() for file in (first, *self.later.get(name, ()))]
 
 
 class Dropped(StrEnum):
@@ -113,6 +177,7 @@ class Dropped(StrEnum):
     AFTER_SPLITS = "steps after the last split"
     BAD_DATA = "sequences with bad data"
     SHORT = "sequences shorter than a window"
+    STRETCHES = "stretches shorter than a window"
     TAILS = "steps after the last window"
     LAST_BATCHES = "samples in short last batches"
     UNDERFLOWED = "values that underflowed to 0"
@@ -133,11 +198,13 @@ class Stream(Struct, frozen=True, omit_defaults=True):
     dtype: str
     framing: Framing | None = None  # set for pictures alone
     channels: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()  # the name behind each number
+    clock: bool = False  # its values are the times of the steps
 
     def shape_of(self, source: Source) -> tuple[int, ...]:
         """That of a step of this file."""
         if not self.framing:
-            return source.shape
+            return self.shape if self.clock else source.shape
         return self.shape[0], *self.framing.chosen(*source.upright).box(*source.upright, str(source.file))[2:]
 
     @property

@@ -13,7 +13,8 @@ from collate_core.jobs.inputs.labels import classes_of, parent_name, with_labels
 from collate_core.jobs.inputs.list_lines import RESERVED, described, match_lines
 from collate_core.jobs.inputs.list_times import in_steps
 from collate_core.jobs.inputs.skipping import Skips
-from collate_core.plan.splits import check_splits, split_by_hash, split_by_time
+from collate_core.plan.splits import check_splits, split_by_hash
+from collate_core.plan.time_splits import by_ranges, split_by_time
 from collate_core.sources.lists.entries import Entry, read_lists
 from collate_core.sources.lists.sidefiles import read_classes, read_text, text_files
 from collate_core.sources.lists.stored_ids import list_file
@@ -56,7 +57,7 @@ def annotate(listing: Listing, options: InputOptions, skips: Skips) -> Listing:
         dropped[Dropped.AFTER_SPLITS] += int(
             (before.end - before.begin).sum() - (listing.lines.end - listing.lines.begin).sum()
         )
-        empty_hint = "give it a larger share"
+        empty_hint = "no step lies in its range" if by_ranges(options.split_time) else "give it a larger share"
     if splits:
         check_splits(listing, splits, empty_hint)
     return replace(listing, dropped={str(key): count for key, count in dropped.items() if count})

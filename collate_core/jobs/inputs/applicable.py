@@ -18,7 +18,12 @@ _FORMATS = {
     "key": (_ALL - {"images"}, "arrays, tables and video tracks"),
     "axes": (_ALL - {"images", "video"}, "arrays and tables"),
     "header": ({"table"}, "text tables"),
-    "allow_gaps": ({"images"}, "folders of frames"),
+    "time": (_ALL - {"images", "video", "lerobot"}, "arrays and tables"),
+    "series": ({"table", "parquet"}, "tables"),
+    "every": (_ALL - {"images", "video", "lerobot"}, "arrays and tables"),
+    "join_time": (_ALL - {"lerobot"}, "files that follow one another"),
+    "cut_gaps": (_ALL - {"images", "video"}, "arrays and tables"),
+    "allow_gaps": (_ALL - {"video"}, "folders of frames, arrays and tables"),
     "fps": ({"video"}, "video"),
     "hdr": ({"video"}, "video"),
 }

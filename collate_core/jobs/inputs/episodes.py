@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from collate_core.jobs.inputs.applicable import check_applicable
-from collate_core.jobs.inputs.assembling import require_any, steps_of
+from collate_core.jobs.inputs.pairing import steps_of
 from collate_core.jobs.inputs.probing import probe_all
-from collate_core.jobs.inputs.skipping import Skips
+from collate_core.jobs.inputs.skipping import Skips, require_any
 from collate_core.jobs.running.runner import Runner
 from collate_core.sources.discovery import Found
 from collate_core.sources.discovery.episodes import Dataset, Episode

@@ -23,7 +23,7 @@ from collate_core.spec.options import QUALIFIERS, InputOptions, Options, flag, f
 from collate_core.spec.parsing import EVERY, require_utf8
 from collate_core.spec.sequences import Location, shown
 
-_PROBING = ("root", "key", "axes", "kind", "header", "stream", "allow_gaps", "fps")
+_PROBING = ("root", "key", "axes", "kind", "header", "stream", "time", "series", "every", "join_time", "fps")
 _FRAMING = ("resize", "crop", "color", "bits", "hdr")
 _PEEK = 1 << 16
 
@@ -56,7 +56,7 @@ class Inputs:
     def files(self) -> list[Location]:
         if isinstance(self.content, Listing):
             return [source.file for group in self.content.files.values() for source in group]
-        return [file for candidate in self.content.candidates for file in candidate.files.values()]
+        return [file for candidate in self.content.candidates for _, file in candidate.each()]
 
     def side_files(self) -> list[str]:
         return side_files(self.ids() if self.added.text else [], self.added)
@@ -141,6 +141,7 @@ def _adopt(listing: Listing, given: Options) -> Inputs:
     merged = {name: getattr(listing.options, name) | value for name, value in new.items() if isinstance(value, dict)}
     options = replace(listing.options, **new | merged)
     check_stream_names(options, listing.files)
+    options.check()
     skips = Skips(given.run, listing.on_error, len(listing) + len(listing.skipped), listing.skipped)
     return Inputs(replace(listing, streams={}) if new.keys() & _FRAMING else listing, options, added, skips)
 

@@ -5,11 +5,14 @@ import dataclasses
 import numpy as np
 from msgspec.structs import replace
 
-from collate_core.jobs.inputs.assembling import steps_of
+from collate_core.jobs.inputs.meaning import in_agreement
+from collate_core.jobs.inputs.pairing import paired
 from collate_core.jobs.inputs.probing import probe_all
+from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.running.runner import Runner
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.listing import Listing
+from collate_core.spec.options import RunOptions
 from collate_core.spec.recordings import WHOLE, Pieces
 from collate_core.spec.sequences import Source
 
@@ -37,13 +40,22 @@ def refreshed(listing: Listing, runner: Runner) -> Listing:
             _require(getattr(old, field) == getattr(source, field), source, change)
         _require((old.dtype, old.look is None) == (source.dtype, source.look is None), source, "other values")
         _require(listing.stale == 1 or old.steps == source.steps, source, "another length")
+        moved = source.clock and source.clock.reordered
+        _require(bool(moved) == bool(old.clock and old.clock.reordered), source, "another order")
     pieces = recordings.pieces
+    for numbers in (np.unique(own.source).tolist() for own in pieces.values()):
+        for number, source in zip(numbers, in_agreement([sources[number] for number in numbers]), strict=True):
+            _require(source.turned == recordings.sources[number].turned, source, "another order")
+            sources[number] = source
     if listing.stale == 1:
         pieces = {name: _from_format_1(each, recordings.ids.part != WHOLE, sources) for name, each in pieces.items()}
     recordings = dataclasses.replace(recordings, sources=[replace(s, parts=None) for s in sources], pieces=pieces)
-    for name in pieces:
-        for at in np.flatnonzero(steps_of(recordings, name, listing.options) != recordings.steps)[:1].tolist():
-            _require(False, recordings.source(name, at), "another length")
+    try:
+        steps = paired(recordings, listing.options, Skips(RunOptions(), "fail", 0)).steps
+    except DataError as error:
+        raise CollateError(f"the listing no longer fits its files: {error.message}", f"{_HINT}: {error.hint}") from None
+    for at in np.flatnonzero(steps != recordings.steps)[:1].tolist():
+        _require(False, recordings.source(next(iter(pieces)), at), "another length")
     return replace(listing, recordings=recordings, stale=0)
 
 

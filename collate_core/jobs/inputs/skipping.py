@@ -40,6 +40,11 @@ class Skips:
             self.items[self._places[key]] = earliest(item, self.items[self._places[key]])
 
 
+def require_any(count: int, skips: Skips) -> None:
+    if not count:
+        raise CollateError(f"every input has bad data. The first: {skips.items[0].reason}", "mend or replace them")
+
+
 def earliest(*items: Skipped) -> Skipped:
     """One reason, however the work was divided and whichever unit ended first."""
     return min(items, key=lambda item: (math.inf if item.step is None else item.step, item.reason))

@@ -16,7 +16,7 @@ from collate_core.spec.sequences import Look, Source, Stream
 
 def is_discrete(stream: Stream) -> bool:
     """Labels, tokens and flags: among several streams, a flag that names none passes over these."""
-    return stream.framing is None and not is_float(stream.dtype)
+    return stream.framing is None and (stream.clock or not is_float(stream.dtype))
 
 
 def check_per_fits_all_sizes(listing: Listing, name: str, per: str) -> None:
@@ -43,7 +43,7 @@ def settle_streams(listing: Listing) -> Listing:
             streams[name] = _picture_stream(name, group, listing.options)
         else:
             # What `normalize -o` wrote has been settled before, perhaps at several sizes.
-            streams[name] = _array_stream(group[:1] if listing.normalized else group)
+            streams[name] = _array_stream(group[:1] if listing.normalized else group, bool(listing.options.every))
     for option in ("resize", "crop", "color", "bits"):
         for name in getattr(listing.options, option):
             if not any(stream.framing for other, stream in streams.items() if name in (other, EVERY)):
@@ -55,7 +55,7 @@ def settle_streams(listing: Listing) -> Listing:
     return replace(listing, streams=streams)
 
 
-def _array_stream(group: list[Source]) -> Stream:
+def _array_stream(group: list[Source], averaged: bool) -> Stream:
     first = group[0]
     channels = next((source.channels for source in group if source.channels), ())
     for source in group:
@@ -69,7 +69,15 @@ def _array_stream(group: list[Source]) -> Stream:
                 f"{source.file} has the channels {', '.join(source.channels)}, but others have {', '.join(channels)}",
                 f"choose and order them by name, as in --key {','.join(channels)}",
             )
-    return Stream(first.axes, first.shape, common_dtype(source.dtype for source in group), channels=channels)
+        if bool(source.classes) != bool(first.classes):
+            text, numbers = (source, first) if source.classes else (first, source)
+            raise CollateError(
+                f"{text.file} has classes where {numbers.file} has numbers", "check --key, and that column"
+            )
+    dtype, classes = common_dtype(source.dtype for source in group), sorted({c for each in group for c in each.classes})
+    if averaged and not classes and dtype != "float32":
+        dtype = "float32" if "float16" in dtype else "float64"
+    return Stream(first.axes, first.shape, dtype, channels=channels, classes=tuple(classes))
 
 
 def _spelled(source: Source) -> str:

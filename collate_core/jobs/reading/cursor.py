@@ -92,7 +92,7 @@ class Cursor:
             if self._stream.framing:
                 self._render(source, self._stream.framing.chosen(*source.upright), run, end, out)
             else:
-                self._load(feed.array(self._name, source).read, run, out)
+                self._load(feed.array(self._name, source), run, out)
         except Exception as error:
             self.close()
             feed.close_array(self._name)

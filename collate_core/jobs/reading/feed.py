@@ -1,14 +1,18 @@
 """What a worker thread keeps from task to task in order to read: its engine, its room and its open files."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
+from msgspec.structs import replace
 
 from collate_core import sources
 from collate_core.engines import Steps, open_engine
 from collate_core.jobs.reading.kept import Kept
+from collate_core.jobs.reading.resampling import ClassReader, Computed
 from collate_core.jobs.running.worker import Broken, Outcome
 from collate_core.sources.discovery import check_unchanged
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
@@ -70,6 +74,7 @@ class Feed:
         self.supply, self.engine = supply, open_engine(device)
         self._rooms: dict[str, tuple[Stream, Steps]] = {}
         self._arrays: dict[str, tuple[Source, sources.ArrayReader]] = {}
+        self._computed: dict[str, Computed] = {}
         self.begin({})
 
     def begin(self, broken: Broken) -> None:
@@ -95,11 +100,24 @@ class Feed:
             self._rooms[name] = stream, self.engine.steps(count, stream)
         return self._rooms[name][1][:count]
 
-    def array(self, name: str, source: Source) -> sources.ArrayReader:
+    def array(self, name: str, source: Source) -> Callable[[int, np.ndarray], None]:
+        """Reads a stream's steps from a row of this file on. `plan/pieces.py` says which rows they are."""
+        listing = self.supply.listing
+        if listing.is_computed(name) and name not in self._computed:
+            self._computed[name] = Computed(listing, name)
+        if name in self._computed:
+            return partial(self._computed[name].read, partial(self._file, name))
+        return self._file(name, source).read
+
+    def _file(self, name: str, source: Source) -> sources.ArrayReader:
         """A stream's last reader stays open: the next sequence is often another range of what it has decoded."""
         if name not in self._arrays or self._arrays[name][0] is not source:
             self.close_array(name)
-            self._arrays[name] = source, sources.open_array(source)
+            listing = self.supply.listing
+            spooled = listing.spooled.get((name, source.file)) if listing.spooled else None
+            reader = sources.open_array(replace(source, spooled=spooled) if spooled else source)
+            known = listing.streams[name].classes
+            self._arrays[name] = source, ClassReader(reader, source.classes, known) if source.classes else reader
         return self._arrays[name][1]
 
     def close_array(self, name: str) -> None:

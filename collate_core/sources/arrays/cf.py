@@ -11,7 +11,16 @@ from collate_core.sources.arrays.stored import Stored
 _HELPERS = ("coordinates", "bounds", "climatology", "grid_mapping")
 _BOUNDS = ("valid_range", "valid_min", "valid_max")
 UNWRITTEN = "unwritten"  # an attribute of our own: a default fill, which counts only where it is found
-ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", *_BOUNDS, *_HELPERS)
+ATTRIBUTES: tuple[str, ...] = (
+    "_FillValue",
+    "missing_value",
+    "scale_factor",
+    "add_offset",
+    "_Unsigned",
+    *_BOUNDS,
+    *_HELPERS,
+)
+ATTRIBUTES += ("units", "calendar", "axis", "standard_name")
 # What NetCDF leaves in the places that were never written, in a variable without a _FillValue.
 _DEFAULT_FILLS = {
     "int16": -32767,

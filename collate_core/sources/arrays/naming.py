@@ -1,6 +1,7 @@
 """The letters of an array's axes when --axes does not give them."""
 
 import shlex
+from collections.abc import Callable
 from string import ascii_uppercase
 
 from collate_core.sources.arrays.stored import Stored
@@ -53,13 +54,15 @@ def _suggestion(array: Stored, known: dict[int, str]) -> str:
     return "S" * (len(shape) - 4) + ("THWC" if last <= 4 or last < min(second, third) else channels_first)
 
 
-def default_axes(array: Stored, subject: str, prefix: str) -> tuple[str, bool]:
+def default_axes(array: Stored, subject: str, prefix: str, time_axis: Callable[[], int | None]) -> tuple[str, bool]:
     """An axis expression, and whether it is a guess."""
     rank = len(array.shape)
     limits.enforce(subject, rank, limits.AXES, "axes", "merge some axes", DataError)
     if array.axes:
         return array.axes, False
     known = _known(array.dimensions)
+    if "T" not in known.values() and (marked := time_axis()) is not None:
+        known[marked] = "T"
     if "T" in known.values():
         if rank == 2 and len(known) == 1:
             return ("TC" if 0 in known else "CT"), False

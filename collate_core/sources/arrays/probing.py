@@ -8,16 +8,18 @@ from msgspec.structs import replace
 
 from collate_core.decoding.pixels import PICTURE_DEPTHS
 from collate_core.sources.arrays import archives
-from collate_core.sources.arrays.cf import UNWRITTEN
+from collate_core.sources.arrays.cf import UNWRITTEN, text
+from collate_core.sources.arrays.coordinates import coordinate_along, times_along
 from collate_core.sources.arrays.formats import npy
 from collate_core.sources.arrays.layout import NamedArrays, Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs, cheap_starts
 from collate_core.sources.arrays.stored import Chunked, Raw
+from collate_core.sources.ordering import SORTED_NOTE, Runs, in_order, require_one_way
 from collate_core.spec import limits
 from collate_core.spec.dtypes import is_float
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.ramps import Ramps
-from collate_core.spec.sequences import Location, Look, Parts, Reading, Source
+from collate_core.spec.sequences import NONE, Location, Look, Parts, Reading, Source
 
 _REMEMBERED, _SEARCHED_BYTES = 4096, 16 << 20
 # Datasets of many small .npy files repeat a few headers, and parsing one takes ten times as long as reading it.
@@ -45,6 +47,7 @@ def _probe(location: Location, reading: Reading) -> Source:
             part.array.check()
         if unwritten := any(_has_unwritten(location, part) for part in layout.parts):
             layout = lay_out(location, keys, reading.axes, unwritten)
+        meaning = _meaning(location, layout, reading) | _timing(location, layout, reading)
     details = _direct_details(layout) or {"keys": keys} | ({"axes": reading.axes} if reading.axes else {})
     if unwritten:
         details["unwritten"] = True
@@ -61,6 +64,7 @@ def _probe(location: Location, reading: Reading) -> Source:
         guessed=any(part.guessed for part in layout.parts),
         normalized=any(part.array.normalized for part in layout.parts),
         details=details,
+        **meaning,
     )
     if _is_picture(source, reading.kind):
         source = _as_picture(source)
@@ -69,6 +73,43 @@ def _probe(location: Location, reading: Reading) -> Source:
     limits.enforce(str(location), layout.sizes["S"], limits.SEQUENCES, "sequences", "check --axes", UsageError)
     lengths = np.array([[layout.sizes["T"], 0], [1, layout.sizes["S"] - 1]])
     return replace(source, parts=Parts(Ramps.joined([lengths], "<i8")))
+
+
+def _meaning(location: Location, layout: NamedArrays, reading: Reading) -> dict[str, Any]:
+    """What a Source has so that files can be compared."""
+    part, units = layout.parts[0], tuple(text(each.array.attributes.get("units", "")) for each in layout.parts)
+    letters = [letter for letter in layout.axes if letter in part.groups and (letter != "C" or len(layout.parts) == 1)]
+    found = {letter: coordinate_along(location, part.key, part.array, part.groups.index(letter)) for letter in letters}
+    return {
+        "variables": (part.key,) * (any(part.array.dimensions) and not (location.key or reading.key)),
+        "units": units * any(units),
+        "coordinates": {letter: each for letter, each in found.items() if each},
+    }
+
+
+def _timing(location: Location, layout: NamedArrays, reading: Reading) -> dict[str, Any]:
+    found = (
+        part.array.clock or times_along(location, part.key, part.array, part.groups.index("T"), reading)
+        for part in layout.parts
+        if "T" in part.groups and reading.time != NONE
+    )
+    if not (clocks := [each for each in found if each]):
+        return {}
+    (name, times, calendar), *others = clocks
+    for other, own, _ in others:
+        if not np.array_equal(own, times):
+            raise DataError(
+                f"the arrays of {location} have different clocks, {name} and {other}",
+                "read each with a --stream of its own, and add --every to align them",
+            )
+    ordered = in_order(Runs.single(len(times)), Ramps.of(times))
+    clock = ordered.clock(name, calendar)
+    if not reading.time:
+        require_one_way(ordered, clock, location)
+    clock = replace(clock, times=clock.times.tiled(layout.sizes["S"])) if "S" in layout.sizes else clock
+    if ordered.rows is None:
+        return {"clock": clock}
+    return {"clock": clock, "turned": {"T": Ramps.of(ordered.rows)}, "notes": (SORTED_NOTE,)}
 
 
 def _has_unwritten(location: Location, part: Part) -> bool:

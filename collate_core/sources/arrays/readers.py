@@ -5,11 +5,13 @@ import os
 
 import numpy as np
 
+from collate_core.sources import ArrayReader
 from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import UNWRITTEN, encoding_of
 from collate_core.sources.arrays.layout import Part, lay_out
 from collate_core.sources.arrays.slabs import Slabs
 from collate_core.sources.arrays.stored import Chunked, Stored
+from collate_core.sources.arrays.turning import TurnedReader
 from collate_core.sources.damage import cut_short
 from collate_core.spec import limits
 from collate_core.spec.dtypes import numpy_dtype
@@ -89,8 +91,9 @@ class BoxReader:
         self._values = []
 
 
-def open_array(source: Source) -> DirectReader | BoxReader:
-    return DirectReader(source) if "offset" in source.details else BoxReader(source)
+def open_array(source: Source) -> ArrayReader:
+    reader = DirectReader(source) if "offset" in source.details else BoxReader(source)
+    return TurnedReader(source, reader) if source.turned else reader
 
 
 def load_whole(location: Location) -> np.ndarray:

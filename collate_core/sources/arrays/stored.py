@@ -39,6 +39,7 @@ class Stored:
     attributes: Mapping[str, Any] = field(default_factory=dict)  # those of the CF conventions
     coordinate: bool = False  # it only describes other arrays, such as by labelling an axis
     axes: str | None = None  # recorded by this tool
+    clock: tuple[str, np.ndarray, str] | None = None  # and so is this: its name, times and calendar
     normalized: bool = False
     check: Callable[[], None] = lambda: None  # raises if a checksum fails that reading would not look at
 

@@ -1,29 +1,31 @@
 """Finds the inputs that paths, patterns and lists name, without opening them."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from collate_core.sources.discovery import frames
 from collate_core.sources.discovery.episodes import ABSENT_HINT, Dataset, find_episodes
 from collate_core.sources.discovery.kinds import Input, count_files, one_kind
 from collate_core.sources.discovery.locations import check_unchanged, locate, measure
+from collate_core.sources.discovery.numbers import Number
 from collate_core.sources.discovery.paths import from_paths
 from collate_core.sources.discovery.patterns import from_patterns
 from collate_core.sources.lists import choosing
 from collate_core.sources.lists.entries import read_lists
+from collate_core.sources.lists.matching import relative_id
 from collate_core.sources.lists.sidefiles import ID
 from collate_core.spec import limits
 from collate_core.spec.errors import CollateError, DataError, UsageError
+from collate_core.spec.natural import natural_order
 from collate_core.spec.options import InputOptions
 from collate_core.spec.sequences import LONE_STREAM, Candidate, Dropped, Location, Skipped, shown
 
 __all__ = ["Found", "check_unchanged", "discover", "locate"]
-
-_DIGITS = re.compile(r"([0-9]{1,40})")
 
 
 class Found(NamedTuple):
@@ -45,7 +47,7 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str], 
     exclude = {*exclude, *(file for _, file in options.list), *filter(None, [options.classes])}
     skipped: list[Skipped] = []
     if options.stream:
-        streams = from_patterns(options.stream, root, exclude, dropped)
+        streams = from_patterns(options.stream, root, exclude, dropped, options.join_time)
         if lists:
             chosen, skipped = choosing.choose((id for inputs in streams.values() for id in inputs), lists, root)
     else:
@@ -57,13 +59,15 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str], 
             dropped[Dropped.OTHER_KINDS] += count_files(found for found in searched if found.kind not in kinds)
             searched = [found for found in searched if found.kind in kinds]
         streams = {LONE_STREAM: {found.id: found for found in one_kind(searched, dropped) + named}}
+    if options.join_time and all(streams.values()) and not any(ID in each for each in options.stream.values()):
+        streams = _as_one(streams, root)
     ids = list(dict.fromkeys(chain(*streams.values())))
     if lists and not options.rest:
         dropped[Dropped.UNLISTED] = len(set(ids) - chosen)
         ids = [id for id in ids if id in chosen]
     limits.enforce("the job", len(ids), limits.SEQUENCES, "sequences", "divide it into several packs", CollateError)
     candidates, hints = [], {absent.id: choosing.ABSENT_HINT for absent in skipped}
-    ids = _natural_order(ids)
+    ids = natural_order(ids)
     if any(inputs[id].format == "lerobot" for inputs in streams.values() for id in ids if id in inputs):
         by_id = {id: {name: inputs[id] for name, inputs in streams.items()} for id in ids}
         episodes = find_episodes(by_id, options, lists, taken)
@@ -72,7 +76,7 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str], 
         return Found(episodes.candidates, skipped + episodes.skipped, dict(+dropped), hints, episodes.datasets)
     for id in ids:
         try:
-            candidates.append(Candidate(id, _locations(id, streams, options)))
+            candidates.append(_candidate(id, streams, options))
         except DataError as problem:
             skipped.append(Skipped(id, problem.message))
             hints[id] = problem.hint
@@ -81,18 +85,22 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str], 
     return Found(candidates, skipped, dict(+dropped), hints)
 
 
-def _natural_order(ids: list[str]) -> list[str]:
-    """Numbers are padded to one width and put before any letter. All the ids go through one regex call."""
-    parts = _DIGITS.split("\0".join(ids))
-    width = max(map(len, parts[1::2]), default=0)
-    parts[1::2] = ["\1" + number.zfill(width) for number in parts[1::2]]
-    # The id itself settles `01` against `1`.
-    keys = {id: f"{key}\0{id}" for id, key in zip(ids, "".join(parts).split("\0"), strict=False)}
-    return sorted(ids, key=keys.__getitem__)
+def _as_one(streams: dict[str, dict[str, Input]], root: str) -> dict[str, dict[str, Input]]:
+    """All the files of each stream, under the name of the folder that holds the first stream's."""
+    files = {name: [each for found in own.values() for each in (found, *found.others)] for name, own in streams.items()}
+    id = relative_id(os.path.commonpath([os.path.dirname(found.path) for found in next(iter(files.values()))]), root)
+    return {name: {id: replace(own[0], others=own[1:])} for name, own in files.items()}
 
 
-def _locations(id: str, streams: dict[str, dict[str, Input]], options: InputOptions) -> dict[str, Location]:
-    locations, starts = {}, {}
+def _by_name(found: Input) -> list[Input]:
+    if not found.others:
+        return [found]
+    parts = {f"{min(each.files)}::{each.key}": each for each in (found, *found.others)}
+    return [parts[name] for name in natural_order(list(parts))]
+
+
+def _candidate(id: str, streams: dict[str, dict[str, Input]], options: InputOptions) -> Candidate:
+    locations, later, starts = dict[str, Location](), dict[str, list[Location]](), dict[Number, str]()
     for stream, inputs in streams.items():
         if (found := inputs.get(id)) is None:
             present = next(name for name in streams if id in streams[name])
@@ -100,15 +108,18 @@ def _locations(id: str, streams: dict[str, dict[str, Input]], options: InputOpti
             raise DataError(
                 f"{have} has no partner in stream {stream}: {lack} was not found", "add it, or use --on-error skip"
             )
-        names = found.names
-        if len(names) > 1:
-            names, first = frames.in_order(found.path, names, options.allow_gaps)
-            starts[first] = shown(os.path.join(found.path, names[0]))
-        locations[stream] = measure(found.format, found.path, names, found.key)
+        for each in _by_name(found):
+            names = each.names
+            if len(names) > 1:
+                names, first = frames.in_order(each.path, names, options.allow_gaps)
+                starts |= {} if stream in locations else {first: shown(os.path.join(each.path, names[0]))}
+            location = measure(each.format, each.path, names, each.key)
+            if locations.setdefault(stream, location) is not location:
+                later.setdefault(stream, []).append(location)
     if len(starts) > 1 and not options.allow_gaps:
         early, late = starts[min(starts)], starts[max(starts)]
         raise DataError(f"the streams of {id} start at different frames: {early} and {late}", frames.GAP_HINT)
-    return locations
+    return Candidate(id, locations, later)
 
 
 def _no_inputs(paths: list[str], dropped: Counter[str]) -> CollateError:

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -33,6 +33,7 @@ class Input(Struct, frozen=True, gc=False):
     path: str
     names: tuple[str, ...] = ()  # images, in no order yet
     key: str | None = None
+    others: Sequence["Input"] = ()  # more files of the same sequence, for --join-time
 
     @property
     def kind(self) -> str:

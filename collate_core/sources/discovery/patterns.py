@@ -21,7 +21,7 @@ _SPECIAL = re.compile(r"(\{id\}|\*|\[0-9\])")
 
 
 def from_patterns(
-    patterns: dict[str, str], root: str, exclude: Collection[str], dropped: Counter[str]
+    patterns: dict[str, str], root: str, exclude: Collection[str], dropped: Counter[str], join: bool
 ) -> dict[str, dict[str, Input]]:
     """Each stream's inputs, by id."""
     plain = [name for name, pattern in patterns.items() if ID not in pattern]
@@ -37,10 +37,13 @@ def from_patterns(
             if plain:  # one sequence, named after the first stream's file
                 found = replace(found, id=next(iter(next(iter(streams.values()))), relative_id(found.path, root)))
             if (other := inputs.setdefault(found.id, found)) is not found:
+                if join:
+                    inputs[found.id] = replace(other, others=(*other.others, found))
+                    continue
                 first, second = sorted(shown(each.files[0]) for each in (other, found))
                 raise CollateError(
                     f"--stream {name}={pattern} matches both {first} and {second} for one sequence",
-                    f"make {ID} cover all that differs between them",
+                    f"make {ID} cover all that differs between them, or add --join-time if they follow one another",
                 )
         if not inputs:
             raise CollateError(f"no inputs: --stream {name}={pattern} matches nothing", "check the pattern")

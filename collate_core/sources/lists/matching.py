@@ -13,7 +13,6 @@ from collate_core.sources.suffixes import format_of, without_suffix
 from collate_core.spec.errors import CollateError
 
 _CLIP_TIMES = re.compile(r"_[0-9]{6}_[0-9]{6}$")  # Kinetics lists ID and stores ID_000010_000020.mp4
-_INDEXED = re.compile(r"(.+)#([0-9]{1,18})", re.DOTALL)
 NAMES_NOTHING_HINT = (
     "paths in a list start from --root or from the list's folder; "
     "if the line was split wrongly, name its columns, as in --columns path,frames,label"
@@ -83,9 +82,9 @@ class _Names:
         ids = ids or [id for id in self._untimed.get(name, ()) if without_suffix(id).endswith(clip_times(entry))]
         if ids:
             return [Match(id) for id in ids]
-        if indexed := _INDEXED.fullmatch(name):
-            ids = self._full.get(indexed[1]) or self._bare.get(indexed[1], [])
-            return [Match(id, part=indexed[2]) for id in ids]
+        for mark in re.finditer("#(?=.)", name):
+            if ids := self._full.get(name[: mark.start()]) or self._bare.get(name[: mark.start()], []):
+                return [Match(id, part=name[mark.end() :]) for id in ids]
         if format_of(name) == "images":
             folder, frame = os.path.split(name)
             return [Match(id, frame=frame) for id in self._full.get(folder or os.curdir, [])]

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 
@@ -38,9 +38,6 @@ class Block:
         if self.tidy:
             return self.data[: self.size]
         return b"".join([self.data[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist(), strict=True)])
-
-    def only(self, rows: np.ndarray) -> "Block":
-        return replace(self, starts=self.starts[rows], ends=self.ends[rows], tidy=False)
 
     def place(self, row: int) -> str:
         return place(self.path, self.offset + int(self.starts[row]))

@@ -1,25 +1,29 @@
 """Parquet files, a batch of rows at a time."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
-from itertools import accumulate, groupby, islice
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, partial
+from itertools import accumulate, groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from collate_core.sources.damage import blaming
+from collate_core.sources.tables.arrow import as_numpy, as_texts, is_list, is_text
 from collate_core.sources.tables.cells import kind_of
-from collate_core.sources.tables.columns import Column, choose, numeric_kind, table_source
-from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
+from collate_core.sources.tables.columns import Column, numeric_kind
 from collate_core.sources.tables.reader import TableReader
+from collate_core.sources.tables.table import Chunk
 from collate_core.spec.dtypes import common_dtype, is_float
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location, Reading, Source
 from collate_core.system import pulse
 
 _BATCH_VALUES = 1 << 18
+_LIST_VALUES = 1 << 10  # a guess at the length of a series in a list
 _COLUMN_VALUES = 512  # a batch has a cost for each column, so that of a wide table is larger
 
 
@@ -53,13 +57,9 @@ def _arrays(file: pq.ParquetFile, name: str, rows: int = _BATCH_VALUES) -> Itera
         yield batch.column(name)
 
 
-def _is_vector(type: pa.DataType) -> bool:
-    return pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)
-
-
 def _dtype(type: pa.DataType) -> str | None:
     """The NumPy name for a column of numbers, or of vectors of them."""
-    type = type.value_type if _is_vector(type) else type
+    type = type.value_type if is_list(type) else type
     if pa.types.is_floating(type):
         return f"float{type.bit_width}"
     if pa.types.is_decimal(type):
@@ -67,47 +67,95 @@ def _dtype(type: pa.DataType) -> str | None:
     return str(type) if pa.types.is_integer(type) or pa.types.is_boolean(type) else None
 
 
-def _column(file: pq.ParquetFile, field: pa.Field, index: list[object]) -> Column:
-    name, type = field.name, field.type
-    if pa.types.is_timestamp(type) or pa.types.is_date(type):
-        return Column(name, "date", False)
-    if pa.types.is_string(type) or pa.types.is_large_string(type):
-        sample = [cell or "" for array in islice(_arrays(file, name, 20), 1) for cell in array.to_pylist()]
-        return Column(name, "date" if kind_of(sample) == "date" else "text", False)
-    if not _dtype(type) or _is_vector(type) or pa.types.is_boolean(type):
-        return Column(name, "text", bool(_dtype(type)))
-    return Column(name, "index" if name in index or not name else numeric_kind(name), True)
+class ParquetTable:
+    decimal = "."
 
+    def __init__(self, location: Location, reading: Reading) -> None:
+        self._location, self._samples, self._kinds = location, dict[int, tuple[str, ...]](), cache(self._kind)
+        with ExitStack() as stack, _blaming(location):
+            self._file = stack.enter_context(_opened(location))
+            self._fields = list(schema := self._file.schema_arrow)
+            index = (schema.pandas_metadata or {}).get("index_columns", [])
+            self.columns = [self._column(at, index) for at in range(len(self._fields))]
+            self._stack = stack.pop_all()
 
-def probe(location: Location, reading: Reading) -> Source:
-    with _opened(location) as file, _blaming(location):
-        schema, metadata = file.schema_arrow, file.metadata
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        columns = [_column(file, field, index) for field in schema]
-        chosen, notes = choose(columns, location, reading)
-        fields = [schema.field(position) for position in chosen]
-        if dated := sorted((column for column in columns if column.kind == "date"), key=lambda each: each.readable):
-            _check_dates(file, dated[0], location)
-        widths = [_width(file, field, location) for field in fields]
-        dtype = common_dtype(_dtype(field.type) or "" for field in fields)
-        if not is_float(dtype) and _has_nulls(file, [field.name for field in fields]):
-            dtype = "float64"
+    def _column(self, at: int, index: list[object]) -> Column:
+        name, type = self._fields[at].name, self._fields[at].type
+        if pa.types.is_timestamp(type) or pa.types.is_date(type):
+            return Column(name, "date", False)
+        if is_text(type):
+            return Column(name, "date" if kind_of(self.sample(at)) == "date" else "text", False)
+        if is_list(type) and (_dtype(type) or pa.types.is_temporal(type.value_type)):
+            return Column(name, "list", bool(_dtype(type)))
+        if not _dtype(type) or pa.types.is_boolean(type):
+            return Column(name, "other", bool(_dtype(type)))
+        return Column(name, "index" if name in index or not name else numeric_kind(name), True)
+
+    def sample(self, column: int) -> tuple[str, ...]:
+        if column not in self._samples:
+            with _blaming(self._location):
+                first = next(_arrays(self._file, self._fields[column].name, 50), None)
+                if first is not None and pa.types.is_timestamp(first.type):
+                    first = first.view(pa.timestamp(first.type.unit))  # in UTC, which needs no table of zones
+                plain = first is not None and not (pa.types.is_nested(first.type) or "binary" in str(first.type))
+                self._samples[column] = (
+                    tuple(each.removesuffix(" 00:00:00") for each in _no_zeros(first)) if plain else ("",)
+                )
+        return self._samples[column]
+
+    def _kind(self, numbers: tuple[int, ...]) -> tuple[str, list[int]]:
+        """The type that holds all values of these columns, and how many each has in a row."""
+        fields = [self._fields[at] for at in numbers]
+        with _blaming(self._location):
+            dtype = common_dtype([_dtype(field.type) or "" for field in fields] or ["float64"])
+            if not is_float(dtype) and _has_nulls(self._file, [field.name for field in fields]):
+                dtype = "float64"
+            return dtype, [_width(self._file, field, self._location) for field in fields]
+
+    def chunks(self, numbers: tuple[int, ...], others: tuple[int, ...]) -> Iterator[Callable[[], Chunk]]:
+        (dtype, widths), first = self._kinds(numbers), 0
+        names = [self._fields[at].name for at in (*numbers, *others)]
+
+        def read(batch: pa.RecordBatch, first: int) -> Chunk:
+            values = _matrix(batch, names[: len(numbers)], widths, dtype, f"{self._location} row", first)
+            return Chunk(values, batch.columns[len(numbers) :], lambda row: f"{self._location} row {first + row}")
+
+        width = sum(widths) + sum(_LIST_VALUES if is_list(self._fields[at].type) else 0 for at in others)
+        with _blaming(self._location):
+            for batch in filter(len, _batches(self._file, names, max(width, 1))):
+                yield partial(read, batch, first)
+                first += len(batch)
+
+    def described(self, numbers: tuple[int, ...]) -> dict[str, Any]:
+        (dtype, widths), fields, metadata = (
+            self._kinds(numbers),
+            [self._fields[at] for at in numbers],
+            self._file.metadata,
+        )
         groups = [group for group in range(metadata.num_row_groups) if metadata.row_group(group).num_rows]
-        ends = list(accumulate(metadata.row_group(group).num_rows for group in groups))
-    channels = tuple(
-        f"{field.name}[{element}]" if _is_vector(field.type) else field.name
-        for field, width in zip(fields, widths, strict=True)
-        for element in range(width)
-    )
-    details = {"columns": [field.name for field in fields], "widths": widths, "groups": groups}
-    steps, cuts = ends[-1] if ends else 0, tuple(ends[:-1])
-    return table_source(
-        location, reading, steps, len(channels), dtype=dtype, channels=channels, cuts=cuts, notes=notes, details=details
-    )
+        channels = tuple(
+            f"{field.name}[{element}]" if is_list(field.type) else field.name
+            for field, width in zip(fields, widths, strict=True)
+            for element in range(width)
+        )
+        return {
+            "dtype": dtype,
+            "width": len(channels),
+            "channels": channels,
+            "cuts": tuple(accumulate(metadata.row_group(group).num_rows for group in groups))[:-1],
+            "details": {"columns": [field.name for field in fields], "widths": widths, "groups": groups},
+        }
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _no_zeros(cells: pa.Array) -> list[str]:
+    return [re.sub(r"(?<=:\d\d)\.0+$", "", text) for text in as_texts(cells)]
 
 
 def _width(file: pq.ParquetFile, field: pa.Field, location: Location) -> int:
-    if not _is_vector(field.type) or not file.metadata.num_rows:
+    if not is_list(field.type) or not file.metadata.num_rows:
         return 1
     if width := len(next(_arrays(file, field.name, 1)).flatten()):
         return width
@@ -126,36 +174,7 @@ def _has_nulls(file: pq.ParquetFile, names: list[str]) -> bool:
         elif any(statistics and statistics.null_count for statistics in recorded):
             return True
     arrays = (array for batch in _batches(file, unknown, len(unknown)) for array in batch.columns) if unknown else ()
-    return any((array.flatten() if _is_vector(array.type) else array).null_count for array in arrays)
-
-
-def _check_dates(file: pq.ParquetFile, column: Column, location: Location) -> None:
-    order = DateOrder(column.name, numeric_moment if column.readable else written_moment)
-    first = 0
-    for array in _arrays(file, column.name):
-        rows: Sequence[int] = range(len(array))
-        if not array.null_count and (pa.types.is_temporal(array.type) or column.readable):
-            # Text is only made for the ends of the batch, and for the first pair that is out of order.
-            ticks = _as_numpy(array.view(f"int{array.type.bit_width}") if not column.readable else array, None)
-            falls = np.flatnonzero(~(ticks[1:] > ticks[:-1]))[:1].tolist()
-            rows = sorted({0, *falls, *(row + 1 for row in falls), len(array) - 1})
-            if pa.types.is_timestamp(array.type):
-                array = array.view(pa.timestamp(array.type.unit))  # in UTC, which needs no table of zones
-            array = pa.concat_arrays([array.slice(row, 1) for row in rows])
-        texts = [(text or "").strip() for text in array.cast(pa.string()).to_pylist()]
-        order.check(texts, partial(_place, location, first, rows))
-        first += rows[-1] + 1
-
-
-def _place(location: Location, first: int, rows: Sequence[int], position: int) -> str:
-    return f"{location} row {first + rows[position]}"
-
-
-def _as_numpy(array: pa.Array, dtype: str | None) -> np.ndarray:
-    dtype = dtype or _dtype(array.type) or ""
-    array = array.cast(pa.from_numpy_dtype(np.dtype("uint8" if dtype == "bool" else dtype)), safe=False)
-    batch = pa.RecordBatch.from_arrays([array], ["values"])
-    return np.asarray(batch.to_tensor(null_to_nan=bool(array.null_count)))[:, 0]
+    return any((array.flatten() if is_list(array.type) else array).null_count for array in arrays)
 
 
 def open_array(source: Source) -> TableReader:
@@ -173,27 +192,31 @@ def open_array(source: Source) -> TableReader:
                 with _blaming(source.file):
                     if (batch := next(batches, None)) is None:
                         return
-                    matrix = np.concatenate(list(_matrices(batch, source, first)), axis=1)
+                    matrix = _matrix(batch, names, widths, source.dtype, f"{source.file} row", first)
                 yield matrix
                 first += len(batch)
 
     return TableReader(source, values)
 
 
-def _matrices(batch: pa.RecordBatch, source: Source, first: int) -> Iterator[np.ndarray]:
-    """The values of the columns, from left to right. Neighbours of one type are converted in one call."""
-    dtype = "float32" if source.dtype == "float16" else source.dtype  # Arrow cannot mark a missing float16
-    columns = zip(batch.columns, source.details["columns"], source.details["widths"], strict=True)
+def _matrix(
+    batch: pa.RecordBatch, names: list[str], widths: list[int], dtype: str, subject: str, first: int
+) -> np.ndarray:
+    """The values of the batch's first columns. Neighbours of one type are converted in one call."""
+    parts, final = [np.empty((len(batch), 0), dtype)], dtype
+    dtype = "float32" if dtype == "float16" else dtype  # Arrow cannot mark a missing float16
+    columns = zip(batch.columns, names, widths, strict=False)
     for type, run in groupby(columns, lambda column: column[0].type):
-        if not _is_vector(type):
-            yield _as_numpy(pa.concat_arrays([array for array, _, _ in run]), dtype).reshape(-1, len(batch)).T
+        if not is_list(type):
+            parts.append(as_numpy(pa.concat_arrays([array for array, _, _ in run]), dtype).reshape(-1, len(batch)).T)
             continue
         for array, name, width in run:
-            lengths = _as_numpy(array.value_lengths(), "float64")
+            lengths = as_numpy(array.value_lengths(), "float64")
             if len(odd := np.flatnonzero(lengths != width)):
                 raise DataError(
-                    f"{source.file} row {first + odd[0]} has {np.nan_to_num(lengths[odd[0]]):.0f} values in the column "
+                    f"{subject} {first + odd[0]} has {np.nan_to_num(lengths[odd[0]]):.0f} values in the column "
                     f"{name}, but row 0 has {width}",
                     "give every row a vector of the same length",
                 )
-            yield _as_numpy(array.flatten(), dtype).reshape(-1, width)
+            parts.append(as_numpy(array.flatten(), dtype).reshape(-1, width))
+    return np.concatenate(parts, axis=1, dtype=final)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from msgspec import Struct
 from pyarrow import csv
 
+from collate_core.sources.tables.arrow import from_texts
 from collate_core.sources.tables.blocks import Block
 from collate_core.sources.tables.cells import MISSING, is_number, value_of
 from collate_core.spec.errors import DataError
@@ -20,13 +21,13 @@ class Dialect(Struct, frozen=True):
     decimal: str
     width: int  # cells in a row
     missing: str | None = None  # the user's word for a missing value
+    ragged: bool = False  # a row may end early
 
 
 @lru_cache(maxsize=64)
-def _options(dialect: Dialect, columns: tuple[int, ...], numbers: bool, quotes: bool) -> tuple[object, ...]:
+def _options(dialect: Dialect, numbers: tuple[int, ...], texts: tuple[int, ...], quotes: bool) -> tuple[object, ...]:
     pa.enable_signal_handlers(False)  # or each call starts a thread to watch for Ctrl-C
     names = list(map(str, range(dialect.width)))
-    wanted = [names[column] for column in columns]
     return (
         csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
         # Not looking for quotes saves a sixth of the time.
@@ -34,18 +35,21 @@ def _options(dialect: Dialect, columns: tuple[int, ...], numbers: bool, quotes: 
             delimiter=dialect.separator, quote_char=quotes and '"', newlines_in_values=True, ignore_empty_lines=False
         ),
         csv.ConvertOptions(
-            include_columns=wanted,
-            column_types=dict.fromkeys(wanted, pa.float64() if numbers else pa.string()),
+            include_columns=[names[column] for column in (*numbers, *texts)],
+            column_types={names[at]: pa.float64() for at in numbers} | {names[at]: pa.string() for at in texts},
             null_values=sorted({*MISSING, dialect.missing or ""}),
             decimal_point=dialect.decimal,
+            check_utf8=False,
         ),
     )
 
 
-def _by_arrow(data: bytes, rows: int, dialect: Dialect, columns: tuple[int, ...], numbers: bool) -> pa.RecordBatch:
+def _by_arrow(
+    data: bytes, rows: int, dialect: Dialect, numbers: tuple[int, ...], texts: tuple[int, ...]
+) -> pa.RecordBatch:
     """None if Arrow refuses the rows. It cannot say which line is at fault, nor pass over stray spaces."""
     try:
-        table = csv.read_csv(pa.BufferReader(data), *_options(dialect, columns, numbers, b'"' in data))
+        table = csv.read_csv(pa.BufferReader(data), *_options(dialect, numbers, texts, b'"' in data))
     except pa.ArrowInvalid:
         return None
     return table.combine_chunks().to_batches()[0] if table.num_rows == rows else None
@@ -66,16 +70,42 @@ def _by_numpy(data: bytes, dialect: Dialect, columns: tuple[int, ...]) -> np.nda
         return None
 
 
-def quick_numbers(data: bytes, rows: int, dialect: Dialect, columns: tuple[int, ...]) -> np.ndarray | None:
-    if len(data) < _SHORT_COLUMN_BYTES * len(columns) and (values := _by_numpy(data, dialect, columns)) is not None:
-        return values
-    batch = _by_arrow(data, rows, dialect, columns, numbers=True)
-    return None if batch is None else np.asarray(batch.to_tensor(null_to_nan=True))
+def quick(
+    data: bytes, rows: int, dialect: Dialect, numbers: tuple[int, ...], texts: tuple[int, ...] = ()
+) -> tuple[np.ndarray, list[pa.Array]] | None:
+    """The values of some columns and the cells of others, unless the rows have a flaw."""
+    short = len(data) < _SHORT_COLUMN_BYTES * len(numbers)
+    values = _by_numpy(data, dialect, numbers) if short else None if numbers else np.empty((rows, 0))
+    if values is None and {*numbers} & {*texts}:
+        if (alone := quick(data, rows, dialect, numbers)) is None:
+            return None
+        values = alone[0]
+    if values is not None and not texts:
+        return values, []
+    wanted = numbers if values is None else ()
+    if (batch := _by_arrow(data, rows, dialect, wanted, texts)) is None:
+        return None
+    if values is None:
+        values = np.asarray(batch.select(range(len(numbers))).to_tensor(null_to_nan=True))
+    return values, batch.columns[len(wanted) :]
 
 
-def careful_numbers(block: Block, dialect: Dialect, columns: tuple[int, ...], names: list[str]) -> np.ndarray:
+def parse(
+    block: Block, dialect: Dialect, numbers: tuple[int, ...], texts: tuple[int, ...], names: list[str]
+) -> tuple[np.ndarray, list[pa.Array]]:
+    """`names` are those of the `numbers`."""
+    if parsed := quick(block.rows_alone(), len(block.starts), dialect, numbers, texts):
+        return parsed
+    rows = list(_rows(block, dialect, max(numbers + texts)))
+    cells = [from_texts([row[column] for row in rows]) for column in texts]
+    return _careful_numbers(rows, block, dialect, numbers, names), cells
+
+
+def _careful_numbers(
+    rows: list[list[str]], block: Block, dialect: Dialect, columns: tuple[int, ...], names: list[str]
+) -> np.ndarray:
     values = np.empty((len(block.starts), len(columns)))
-    for row, cells in enumerate(_rows(block, dialect, max(columns))):
+    for row, cells in enumerate(rows):
         numbers = [value_of("" if cells[at] == dialect.missing else cells[at], dialect.decimal) for at in columns]
         if None in numbers:
             bad = numbers.index(None)
@@ -84,40 +114,10 @@ def careful_numbers(block: Block, dialect: Dialect, columns: tuple[int, ...], na
     return values
 
 
-def texts(block: Block, dialect: Dialect, columns: tuple[int, ...]) -> list[list[str]]:
-    """The cells of each of these columns."""
-    batch = _by_arrow(block.rows_alone(), len(block.starts), dialect, columns, numbers=False)
-    if batch is not None:
-        return [[cell.strip(' \t"') for cell in column.to_pylist()] for column in batch.columns]
-    rows = [[cells[column] for column in columns] for cells in _rows(block, dialect, max(columns))]
-    return [list(column) for column in zip(*rows, strict=True)]
-
-
-def padded_texts(block: Block, dialect: Dialect, columns: tuple[int, ...], longest: int) -> np.ndarray | None:
-    """The bytes of these columns side by side, each filled up with spaces. None if a cell is over `longest`."""
-    batch = _by_arrow(block.rows_alone(), len(block.starts), dialect, columns, numbers=False)
-    if batch is None:
-        return None
-    parts = []
-    for column in batch.columns:
-        _, offsets, data = column.buffers()
-        bounds = np.frombuffer(offsets, np.int32, len(column) + 1)
-        lengths = np.diff(bounds)
-        if (width := int(lengths.max()) + 1) > longest:
-            return None
-        codes = bytes_at(data.to_pybytes() + bytes(width), bounds[:-1], width).view(np.uint8).reshape(-1, width)
-        parts.append(np.where(np.arange(width) < lengths[:, None], codes, ord(" ")))
-    return np.hstack(parts)
-
-
-def bytes_at(data: bytes, starts: np.ndarray, width: int) -> np.ndarray:
-    at_every_byte = np.ndarray(len(data) - width + 1, f"S{width}", data, strides=(1,))
-    return at_every_byte[starts]
-
-
 def _rows(block: Block, dialect: Dialect, last_needed: int) -> Iterator[list[str]]:
     for row in range(len(block.starts)):
         cells = block.cells(row, dialect.separator)
+        cells += [""] * (dialect.width - len(cells)) * dialect.ragged
         # A separator more or less at the end of a row moves no value.
         if any(cells[dialect.width :]) or len(cells) < max(last_needed + 1, dialect.width - 1):
             raise DataError(

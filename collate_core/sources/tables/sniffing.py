@@ -12,7 +12,6 @@ from itertools import chain, islice, zip_longest
 from collate_core.sources.delimited import SAMPLE_LINES, find_separator, long_cells, read_lines
 from collate_core.sources.tables.cells import decimal_mark, is_number, is_word, kind_of
 from collate_core.sources.tables.columns import Column, Kind, numeric_kind
-from collate_core.sources.tables.dates import time_of_day
 from collate_core.sources.tables.header import Row, find_header
 from collate_core.sources.tables.inflating import TextFile
 from collate_core.spec import limits
@@ -22,7 +21,6 @@ from collate_core.spec.sequences import Reading, shown
 _GLANCE_LINES = 5
 _LONGEST_TITLE = 1000  # lines
 _COMMENT = re.compile(r"^# ?")
-_CLOCK_NAME = re.compile(r"(?i)time|hour|hr")
 _BYTES_KEPT = "surrogateescape"  # text in another encoding than UTF-8 keeps its length
 _NO_SEPARATOR = "\t"  # for a table of one column
 
@@ -33,7 +31,7 @@ class Sniffed:
     decimal: str | None  # None: no number so far has a fraction
     columns: list[Column]
     named: bool
-    dates: list[int]  # the date column, and then any column that holds its time of day
+    cells: list[tuple[str, ...]]  # the first of each column
     start: int  # the byte where the data begins
     double_spaced: bool  # one column, with an empty line after each row
 
@@ -88,7 +86,7 @@ def _layout(stored: list[str], file: TextFile, reading: Reading) -> Sniffed:
     start = sum(len(line.encode(errors=_BYTES_KEPT)) for line in stored[:skipped])
     start += len(codecs.BOM_UTF8) * (file.read(0, 3) == codecs.BOM_UTF8)
     decimal = decimal_mark([each for each, column in zip(cells, columns, strict=True) if column.readable], separator)
-    return Sniffed(separator, decimal, columns, bool(names), _date_columns(columns, cells), start, double_spaced)
+    return Sniffed(separator, decimal, columns, bool(names), cells, start, double_spaced)
 
 
 def _sample(lines: Iterable[str]) -> list[str]:
@@ -145,22 +143,3 @@ def _column(names: list[str] | None, position: int, kind: Kind) -> Column:
         is_index = names is not None and not name and not any(islice(names, position))
         return Column(name, "index" if is_index else numeric_kind(name), True)
     return Column(name, kind, kind == "empty")
-
-
-def _date_columns(columns: list[Column], cells: list[tuple[str, ...]]) -> list[int]:
-    dated = [position for position, column in enumerate(columns) if column.kind == "date"]
-    # A date that is written out comes before a number that is only called one.
-    first = sorted(dated, key=lambda position: columns[position].readable)[:1]
-    if not first or ":" in cells[first[0]][0] or columns[first[0]].readable:
-        return first
-    repeats = len(set(cells[first[0]])) < len(cells[first[0]])
-    clocks = (at for at, column in enumerate(columns) if at not in first and _is_clock(column, cells[at], repeats))
-    return first + list(islice(clocks, 1))
-
-
-def _is_clock(column: Column, cells: tuple[str, ...], dates_repeat: bool) -> bool:
-    named = bool(_CLOCK_NAME.fullmatch(column.name))
-    if column.kind == "number":
-        return named and dates_repeat and all(map(str.isdecimal, cells))
-    # 18.01.00 could be a date too.
-    return (column.kind == "text" or (named and column.kind == "date")) and time_of_day(cells[0]) is not None

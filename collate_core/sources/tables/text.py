@@ -1,22 +1,25 @@
-"""CSV and TSV files. Probing counts rows and checks dates; numbers are parsed only when they are read."""
+"""CSV and TSV files."""
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
+from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
 from collate_core.sources.tables import parsing
+from collate_core.sources.tables.arrow import as_texts
 from collate_core.sources.tables.blocks import Block, cut_rows, data_end, place, read_blocks
 from collate_core.sources.tables.cells import MISSING, is_number, kind_of
-from collate_core.sources.tables.columns import Column, choose, table_source
-from collate_core.sources.tables.dates import DateOrder, numeric_moment, written_moment
+from collate_core.sources.tables.columns import Column
 from collate_core.sources.tables.inflating import TextFile
 from collate_core.sources.tables.parsing import Dialect
 from collate_core.sources.tables.reader import TableReader
-from collate_core.sources.tables.rising import check_dates
 from collate_core.sources.tables.sniffing import Sniffed, sniff
+from collate_core.sources.tables.table import Chunk
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location, Reading, Source
 
@@ -24,61 +27,93 @@ _FRACTION_AFTER_COMMA = re.compile(rb"(?:^|;)-?\d++,\d++(?:[;\r]|$)", re.MULTILI
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?")
 
 
-def probe(location: Location, reading: Reading) -> Source:
-    with closing(TextFile(location)) as file:
-        return _probe(file, location, reading)
+class TextTable:
+    def __init__(self, location: Location, reading: Reading) -> None:
+        self._file, self._reading = TextFile(location), reading
+        try:
+            self._layout = layout = sniff(self._file, reading)
+            self._end = data_end(self._file, layout.start, layout.separator)
+            self._blank, self.decimal = _blank(layout), "."
+            self._settle()
+        except BaseException:
+            self.close()
+            raise
+        # A column with a name and no values is a channel, so that files with and without them agree.
+        inner = max((at for at, column in enumerate(layout.columns) if column.kind != "empty"), default=0)
+        self.columns = [
+            column._replace(kind="number")
+            if column.kind == "empty" and (column.name if layout.named else at < inner)
+            else column
+            for at, column in enumerate(layout.columns)
+        ]
+        self.decimal = layout.decimal or "."
 
+    @property
+    def _dialect(self) -> Dialect:
+        layout, reading = self._layout, self._reading
+        return Dialect(layout.separator, self.decimal, len(layout.columns), reading.missing_text, reading.by_rows)
 
-def _probe(file: TextFile, location: Location, reading: Reading) -> Source:
-    layout = sniff(file, reading)
-    separator, columns = layout.separator, layout.columns
-    dialect = Dialect(separator, ".", len(columns), reading.missing_text)
-    blank, order = _blank(layout), _date_order(layout)
-    firsts, offsets, tidy, lines = [0], [], True, 0
-    end = data_end(file, layout.start, separator)
-    for block in read_blocks(file, layout.start, end, len(columns), separator, blank):
-        tidy &= block.tidy
-        if layout.double_spaced:
-            _check_spacing(block, lines)
-            lines += len(block.starts) + len(block.empty)
-        if not len(block.starts):
-            continue
-        offsets.append((block.offset, block.size))
-        firsts.append(firsts[-1] + len(block.starts))
-        _settle(layout, block, dialect)
-        if order:
-            check_dates(order, block, dialect, tuple(layout.dates), numeric=columns[layout.dates[0]].readable)
-        if block.offset + block.size == end:
-            _refuse_total(block, separator)
-    # A column with a name and no values is a channel, so that files with and without them agree.
-    inner = max((position for position, column in enumerate(columns) if column.kind != "empty"), default=0)
-    columns = [
-        column._replace(kind="number")
-        if column.kind == "empty" and (column.name if layout.named else at < inner)
-        else column
-        for at, column in enumerate(columns)
-    ]
-    chosen, notes = choose(columns, location, reading)
-    details = {
-        "dialect": [separator, layout.decimal or ".", len(columns), reading.missing_text],
-        "columns": chosen,
-        "blocks": [list(block) for block in offsets],
-        "blank": blank,
-        "tidy": tidy,
-    }
-    channels = tuple(columns[position].name for position in chosen) if layout.named else ()
-    cuts = tuple(firsts[1:-1])
-    return table_source(
-        location,
-        reading,
-        firsts[-1],
-        len(chosen),
-        dtype="float64",
-        channels=channels,
-        cuts=cuts,
-        notes=notes + _header_notes(layout),
-        details=details,
-    )
+    def sample(self, column: int) -> tuple[str, ...]:
+        return self._layout.cells[column]
+
+    def chunks(self, numbers: tuple[int, ...], others: tuple[int, ...]) -> Iterator[Callable[[], Chunk]]:
+        names, dialect = [self.columns[at].name for at in numbers], self._dialect
+
+        def read(block: Block) -> Chunk:
+            return Chunk(*parsing.parse(block, dialect, numbers, others, names), block.place)
+
+        return (partial(read, block) for block in self._blocks())
+
+    def described(self, numbers: tuple[int, ...]) -> dict[str, Any]:
+        details = {"dialect": list(astuple(self._dialect)), "columns": list(numbers), "blocks": self._places}
+        return {
+            "dtype": "float64",
+            "width": len(numbers),
+            "channels": tuple(self.columns[at].name for at in numbers) if self._layout.named else (),
+            "cuts": tuple(self._firsts[1:-1]),
+            "notes": _header_notes(self._layout),
+            "details": details | {"blank": self._blank, "tidy": self._tidy},
+        }
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _blocks(self) -> Iterator[Block]:
+        layout, lines = self._layout, 0
+        self._firsts, self._places, self._tidy = [0], list[list[int]](), True
+        for block in read_blocks(
+            self._file, layout.start, self._end, len(layout.columns), layout.separator, self._blank
+        ):
+            self._tidy &= block.tidy
+            if layout.double_spaced:
+                _check_spacing(block, lines)
+                lines += len(block.starts) + len(block.empty)
+            if len(block.starts):
+                self._places.append([block.offset, block.size])
+                self._firsts.append(self._firsts[-1] + len(block.starts))
+                yield block
+                if block.offset + block.size == self._end:
+                    _refuse_total(block, layout.separator)
+
+    def _settle(self) -> None:
+        """Learn what the first rows left open: the kind of a column that was empty, and the decimal mark."""
+        layout, blocks = self._layout, self._blocks()
+        while True:
+            # The last column, if it has no name, only comes from a separator at the end of each row.
+            empty = tuple(at for at, column in enumerate(layout.columns) if column.kind == "empty" and column.name)
+            empty, marked = () if self._reading.by_rows else empty, layout.decimal or layout.separator != ";"
+            if (marked and not empty) or (block := next(blocks, None)) is None:
+                return
+            if not marked and _FRACTION_AFTER_COMMA.search(block.data, 0, block.size):
+                layout.decimal = ","
+            for at, cells in zip(
+                empty, parsing.parse(block, self._dialect, (), empty, [])[1] if empty else (), strict=True
+            ):
+                texts = [cell for cell in as_texts(cells) if cell not in MISSING and cell != self._reading.missing_text]
+                if (kind := kind_of(texts[:100])) != "empty":
+                    layout.columns[at] = Column(
+                        layout.columns[at].name, kind if kind == "number" else "text", kind == "number"
+                    )
 
 
 def open_array(source: Source) -> TableReader:
@@ -90,13 +125,10 @@ def open_array(source: Source) -> TableReader:
         (offset, size), rows = details["blocks"][number], firsts[number + 1] - firsts[number]
         with closing(TextFile(source.file)) as file:
             data = file.read(offset, size)
-        parsed = parsing.quick_numbers(data, rows, dialect, columns) if details["tidy"] else None
-        if parsed is None:
+        if not (parsed := details["tidy"] and parsing.quick(data, rows, dialect, columns)):
             block = cut_rows(path, offset, data, dialect.separator, details["blank"], final=True)
-            parsed = None if details["tidy"] else parsing.quick_numbers(block.rows_alone(), rows, dialect, columns)
-            if parsed is None:
-                parsed = parsing.careful_numbers(block, dialect, columns, list(source.channels or map(str, columns)))
-        yield parsed
+            parsed = parsing.parse(block, dialect, columns, (), list(source.channels or map(str, columns)))
+        yield parsed[0]
 
     return TableReader(source, values)
 
@@ -123,35 +155,14 @@ def _check_spacing(block: Block, lines_before: int) -> None:
         )
 
 
-def _settle(layout: Sniffed, block: Block, dialect: Dialect) -> None:
-    """Learn what the first rows left open: the kind of a column that was empty, and the decimal mark."""
-    if layout.decimal is None and layout.separator == ";" and b"," in block.data:
-        layout.decimal = "," if _FRACTION_AFTER_COMMA.search(block.data, 0, block.size) else None
-    # The last column, if it has no name, only comes from a separator at the end of each row.
-    empty = tuple(at for at, column in enumerate(layout.columns) if column.kind == "empty" and column.name)
-    if not empty:
-        return
-    for position, cells in zip(empty, parsing.texts(block, dialect, empty), strict=True):
-        if (
-            kind := kind_of([cell for cell in cells if cell not in MISSING and cell != dialect.missing][:100])
-        ) != "empty":
-            numeric = kind == "number"
-            layout.columns[position] = Column(layout.columns[position].name, kind if numeric else "text", numeric)
-
-
 def _header_notes(layout: Sniffed) -> tuple[str, ...]:
     if not layout.named:
         return ("no header was found, so the first row of numbers is step 0",)
-    if not layout.dates and any(is_number(column.name) for column in layout.columns):
+    if all(column.kind != "date" for column in layout.columns) and any(
+        is_number(column.name) for column in layout.columns
+    ):
         return ("the first row of numbers was read as the header",)
     return ()
-
-
-def _date_order(layout: Sniffed) -> DateOrder | None:
-    if not layout.dates:
-        return None
-    column = layout.columns[layout.dates[0]]
-    return DateOrder(column.name or "(unnamed)", numeric_moment if column.readable else written_moment)
 
 
 def _refuse_total(block: Block, separator: str) -> None:

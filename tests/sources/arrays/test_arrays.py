@@ -268,7 +268,7 @@ def test_kind_overrides_what_is_a_picture():
     (picture,) = sources.read_pictures(grey, np.array([1]), 1, None)
     assert picture.form.model == "gray" and np.array_equal(picture.planes[0], counting(2, 4, 6)[1])
     with pytest.raises(UsageError, match="float32"):
-        probe("floats.npy", axes="THW", kind="picture")
+        probe("floats.npy", axes="TNC", kind="picture")
 
 
 def test_real_netcdf_files_hold_what_h5py_reads(corpus):

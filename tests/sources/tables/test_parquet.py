@@ -39,14 +39,6 @@ def test_a_key_reads_any_parquet_column_of_numbers(cells, type, dtype, values):
     np.testing.assert_array_equal(out, values)
 
 
-@pytest.mark.parametrize("dates", [TIMES, [str(time) for time in TIMES], [time.timestamp() for time in TIMES]])
-def test_parquet_dates_must_increase(dates):
-    for row in (1, 50, 119):
-        pq.write_table(pa.table({"date": [*dates[:row], dates[0], *dates[row:]], "a": range(121)}), "t.parquet")
-        with pytest.raises(DataError, match=f"row {row}: the date column date must increase"):
-            load("t.parquet")
-
-
 def test_cut_or_ragged_parquet_is_bad_data():
     pq.write_table(pa.table({"v": [[1.0, 2.0], [3.0], [4.0, 5.0, 6.0]]}), "t.parquet")
     with pytest.raises(DataError, match="row 1 has 1 values in the column v"):

@@ -1,118 +1,138 @@
-"""The order of a text table's dates."""
+"""The clocks of tables, however they are written."""
 
 import random
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from collate_core.sources.tables import rising
-from collate_core.spec.errors import DataError
+from collate_core.spec.errors import DataError, UsageError
 from table_files import TIMES, VALUES, csv, load, read, table, with_line
 from table_files import small_blocks as small_blocks
 
-
-def test_a_repeated_date_is_found_on_any_line():
-    lines = csv().splitlines()
-    for number in range(2, 40):
-        with pytest.raises(DataError, match=f"line {number + 1}: the date column date must increase"):
-            read(with_line(csv(), number, lines[number - 1]))
-
-
-CLOCKS = [
-    "%d.%m.%Y %H:%M:%S",
-    "%-m/%-d/%Y %-H:%M",
-    "%m/%d/%y %I:%M %p",
-    "%-d/%-m/%Y,%H:%M:%S",
-    "%Y-%m-%dT%H:%M:%S.%f+01:00",
-    "%s",
-    "%Y-%m-%d %H:%M:%S EST",
-    "%a %b %e %H:%M:%S %Y",
-    "%H:%M:%S %d/%m/%Y",
-    "%d/%m/%Y,%H.%M.%S",
-    "%d/%m/%Y,%H%M",
-]
-
-
-def close_dates(spelling):
-    times = [datetime(2024, 1, 31, 20) + timedelta(minutes=13 * step) for step in range(100)]
-    header = "a,date,time" if "," in spelling else "a,date"
-    return [header, *(f"1.5,{time.strftime(spelling)}" for time in times)]
+CLOSE = [datetime(2024, 1, 31, 20) + timedelta(minutes=13 * step) for step in range(100)]
+HOURS_AHEAD = {
+    "%Y-%m-%d %H:%M:%S": 0,
+    "%Y-%m-%dT%H:%M:%SZ": 0,
+    "%Y-%m-%dT%H:%M:%S.%f+01:00": 1,
+    "%Y-%m-%d %H:%M:%S.%f000": 0,
+    "%Y/%m/%d %H:%M": 0,
+    "%d.%m.%Y %H:%M:%S": 0,
+    "%-m/%-d/%Y %-H:%M": 0,
+    "%m/%d/%y %I:%M %p": 0,
+    "%-d/%-m/%Y,%H:%M:%S": 0,
+    "%d %b %Y %H:%M": 0,
+    "%d-%b-%y %H:%M": 0,
+    "%Y-%m-%d %H:%M:%S EST": -5,
+    "%a %b %e %H:%M:%S %Y": 0,
+    "%H:%M:%S %d/%m/%Y": 0,
+    "%d/%m/%Y,%H.%M.%S": 0,
+    "%Y-%m-%d,%H:%M": 0,
+    "%d/%m/%Y,%H%M": 0,
+    "%Y%m%d,%H%M": 0,
+    "%Y%m%d%H%M": 0,
+}
 
 
-@pytest.mark.parametrize("spelling", CLOCKS)
-def test_a_date_out_of_order_is_found_among_close_dates(spelling):
-    lines = close_dates(spelling)
-    assert read("\n".join(lines))[0].steps == 100
-    for number in range(3, 40):
-        with pytest.raises(DataError, match=f"line {number + 1}: the date column date must increase"):
-            read(with_line("\n".join(lines), number + 1, lines[number - 1 - number % 2]))
+def times_of(source):
+    return source.clock.times.values().astype("M8[us]").tolist()
 
 
-@pytest.mark.parametrize("spelling", CLOCKS)
-def test_passing_over_dates_that_plainly_rise_changes_no_verdict(spelling, monkeypatch):
-    def verdict(text):
-        try:
-            return read(text)[0].steps
-        except DataError as error:
-            return error.message
+def lines_of(spelling):
+    rows = [f"{step}.5,{time.strftime(spelling)}" for step, time in enumerate(CLOSE)]
+    return ["a,date,time" if "," in spelling else "a,date", *rows]
 
-    rng, clean = random.Random(0), "\n".join(close_dates(spelling))
-    places = rng.sample(range(300, len(clean)), 60)
-    texts = [clean[:at] + rng.choice("0011223456789: .-P") + clean[at + 1 :] for at in places]
-    quick = list(map(verdict, texts))
-    for name in ("_rising_numbers", "_rising_clocks"):
-        monkeypatch.setattr(rising, name, lambda *_: None)
-    assert quick == list(map(verdict, texts))
+
+@pytest.mark.parametrize("spelling", HOURS_AHEAD)
+def test_every_spelling_gives_the_same_times_in_utc_and_rows_follow_them(spelling):
+    header, *rows = lines_of(spelling)
+    later = rows[4:]
+    random.Random(0).shuffle(later)
+    for lines in (rows, rows[::-1], rows[:4] + later):
+        source, values = read("\n".join([header, *lines]))
+        assert times_of(source) == [time - timedelta(hours=HOURS_AHEAD[spelling]) for time in CLOSE]
+        assert values.tolist() == [[step + 0.5] for step in range(100)]
+        assert ("rows were put in time order" in source.notes) == (lines is not rows)
 
 
 @pytest.mark.parametrize(
-    "clocks",
+    ("cells", "expected"),
     [
-        ["01:10 AM", "11:10 AM", "12:10 AM", "12:20 AM"],
-        ["10:00", "10:75", "11:00", "11:30"],
-        ["09:00+01:00", "10:00+01:00", "10:00+02:00", "12:00+02:00"],
+        (["2024-11-03 01:30 EDT", "2024-11-03 01:00 EST"], ["2024-11-03T05:30", "2024-11-03T06:00"]),
+        (["12/2020", "01/2021"], ["2020-12", "2021-01"]),
+        (["1998 Q4", "1999Q1"], ["1998-10", "1999-01"]),
+        (["Oct 1 2000", "OCT 2 2000"], ["2000-10-01", "2000-10-02"]),
+        (["2020-W53", "2021-W01"], ["2020-12-28", "2021-01-04"]),
+        (["20240131", "20240201"], ["2024-01-31", "2024-02-01"]),
+        (["01.02.2024", "01.03.2024"], ["2024-02-01", "2024-03-01"]),
+        (["1/2/2024 12:10 AM", "1/13/2024 12:10 PM"], ["2024-01-02T00:10", "2024-01-13T12:10"]),
+        ([f"1/{m % 12 + 1}/{2020 + m // 12}" for m in range(14)], np.datetime64("2020-01") + np.arange(14)),
     ],
 )
-def test_times_are_ordered_by_their_meaning_and_not_by_their_digits(clocks):
-    with pytest.raises(DataError, match="line 4: the date column date must increase"):
-        read("a,date\n" + "".join(f"1.5,1/2/2024 {clock}\n" for clock in clocks))
+def test_rarer_dates(cells, expected):
+    source, _ = read("date,a\n" + "".join(f"{cell},1.5\n" for cell in cells))
+    assert times_of(source) == np.array(expected, "M8[us]").tolist()
+    assert not source.clock.doubtful
+
+
+def test_dates_that_fit_both_readings_alike_are_doubtful_or_else_an_error():
+    assert read("date,a\n" + "".join(f"01/{n:02}/2024,1.5\n" for n in range(1, 9)))[0].clock.doubtful
+    with pytest.raises(DataError, match="day or the month first"):
+        read("date,a\n01/02/2024,1.5\n02/01/2024,2.5\n")
+    with pytest.raises(DataError, match="written in several ways"):
+        read("date,a\n" + "13/01/2024,1.5\n" + "01/01/2024,1.5\n" * 200 + "01/13/2024,2.5\n")
+
+
+@pytest.mark.parametrize("parts", ["year,month,day,hour", "hour,day,month,year", "year,doy,hour"])
+def test_a_clock_may_come_in_parts(parts):
+    frame, index = table(None), pd.DatetimeIndex(TIMES)
+    frame = frame.assign(**{name: getattr(index, name.replace("doy", "day_of_year")) for name in parts.split(",")})
+    source, values = read(frame.to_csv(index=False), time=parts)
+    assert times_of(source) == TIMES
+    np.testing.assert_array_equal(values, VALUES)
+
+
+@pytest.mark.parametrize("name", ["time", "ds", "Timestamp"])
+def test_a_numeric_clock_keeps_every_digit_and_is_a_channel_only_by_key(name):
+    ticks = 1_700_000_000 * 10**9 + np.arange(120)
+    text = table(None).assign(**{name: ticks}).to_csv(index=False)
+    source, _ = read(text)
+    assert source.channels == ("a", "b", "c") and source.clock.times.values().tolist() == ticks.tolist()
+    assert read(text, key=f"a,{name}")[0].channels == ("a", name)
+
+
+def test_numbers_that_rise_and_fall_are_a_clock_only_when_named():
+    text = "time,a\n1,.1\n3,.3\n2,.2\n"
+    with pytest.raises(UsageError, match=r"rise and fall.*\n.*--series.*--time time"):
+        read(text)
+    assert read(text, time="time")[1].tolist() == [[0.1], [0.2], [0.3]]
+    assert read(text, time="none")[1].tolist() == [[1, 0.1], [3, 0.3], [2, 0.2]]
+
+
+def test_dates_of_an_unknown_form_are_refused_with_a_way_out():
+    text = "date,a\nweek two,1.5\nweek one,2.5\n"
+    with pytest.raises(UsageError, match=r"no known form of date\n.*--time none"):
+        read(text)
+    assert read(text, time="none")[1].tolist() == [[1.5], [2.5]]
+    with pytest.raises(DataError, match="line 9 has '2024-01-01 10:75' in the date column"):
+        read(with_line(csv(), 9, "2024-01-01 10:75,1,2,3"))
 
 
 @pytest.mark.parametrize(
-    "rows",
+    "clock",
     [
-        ["date,a", "2024-11-03 01:30 EDT,1", "2024-11-03 01:00 EST,2"],
-        ["date,a", "12/2020,1", "01/2021,2"],
-        ["Date,Time,a", "10/03/2004,18.01.00,1", "10/03/2004,18.02.00,2"],
-        ["Date,Hour,a", "2024-01-01,9,1", "2024-01-01,10,2", "2024-01-02,0,3"],
+        {"when": pd.DatetimeIndex(TIMES, tz="UTC").tz_convert("Asia/Tokyo")},
+        {"when": pd.DatetimeIndex(TIMES).as_unit("ns")},
+        {"when": [f"{time:%d/%m/%Y %H:%M}" for time in TIMES]},
+        {"when": pd.Categorical(map(str, TIMES))},
+        {"day": [time.date() for time in TIMES], "time": [time.time() for time in TIMES]},
+        {"day": pd.DatetimeIndex(TIMES).normalize(), "hour": [time.hour for time in TIMES]},
     ],
-    ids=["summer time", "months", "dotted", "hours"],
 )
-def test_rarer_dates_are_read_in_order_and_refused_in_reverse(rows):
-    assert read("\n".join(rows))[0].steps == len(rows) - 1
-    with pytest.raises(DataError, match="must increase"):
-        read("\n".join([rows[0], *rows[:0:-1]]))
-
-
-def test_dates_of_an_unknown_form_are_said_to_be_unchecked():
-    assert "its order was not checked" in read("date,a\nweek two,1.5\nweek one,2.5\n")[0].notes[-1]
-
-
-def test_a_time_of_day_may_be_written_with_dots():
-    frame = table("%d/%m/%Y").assign(time=[time.strftime("%H.%M.%S") for time in TIMES])
-    frame.to_csv("a.csv", sep=";", decimal=",", index=False)
-    np.testing.assert_array_equal(load("a.csv")[1], VALUES)
-    frame.iloc[[0, 2, 1]].to_csv("b.csv", sep=";", decimal=",", index=False)
-    with pytest.raises(DataError, match="line 4: the date column date must increase"):
-        load("b.csv")
-
-
-@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
-@pytest.mark.parametrize("spell", [str, datetime.timestamp, lambda time: time, lambda time: f"{time:%d/%m/%Y %H:%M}"])
-def test_dates_may_not_repeat_whatever_the_flags(name, spell):
-    frame = table().assign(date=list(map(spell, sorted(TIMES[:60] * 2))))
-    frame.to_csv(name, index=False) if name == "t.csv" else frame.to_parquet(name)
-    for flags in ({}, {"key": "a"}, {"axes": "TC"}):
-        with pytest.raises(DataError, match="must increase"):
-            load(name, **flags)
+def test_parquet_has_the_same_clocks(clock):
+    table(None).assign(**clock)[::-1].to_parquet("t.parquet", row_group_size=50)
+    source, values = load(Path("t.parquet"))
+    assert times_of(source) == TIMES
+    np.testing.assert_array_equal(values, VALUES)

@@ -274,7 +274,6 @@ FAULTS = {
     "line 122 has 'Total' in the date column": csv() + "Total,1,2,3\n",
     "line 2 has '2023-02-30' in the date column": with_line(csv(), 2, "2023-02-30,1,2,3"),
     "line 80 has nothing in the date column": with_line(csv(), 80, ",1,2,3"),
-    "line 3: the date column date must increase": table("%d %b %Y %H:%M")[::-1].to_csv(index=False),
     "no rows of data": "date,a,b\n",
     "no numeric columns": "path,label\na.mp4,cat\nb.mp4,dog\n",
     "not UTF-8": csv().encode("utf-16"),
@@ -310,7 +309,7 @@ def test_columns_left_out_are_named_and_a_key_chooses_others():
     source, values = read(text, key="C, a")
     assert source.channels == ("c", "a")
     np.testing.assert_array_equal(values, VALUES[:, [2, 0]])
-    for key, cause in [("d", "its columns are date, a, b, c, site"), ("site", "does not hold numbers")]:
+    for key, cause in [("d", "its columns are date, a, b, c, site"), ("a,site", "does not hold numbers")]:
         with pytest.raises(UsageError, match=cause):
             read(text, key=key)
 

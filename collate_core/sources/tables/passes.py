@@ -1,0 +1,73 @@
+"""One pass over all rows of a table, on several threads, and the clock that it finds."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from collate_core.sources.ordering import Ordered, Runs, in_order
+from collate_core.sources.tables.table import Chunk, Table
+from collate_core.sources.tables.times import DAY_FIRST, MONTH_FIRST, Ways
+from collate_core.spec.breaks import find_breaks
+from collate_core.spec.calendars import STANDARD
+from collate_core.spec.errors import DataError
+from collate_core.spec.ramps import Ramps
+from collate_core.spec.sequences import DOUBT_HINT, Clock, Location
+
+T = TypeVar("T")
+Times = dict[str, Ramps]  # of a chunk, in each way that it can be read
+
+
+def each_chunk(
+    table: Table, numbers: tuple[int, ...], others: tuple[int, ...], take: Callable[[Chunk], T], threads: int
+) -> list[T]:
+    chunks = table.chunks(numbers, others)
+    if threads == 1:
+        return [take(read()) for read in chunks]
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    results, pending = [], deque[Future[T]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for read in chunks:
+            pending.append(pool.submit(lambda read: take(read()), read))
+            if len(pending) > threads + 1:
+                results.append(pending.popleft().result())
+        return results + [future.result() for future in pending]
+
+
+def timed(ways: Ways) -> Times:
+    ramps = {key: Ramps.of(times) for key, times in {id(times): times for times in ways.values()}.items()}
+    return {way: ramps[id(times)] for way, times in ways.items()}
+
+
+def readings(chunks: list[Times], name: str, location: Location) -> list[Ramps]:
+    """The likeliest way to read all rows, and the same with day and month swapped if that fits too."""
+    ways = [way for way in chunks[0] if all(way in chunk for chunk in chunks)]
+    if not ways:
+        raise DataError(f"the dates in {name} of {location} are written in several ways", DOUBT_HINT)
+    rivals = {ways[0], ways[0].replace(DAY_FIRST, MONTH_FIRST)}
+    distinct = dict.fromkeys(tuple(chunk[way] for chunk in chunks) for way in ways if way in rivals)
+    return [Ramps.chained(list(each)) for each in distinct]
+
+
+def settled_clock(chunks: list[Times], runs: Runs, name: str, location: Location) -> tuple[Ordered, Clock]:
+    """Of two readings, the one in which the rows are in order wins, or else the one with fewer breaks."""
+    first, *other = (in_order(runs, times) for times in readings(chunks, name, location))
+    if not other:
+        return first, first.clock(name)
+    best, second = sorted([first, *other], key=_flaws)
+    if doubtful := _flaws(best) == _flaws(second):
+        mine, theirs = (np.zeros(0) if each.rows is None else each.rows for each in (best, second))
+        if not np.array_equal(mine, theirs) or not np.array_equal(_breaks(best), _breaks(second)):
+            raise DataError(f"the dates in {name} of {location} may have the day or the month first", DOUBT_HINT)
+    return best, best.clock(name, doubtful=doubtful)
+
+
+def _breaks(ordered: Ordered) -> np.ndarray:
+    assert ordered.times is not None
+    return find_breaks(ordered.times.values(), ordered.bounds, STANDARD)
+
+
+def _flaws(ordered: Ordered) -> tuple[bool, int]:
+    return ordered.wavers, len(_breaks(ordered))

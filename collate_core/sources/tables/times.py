@@ -1,0 +1,176 @@
+"""The times in some rows of a clock's columns.
+
+Some spellings can be read in several ways, such as 01/02/2024, or 1830 for a time of day. Each way that fits all of
+these rows is given, the likeliest first, and the other rows decide between them.
+"""
+
+import re
+from contextlib import suppress
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+
+from collate_core.sources.tables import dates
+from collate_core.sources.tables.arrow import as_numpy, as_strings, as_texts, coded, cut_text, is_text
+from collate_core.sources.tables.cells import value_of
+from collate_core.sources.tables.columns import Column
+from collate_core.sources.tables.table import Chunk
+from collate_core.spec.calendars import DATES
+from collate_core.spec.errors import DataError
+
+Ways = dict[str, np.ndarray]  # NaT or NaN where a row cannot be read so
+DAY_FIRST, MONTH_FIRST = "day first", "month first"
+_NAT, _SPANS = np.datetime64("NaT", "us"), "m8[us]"
+_PARTS = ("y(ea)?r|yy(yy)?", "mo(nth)?|mnth", "day|dd|dy", "hour|hr|hh", "min(ute)?", "sec(ond)?|ss")
+_DIGITS = (6, 8, 10, 12, 14)  # 202401 to 20240131235959
+
+
+def read_times(chunk: Chunk, columns: list[Column], decimal: str) -> Ways:
+    """The chunk's cells begin with those of these columns."""
+    cells = chunk.cells[: len(columns)]
+    if len(columns) > 1 and columns[0].readable and columns[0].kind != "date":
+        ways = {"": _from_parts(cells, columns, decimal)}
+    else:
+        ways = (
+            _written(cells[0]) if columns[0].kind == "date" and not columns[0].readable else _counted(cells[0], decimal)
+        )
+        for more in cells[1:]:
+            pairs = product(ways.items(), _within_day(more, decimal).items())
+            ways = {f"{a}{b}": day + time for (a, day), (b, time) in pairs if day.dtype.kind == "M"} or {
+                "": _none(more)
+            }
+    faults = {way: np.flatnonzero(~np.isfinite(times))[:1].tolist() for way, times in ways.items()}
+    if all(faults.values()):
+        (row,) = max(faults.values())
+        found = " ".join(as_texts(each[row : row + 1])[0] for each in cells).strip()
+        raise DataError(
+            f"{chunk.place(row)} has {repr(found[: dates.LONGEST]) if found else 'nothing'} in the date column "
+            + ", ".join(column.name or "(unnamed)" for column in columns),
+            "give that row a date, or remove it; --time names another clock, or none",
+        )
+    return {way: times for way, times in ways.items() if not faults[way]}
+
+
+def _none(cells: pa.Array) -> np.ndarray:
+    return np.full(len(cells), _NAT)
+
+
+def _ticks(cells: pa.Array, kind: str) -> np.ndarray:
+    """Of Arrow's own dates (M) and durations (m)."""
+    unit = "ns" if getattr(cells.type, "unit", "") == "ns" else "us"
+    if kind == "M":
+        cells = cells.cast(pa.timestamp(unit, getattr(cells.type, "tz", None)))
+    else:
+        cells = cells.cast(pa.time64(unit) if pa.types.is_time(cells.type) else pa.duration(unit))
+    ticks = np.frombuffer(cells.buffers()[1], f"<{kind}8[{unit}]", len(cells) + cells.offset)[cells.offset :]
+    return (
+        np.where(as_numpy(cells.is_null(), "bool"), np.array("NaT", ticks.dtype), ticks) if cells.null_count else ticks
+    )
+
+
+def _written(cells: pa.Array) -> Ways:
+    if is_text(cells.type):
+        cells = as_strings(cells)
+        # A cast that fails is slow, so the first cell tries it out.
+        for unit, zone in product(("us", "ns"), (None, "UTC")):
+            with suppress(pa.ArrowInvalid):
+                cells[:1].cast(pa.timestamp(unit, zone))
+                cells = cells.cast(pa.timestamp(unit, zone))
+                break
+        else:
+            return _spelled_out(cells)
+    return dict.fromkeys((DAY_FIRST, MONTH_FIRST), _ticks(cells, "M"))
+
+
+def _spelled_out(cells: pa.Array) -> Ways:
+    """Days and times of day repeat, even if their pairs do not. So cells are cut in two, and each half read once."""
+    _, offsets, data = cells.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(cells) + cells.offset + 1)[cells.offset :]
+    colons = np.append(np.flatnonzero(np.frombuffer(data or b"", np.uint8) == ord(":")), bounds[-1])
+    colon = colons[colons[:-1].searchsorted(bounds[:-1])]
+    middle = np.where(colon < bounds[1:], np.maximum(colon - 2, bounds[:-1]), bounds[1:])
+    codes, halves = coded(cut_text(data or b"", np.append(np.column_stack([bounds[:-1], middle]), bounds[-1])))
+    texts = as_texts(halves)
+    days = np.array([(None, None) if ":" in text else dates.day_of(dates.bare_day(text)) for text in texts], DATES)
+    times = np.array([dates.time_of_day(text.lstrip("Tt_")) if text else 0 for text in texts], _SPANS)
+    moments = days[codes[::2]] + times[codes[1::2], None]
+    for row in np.flatnonzero(np.isnat(moments).all(1)).tolist():
+        moments[row] = np.array(found := dates.written_moment(as_texts(cells[row : row + 1])[0]), DATES)
+        if found == (None, None):
+            break
+    # Where dots are written, the day comes first unless it cannot.
+    dotted = re.match(r"\d\d?\.\d", texts[0]) and not np.isnat(moments[:, 0]).any()
+    return {DAY_FIRST: moments[:, 0].copy()} | ({} if dotted else {MONTH_FIRST: moments[:, 1].copy()})
+
+
+def _numbers(cells: pa.Array, decimal: str) -> np.ndarray:
+    """Whole ones stay whole: a float would round nanoseconds away."""
+    if pa.types.is_duration(cells.type) or pa.types.is_time(cells.type):
+        return _ticks(cells, "m") / np.timedelta64(1, "s")
+    if not is_text(cells.type):
+        return as_numpy(cells, "int64" if pa.types.is_integer(cells.type) else "float64")
+    for type in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            cells[:1].cast(type)
+            return _numbers(cells.cast(type), decimal)
+    codes, distinct = coded(as_strings(cells))
+    return np.array([_number(text, decimal) for text in as_texts(distinct)])[codes]
+
+
+def _number(text: str, decimal: str) -> float:
+    if text.isdecimal() and len(text) < 20 and int(text) < 2**63:
+        return int(text)
+    if (time := dates.time_of_day(text)) is not None:
+        return time / 1e6
+    if text[:3].lower() in dates.MONTHS:
+        return dates.MONTHS.index(text[:3].lower()) + 1
+    return np.nan if (value := value_of(text, decimal)) is None else value
+
+
+def _counted(cells: pa.Array, decimal: str) -> Ways:
+    """20240131 is a date, and the next day is not 70 later."""
+    numbers = _numbers(cells, decimal)
+    if (
+        numbers.dtype.kind != "i"
+        or (digits := len(str(numbers[0]))) not in _DIGITS
+        or str(numbers[0])[:2] not in ("19", "20")
+    ):
+        return {"number": numbers}
+    year, *others = (numbers // 10**place for place in range(digits - 4, -1, -2))
+    return {"digits": _civil([year, *(part % 100 for part in others)]), "number": numbers}
+
+
+def _within_day(cells: pa.Array, decimal: str) -> Ways:
+    numbers = _numbers(cells, decimal)
+    if pa.types.is_temporal(cells.type) or dates.time_of_day(as_texts(cells[:1])[0]) is not None:
+        return {"": np.round(numbers * 1e6).astype(_SPANS)}
+    hours, minutes = np.divmod(numbers, 100)
+    ways = {", hours": (numbers * 60, numbers <= 24), ", hhmm": (60 * hours + minutes, (hours <= 24) & (minutes < 60))}
+    return {way: np.where(fits, np.round(span * 6e7), np.nan).astype(_SPANS) for way, (span, fits) in ways.items()}
+
+
+def _from_parts(cells: list[pa.Array], columns: list[Column], decimal: str) -> np.ndarray:
+    """A year and what follows it, from the largest to the smallest unless their names say otherwise."""
+    parts, names = [_numbers(each, decimal) for each in cells], [column.name.lower() for column in columns]
+    ranks = [next((n for n, part in enumerate(_PARTS) if re.fullmatch(part, name)), -1) for name in names]
+    if sorted(ranks) == list(range(len(ranks))):
+        return _civil([parts[ranks.index(rank)] for rank in range(len(ranks))])
+    if re.fullmatch("q(uarter|tr)?", names[1]):
+        return _civil([parts[0], 3 * parts[1] - 2])
+    if re.search("doy|year|jul|week", names[1]) or ranks[1] == 2:
+        days = (parts[1] - 1) * (7 if "week" in names[1] else 1)
+        return _civil([parts[0], np.ones_like(days), np.ones_like(days), *parts[2:]]) + days.astype("m8[D]")
+    return _civil(parts)
+
+
+def _civil(parts: list[np.ndarray]) -> np.ndarray:
+    year, month, day = [*parts, np.ones_like(parts[0])][:3]
+    first = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    days = first.astype("M8[D]") + (day - 1).astype("m8[D]")
+    sound = (year > 999) & (year < 10000) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == first)
+    moments = days.astype(DATES)
+    for part, most, seconds in zip(parts[3:], (24, 59, 61), (3600, 60, 1), strict=False):
+        sound &= (part >= 0) & (part <= most)
+        moments = moments + np.round(part * seconds * 1e6).astype(_SPANS)
+    return np.where(sound, moments, _NAT)

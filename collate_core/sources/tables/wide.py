@@ -1,0 +1,162 @@
+"""Tables with a series in each row, in its cells or in a list: `--axes ST`."""
+
+import re
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from collate_core.sources.ordering import SORTED_NOTE, Runs, in_order
+from collate_core.sources.tables import spool
+from collate_core.sources.tables.arrow import as_numpy, from_texts
+from collate_core.sources.tables.columns import Column, named_columns
+from collate_core.sources.tables.dates import is_date
+from collate_core.sources.tables.labels import Labelled, numbered
+from collate_core.sources.tables.passes import Times, each_chunk, settled_clock, timed
+from collate_core.sources.tables.table import Chunk, Table
+from collate_core.sources.tables.times import read_times
+from collate_core.spec.dtypes import common_dtype
+from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
+from collate_core.spec.ramps import Ramps
+from collate_core.spec.runs import bounds_of
+from collate_core.spec.sequences import NONE, Location, Parts, Reading, Source
+
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
+_DATES = [Column("of the header", "date", False)]
+
+
+def _step_columns(table: Table) -> tuple[int, ...]:
+    """Those whose headers are dates, or one prefix numbered consecutively; if they are most of the numbers."""
+    numeric = [at for at, column in enumerate(table.columns) if column.kind in ("number", "empty") and column.name]
+    if dated := [at for at in numeric if is_date(table.columns[at].name)]:
+        return tuple(dated) if 2 * len(dated) > len(numeric) > 1 else ()
+    matches = {at: match for at in numeric if (match := _NUMBERED.fullmatch(table.columns[at].name))}
+    for prefix, count in Counter(match[1] for match in matches.values()).most_common(1):
+        numbers = {at: int(match[2]) for at, match in matches.items() if match[1] == prefix}
+        if count > 1 and 10 * count >= 9 * len(numeric) and set(np.diff(list(numbers.values())).tolist()) == {1}:
+            return tuple(numbers)
+    return ()
+
+
+def refuse_wide(table: Table, location: Location, has_clock: bool) -> None:
+    """For a table without --axes."""
+    kinds = [column.kind for column in table.columns]
+    first = next((at for at, kind in enumerate(kinds) if kind != "index"), 0)
+    if kinds[first] != "text" or len(set(table.sample(first))) < len(table.sample(first)):
+        return
+    # Beside lists alone, a date is where each series starts.
+    if ("list" in kinds and (not has_clock or "number" not in kinds)) or (not has_clock and _step_columns(table)):
+        raise UsageError(
+            f"{location} seems to hold a series in each row, named by {table.columns[first].name or 'its index'}",
+            "add --axes ST for a sequence a row, or --axes TC if its rows are steps",
+        )
+
+
+def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
+    columns, key = table.columns, location.key or reading.key
+    lists = tuple(at for at, column in enumerate(columns) if column.kind == "list" and column.readable)
+    plain = tuple(at for at, column in enumerate(columns) if column.kind in ("number", "empty") and column.name)
+    ids = tuple(at for at, column in enumerate(columns) if column.kind == "text")[:1]
+    if reading.series:
+        ids = () if reading.series == NONE else named_columns(reading.series, columns, location, "--series")
+    chosen = named_columns(key, columns, location, "--key") if key else lists or _step_columns(table) or plain
+    chosen = tuple(at for at in chosen if at not in ids)
+    if not chosen or not all(columns[at].readable for at in chosen) or 0 < len({*chosen} & {*lists}) < len(chosen):
+        raise UsageError(f"{location} has no series of numbers in its rows", "name their columns with --key")
+    listed, timeless = chosen[0] in lists, reading.time == NONE
+    clocks = tuple(at for at, column in enumerate(columns) if column.kind == "list" and not column.readable)[:1]
+    clocks = clocks if listed and not timeless else ()
+    header = None
+    if not (listed or timeless) and all(is_date(columns[at].name) for at in chosen):
+        cells = Chunk(np.zeros(0), [from_texts([columns[at].name for at in chosen])], lambda _: str(location))
+        ordered, dates = settled_clock(
+            [timed(read_times(cells, _DATES, "."))], Runs.single(len(chosen)), "its header", location
+        )
+        chosen, header = chosen if ordered.rows is None else tuple(chosen[at] for at in ordered.rows), dates
+
+    def take(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, int | None, Times, Labelled | None]:
+        named, cells = chunk.cells[: len(ids)], chunk.cells[len(ids) :]
+        values, lengths = _from_lists(cells, len(chosen), chunk) if listed else _from_cells(chunk.values)
+        if not lengths.all():
+            raise DataError(f"{chunk.place(int(lengths.argmin()))} has no values", "remove that row")
+        times = {}
+        if clocks:
+            place = partial(_place_of_step, chunk, bounds_of(lengths))
+            times = read_times(
+                Chunk(values, [cells[-1].flatten()], place), [columns[clocks[0]]._replace(kind="date")], "."
+            )
+        elif header:
+            times = {
+                "": np.broadcast_to(header.times.values(), chunk.values.shape)[
+                    np.arange(len(chosen)) < lengths[:, None]
+                ]
+            }
+        return (
+            values[:0],
+            lengths,
+            spool.shelve(reading.shelf, values),
+            timed(times),
+            Labelled.of(named) if ids else None,
+        )
+
+    numbers, others = ((), (*ids, *chosen, *clocks)) if listed else (chosen, ids)
+    if not (found := each_chunk(table, numbers, others, take, reading.threads)):
+        raise DataError(f"{location} has no rows of data", SKIP_HINT)
+    kinds, counts, offsets, times, labels = zip(*found, strict=True)
+    lengths, dtype, rows = np.concatenate(counts), kinds[0].dtype.name, [int(count.sum()) for count in counts]
+    names = _distinct(list(labels), len(lengths), location) if ids else []
+    kept, runs, clock = (
+        spool.spooled(reading.shelf, dtype, list(offsets), rows),
+        Runs(np.arange(len(lengths)), lengths),
+        None,
+    )
+    if header:
+        clock = in_order(runs, Ramps.chained([each[""] for each in times])).clock(header.name, doubtful=header.doubtful)
+    elif clocks:
+        ordered, clock = settled_clock(list(times), runs, columns[clocks[0]].name, location)
+        if kept and reading.shelf and ordered.rows is not None:
+            kept = spool.rearranged(reading.shelf, kept, len(chosen), ordered.rows)
+    several = listed and (len(chosen) > 1 or reading.axes == "STC")
+    return Source(
+        location,
+        sum(rows),
+        "C" * (several or reading.axes == "STC"),
+        (len(chosen),) if several else (1,) * (reading.axes == "STC"),
+        dtype,
+        channels=tuple(columns[at].name for at in chosen) * several,
+        parts=Parts(Ramps.of(lengths), tuple(names)),
+        clock=clock,
+        notes=(SORTED_NOTE,) * any(each.reordered for each in (header, clock) if each),
+        spooled=kept,
+    )
+
+
+def _place_of_step(chunk: Chunk, bounds: np.ndarray, step: int) -> str:
+    return chunk.place(int(bounds.searchsorted(step, "right")) - 1)
+
+
+def _from_cells(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Empty cells at the end of a row shorten it."""
+    kept = np.logical_or.accumulate(values[:, ::-1] == values[:, ::-1], axis=1)[:, ::-1]
+    return values[kept], kept.sum(1)
+
+
+def _from_lists(cells: list[pa.Array], count: int, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.array([np.nan_to_num(as_numpy(each.value_lengths(), "float64")) for each in cells]).astype(np.int64)
+    for row in np.flatnonzero((lengths != lengths[0]).any(0))[:1].tolist():
+        raise DataError(f"{chunk.place(row)} has lists of differing lengths", "choose those of one length with --key")
+    # Any later row may have a null, so whole numbers become floats.
+    dtype = common_dtype("float32" if each.type.value_type == pa.float32() else "float64" for each in cells[:count])
+    return np.column_stack([as_numpy(each.flatten(), dtype) for each in cells[:count]]), lengths[0]
+
+
+def _distinct(labels: list[Labelled], rows: int, location: Location) -> list[str]:
+    runs, names = numbered(labels)
+    if len(names) < rows:
+        twice = names[np.bincount(runs.series, runs.lengths).argmax()]
+        raise UsageError(
+            f"{location} has several rows named {twice!r}",
+            "name the columns that tell its rows apart with --series, or add --series none to number them",
+        )
+    return [names[code] for code in runs.series.tolist()]
