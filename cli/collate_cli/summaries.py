@@ -131,7 +131,7 @@ def show_pack_summary(report: "Report") -> None:
     content = counted(report.samples, "sample")
     headlines = {
         "written": f"Packed {content} into {shown(report.out)}: {amount}",
-        "planned": f"Would pack {content} into {shown(report.out)}: {amount}",
+        "planned": f"Would pack {content} into {shown(report.out)}" + f": {amount}" * bool(report.shards),
         "unchanged": f"{shown(report.out)} is up to date: {content}, {amount}",
         "part": f"Wrote this part of {shown(report.out)}: {amount}. Run --finish when every part is done",
     }

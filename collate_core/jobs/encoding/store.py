@@ -22,6 +22,7 @@ from collate_core.jobs.writing.shard_writer import BY_UNIT, Written, create_unle
 from collate_core.jobs.writing.stores.windows import WindowsStore
 from collate_core.jobs.writing.unit_writer import Recipe, WriteJob
 from collate_core.plan.samples import Group
+from collate_core.plan.shards import Share, in_batches
 from collate_core.plan.units import cut_units
 from collate_core.spec.dtypes import bits_dtype
 from collate_core.spec.errors import CollateError
@@ -30,6 +31,8 @@ from collate_core.spec.moments import Moments
 from collate_core.spec.sequences import Stream
 
 _TASKS_A_CORE, _MOST_UNITS_A_TASK = 4, 8  # a task that begins inside a video decodes from the key frame before
+# Parts share out shards. A shard ends once its inputs would fill this many, or small features would leave most idle.
+_MOST_SHRINKING = 16
 _SENT_BYTES = 16 << 20  # of a task on a cluster, which holds its output until it is done
 
 
@@ -46,6 +49,14 @@ class EncodedStore(WindowsStore):
     def _row_shapes(self, group: Group) -> RowShapes:
         data = {name: (tensor.dtype, tensor.shape) for name, tensor in self.tensors(group).items()}
         return RowShapes(data, {name: row for name, row in self.index_shapes(group).items() if name in RESERVED})
+
+    def shares(self) -> list[Share]:
+        shares = []
+        for number, (group, row) in enumerate(zip(self.samples.groups, self.row_shapes, strict=True)):
+            given = sum(byte_count(each.dtype, each.shape) for each in WindowsStore.tensors(self, group).values())
+            size = max(row.data_bytes + row.index_bytes, given // _MOST_SHRINKING)
+            shares.append(in_batches(self.index.within(number), size, self.options.batch_size, self.budget(row)))
+        return shares
 
     def recipes(self, unfitted: object) -> list[Recipe]:
         return []
