@@ -6,6 +6,7 @@ docs/performance.md has the set-up and the method.
 """
 
 import argparse
+import compileall
 import json
 import math
 import os
@@ -17,6 +18,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import collate_cli
+import collate_core
 from bench_inputs import made
 from race import PEER_ENVIRONMENT, Entrant, race
 
@@ -49,11 +52,11 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "ucf": Workload("UCF-101, {} clips", "ucf", 270, "pyav"),
+    "ucf": Workload("UCF-101, {} clips", "ucf", 270, "spdl"),
     "kinetics": Workload("Kinetics, {} clips, dilation 4", "kinetics", 180, "spdl", SPARSE, "--step 4"),
     "720p": Workload("720p, {} clips", "720p", 42, "video_reader_rs"),
-    "720p-sparse": Workload("720p, {} clips, dilation 4", "720p", 60, "ffmpeg", SPARSE, "--step 4"),
-    "avi": Workload("1080p AVI with B-frames, {} clips", "avi", 80, "spdl"),
+    "720p-sparse": Workload("720p, {} clips, dilation 4", "720p", 60, "video_reader_rs", SPARSE, "--step 4"),
+    "avi": Workload("1080p AVI with B-frames, {} clips", "avi", 80, "video_reader_rs"),
     "pipe": Workload("`normalize \\| pack`, 720p, {} clips", "720p", 36, "video_reader_rs", PIPE, "--fit first"),
     "jpeg": Workload("720p JPEG, {} folders", "jpeg", 24, "pillow", script="video.py images"),
     "grids": Workload("{} grids, fit and pack", "grids", 240, "torch", f"{FITTED} --axes THWC", script="arrays.py"),
@@ -181,6 +184,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
+    for package in (collate_cli, collate_core):  # as pip does for an installed one, and has done for the peers
+        compileall.compile_dir(package.__path__[0], quiet=1)
     bench, names = Bench(arguments), arguments.workloads or [*WORKLOADS, "start-up"]
     saved = arguments.work / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}

@@ -81,7 +81,8 @@ def fit(
     totals: dict[str, Moments] = {}
     pending: dict[str, Moments] = {}  # of a sequence that spans several units, until all of it is known to be sound
     found: set[int] = set()
-    ends = np.isin([0, *(unit.stop for unit in units)], steps.bounds).tolist()
+    stops = [0, *(unit.stop for unit in units)]
+    ends = (steps.bounds[steps.bounds.searchsorted(stops)] == stops).tolist()
     for task, result in enumerate(_in_order(runner.run(stage, work, Measured))):
         for line, item in sorted(result.bad.items()):
             found.add(line)
