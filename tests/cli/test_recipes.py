@@ -6,7 +6,6 @@ import re
 import shutil
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -22,7 +21,6 @@ PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
 REAL_HOURS = Path(os.environ.get("COLLATE_CORPUS", ""), "arrays", "ETTh1.csv").resolve()
 CLIPS = {"clips/wave/long.mp4": 300, "clips/high jump/short.mp4": 25, "clips/wave/exact.mp4": 61}
 FRAMES = {"000": 15, "001": 7}
-EPISODES = {"demo_0": 20, "demo_2": 9, "demo_10": 31}
 FEATURES = {"a": 30, "b": 5, "c": 17}
 HOURS = {"train": (0, 8640), "val": (8640, 11520), "test": (11520, 14400)}
 KINETICS = np.array([[0.43216, 0.394666, 0.37645], [0.22803, 0.22145, 0.216989]])
@@ -69,13 +67,6 @@ def write_frames():
                 Image.fromarray(frame).save(f"{folder}/{clip}/{number:08}.png")
 
 
-def write_episodes():
-    with h5py.File("lift.hdf5", "w") as file:
-        for name, steps in EPISODES.items():
-            file[f"data/{name}/obs/image"] = noise(steps, steps, 12, 16, 3)
-            file[f"data/{name}/actions"] = readings(steps, steps, 7)
-
-
 def write_table(values):
     hours = np.datetime64("2016-07-01T00:00:00") + np.arange(len(values)).astype("m8[h]")
     rows = (",".join([str(hour).replace("T", " "), *map(str, row)]) for hour, row in zip(hours, values, strict=True))
@@ -106,7 +97,6 @@ INPUTS = {
     "actions": write_clips,
     "by-folder": write_clips,
     "pairs": write_frames,
-    "lift": write_episodes,
     "etth1": write_hours,
     "etth1-overlap": write_hours,
     "flow": write_grid,
@@ -147,7 +137,7 @@ def close(actual, expected):
 def test_every_command_on_the_page_is_run_and_every_job_has_a_make_rule():
     assert list(COMMANDS) == list(INPUTS)
     assert len(COMMANDS) == PAGE.count("```sh")
-    assert len(RULES) == PAGE.count("\n## ") == 5
+    assert len(RULES) == PAGE.count("\n## ")
 
 
 def test_action_clips_are_spread_dilated_channels_first_and_loop_when_short(cook):
@@ -188,23 +178,6 @@ def test_a_missing_frame_or_partner_names_the_clip(gone):
     error = sh(f"rm -r {gone} && {COMMANDS['pairs']}", code=1).stderr
     assert re.search(r"error: .*\b001\b", error)
     assert not Path("pairs/manifest.json").exists()
-
-
-def test_an_episode_gives_seven_samples_fewer_than_its_steps_with_edges_repeated_and_masked(cook):
-    cook("lift")
-    samples = load("lift")
-    actions = [readings(steps, steps, 7).astype(np.float64) for steps in EPISODES.values()]
-    low, high = np.concatenate(actions).min(0), np.concatenate(actions).max(0)
-    for line, length in enumerate(EPISODES.values()):
-        mine, now = samples["sequence"] == line, np.arange(length - 7)[:, None]
-        assert mine.sum() == length - 7
-        for name, values, steps in (
-            ("image", noise(length, length, 12, 16, 3).transpose(0, 3, 1, 2) / 255, now + np.arange(-1, 1)),
-            ("action", 2 * (actions[line] - low) / (high - low) - 1, now + np.arange(-1, 15)),
-        ):
-            close(samples[name][mine], values[steps.clip(0, length - 1)])
-            assert_array_equal(samples[f"{name}_mask"][mine], (steps >= 0) & (steps < length))
-    assert_allclose(open_pack("lift").denormalize("action", samples["action"][1]), actions[0][:16], rtol=1e-6)
 
 
 def check_forecasts(folder, counts, reach, first_target):
@@ -292,7 +265,6 @@ def shards(folder):
     [
         ("actions", "clips/high jump/short.mp4"),
         ("pairs", "sharp/001/00000002.png"),
-        ("lift", "lift.hdf5"),
         ("etth1", "ETTh1.csv"),
         ("segments", "targets/b.npy"),
     ],

@@ -30,7 +30,7 @@ def states(episode, length):
     return np.array([[100 * episode + step, -step] for step in range(length)], np.float32)
 
 
-def _rows(episode, length, first, images):
+def _rows(episode, length, first, images, states):
     vectors = pa.list_(pa.float32(), 2)
     columns = {
         STATE: pa.array(states(episode, length).tolist(), vectors),
@@ -57,7 +57,7 @@ def _json_lines(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def write_dataset(folder="so101", version="v3.0", lengths=(7, 4, 11), cameras="video", size=(16, 16)):
+def write_dataset(folder="so101", version="v3.0", lengths=(7, 4, 11), cameras="video", size=(16, 16), states=states):
     """Step n of the whole dataset shows frame n of an id clip on TOP, and frame n + 1 on WRIST.
 
     In version 3 a data file holds two episodes, a file of TOP all of them, and a file of WRIST two.
@@ -83,7 +83,7 @@ def write_dataset(folder="so101", version="v3.0", lengths=(7, 4, 11), cameras="v
             yield members, place, place | {"episode_chunk": start // 2, "episode_index": start}
 
     for members, place, fields in files(2):
-        tables = [_rows(n, lengths[n], firsts[n], keys if cameras == "image" else []) for n in members]
+        tables = [_rows(n, lengths[n], firsts[n], keys if cameras == "image" else [], states) for n in members]
         _write(pa.concat_tables(tables), root / data_path.format(**fields))
         for n in members if shared else ():
             episodes[n] |= {f"data/{name}": value for name, value in place.items()}
