@@ -62,8 +62,9 @@ class Ids:
         return [None if part == WHOLE else name(part) for part in self.part[recordings].tolist()]
 
     def texts(self, recordings: np.ndarray) -> list[str]:
-        stems, pairs = self.stems, zip(self.stem[recordings].tolist(), self.parts(recordings), strict=True)
-        return [stems[stem] if part is None else f"{stems[stem]}#{part}" for stem, part in pairs]
+        stems, names = self.stems, self.names
+        pairs = zip(self.stem[recordings].tolist(), self.part[recordings].tolist(), strict=True)
+        return [stems[at] if part == WHOLE else f"{stems[at]}#{names[part] if names else part}" for at, part in pairs]
 
     def __getitem__(self, recording: int) -> str:
         return self.texts(np.array([recording]))[0]

@@ -132,3 +132,25 @@ def decoded(path, stream=0):
 def accurate_rgb(frame):
     """(H, W, 3) uint8, as stored."""
     return frame.reformat(format="rgb24", interpolation=ACCURATE, threads=1).to_ndarray()
+
+
+def field_clip(path, frames):
+    """An id clip of 32 x 16 as bare H.264 whose pictures are single fields, which no encoder here can make."""
+
+    def ue(number):
+        return f"{number + 1:b}".zfill(2 * (number + 1).bit_length() - 1)
+
+    def whole_bytes(bits):
+        return int(bits + "0" * (-len(bits) % 8), 2).to_bytes(-(-len(bits) // 8))
+
+    # Main profile, with one macroblock a field; then a parameter set of defaults.
+    size = ue(0) * 2 + ue(2) + ue(1) + "0" + ue(0) * 2 + "00100" + "1"
+    units = [b"\x67\x4d\0\x1e" + whole_bytes(size), b"\x68" + whole_bytes("110011100011100" + "01")]
+    for number in range(2 * frames):
+        frame, bottom = divmod(number, 2)
+        header = ue(0) + ue(7) + ue(0) + f"{frame % 16:04b}1{bottom}" + ("0" if number else ue(0) + "00") + ue(0)
+        luma = round(16 + (20 + 4 * frame) * 219 / 255)
+        raw = whole_bytes(header + ue(25)) + bytes([luma] * 256 + [128] * 128) + b"\x80"  # 25: samples as they are
+        units.append((b"\x61" if number else b"\x65") + raw)
+    Path(path).write_bytes(b"".join(b"\0\0\0\1" + unit for unit in units))
+    return Path(path)

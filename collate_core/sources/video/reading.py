@@ -94,8 +94,8 @@ class _Reader:
         # With --fps, several steps may show one frame.
         wanted, repeats = np.unique(numbers, return_counts=True)
         entries, last = self._details.entries, len(self._times) - 1
-        # Without stamps, no frame can be missed until the end. With them, the end is checked if it is near.
-        if self._details.check_end and wanted[-1] < last and not (entries and last - wanted[-1] > _REORDERED_FRAMES):
+        # The end is checked by any read that comes near it. Frames that are counted from the start are right anyway.
+        if self._details.check_end and 0 < last - wanted[-1] <= max(_REORDERED_FRAMES, 0 if entries else wanted[-1]):
             tail = np.arange(wanted[-1] + 1, last + 1)
             wanted, repeats = np.append(wanted, tail), np.append(repeats, np.zeros_like(tail))
         frames = self.by_stamp(wanted, entries.values()) if entries else self.by_count(wanted)
@@ -122,7 +122,7 @@ class _Reader:
                     break
             else:
                 raise self._lost(target)
-        if self._details.check_end and next(frames, None):
+        if self._details.check_end and wanted[-1] == len(self._times) - 1 and next(frames, None):
             raise damaged(self._location, f"it has more frames than the {len(self._times):,} that its headers show")
 
     def by_stamp(self, wanted: np.ndarray, entries: np.ndarray) -> Iterator[av.VideoFrame]:

@@ -1,11 +1,12 @@
 """Frames are counted without being decoded, and the count is the one that decoding gives."""
 
+from fractions import Fraction
 from pathlib import Path
 
 import av
 import pytest
 
-from clips import decoded, id_clip, moving_clip, remux
+from clips import decoded, field_clip, id_clip, moving_clip, remux
 from collate_core import pack
 from collate_core.sources.video import counting
 from collate_core.sources.video.container import Video
@@ -81,6 +82,20 @@ def test_a_recording_that_was_cut_in_an_open_gop_is_counted_as_if_decoded(name, 
     assert_counted_as_if_decoded(remux(whole, f"cut-{name}", second), monkeypatch)
 
 
+@pytest.mark.parametrize("name", ["a.h264", "a.ts", "a.mkv"])
+def test_two_fields_in_packets_of_their_own_are_one_frame(name, fed, monkeypatch):
+    def stamped(packets):
+        for number, packet in enumerate(packets):
+            packet.pts, packet.dts, packet.duration, packet.time_base = number, number, 1, Fraction(1, 50)
+        return packets
+
+    path = field_clip(name, 20) if name == "a.h264" else remux(field_clip("bare.h264", 20), name, stamped)
+    source = probed(path)
+    assert len(packet_bytes(path)) == 40 and max(map(len, fed)) < 200
+    assert shown_ids(source) == list(range(20))
+    assert_counted_as_if_decoded(path, monkeypatch)
+
+
 def test_packed_b_frames_are_counted_from_their_headers(corpus, fed, monkeypatch):
     for path in corpus.glob("video/hmdb51_*"):
         fed.clear()
@@ -96,9 +111,11 @@ def test_a_header_that_is_longer_than_a_stub_is_counted_by_decoding(monkeypatch)
 
 @pytest.mark.parametrize(("frames", "message"), [(39, "frame 39 of 40 is missing"), (41, "more frames than the 40")])
 @pytest.mark.parametrize("name", ["a.avi", "a.h264"])
-def test_a_count_that_decoding_does_not_confirm_is_an_error_whatever_is_read(name, frames, message):
+def test_a_count_that_decoding_does_not_confirm_is_an_error_though_the_last_frames_are_not_wanted(
+    name, frames, message
+):
     source = probed(id_clip(name, 40, b_frames=2))
     Path(name).unlink()
     id_clip(name, frames, b_frames=2)
     with pytest.raises(DataError, match=message):
-        checksums(source, [0, 1])
+        checksums(source, range(16))
