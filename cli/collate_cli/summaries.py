@@ -60,7 +60,7 @@ def bucket_shape(bucket: Bucket, buckets: list[Bucket]) -> str:
 def _method(statistics: StreamStatistics) -> str:
     if statistics.method in _RANGES:
         return f"{statistics.method}, to {_RANGES[statistics.method]}"
-    if not statistics.mean:
+    if not all(statistics.figures.values()):
         return f"{statistics.method}, still to be fitted"
     numbers = (f"{name} {_few([f'{value:.4g}' for value in flat(each)])}" for name, each in statistics.figures.items())
     return f"{statistics.method}: {'; '.join(numbers)}"

@@ -58,6 +58,7 @@ def probe(location: Location, reading: Reading) -> Source:
     try:
         if rows := find_image_rows(location, reading):
             source = _image_rows().probe(location, reading, rows)
+            source = module_for("parquet").in_series(source, reading) if location.format == "parquet" else source
         else:
             source = module_for(location.format).probe(location, reading)
     except DataError as error:

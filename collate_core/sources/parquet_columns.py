@@ -1,10 +1,9 @@
-"""One column of a Parquet file, whatever it holds."""
+"""Opens Parquet files, and reads one column whatever it holds."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -16,16 +15,22 @@ from collate_core.system import pulse
 _KIND = "a Parquet file"
 
 
-def _open(stream: pa.OSFile) -> pq.ParquetFile:
-    # Small buffers keep a huge row group out of memory.
-    return pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
+@contextmanager
+def parquet_file(path: str, footer: pq.FileMetaData = None) -> Iterator[pq.ParquetFile]:
+    # Arrow would take a path with a colon for a URL. Small buffers keep a huge row group out of memory.
+    with pa.OSFile(path) as stream:
+        with blaming(path, _KIND):
+            file = pq.ParquetFile(
+                stream, metadata=footer, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+            )
+        yield file
 
 
 @contextmanager
 def opened(path: str) -> Iterator[pq.ParquetFile]:
-    # Arrow would take a path with a colon for a URL.
-    with pa.OSFile(path) as stream, blaming(path, _KIND):
-        yield _open(stream)
+    """Whatever goes wrong while it is open is blamed on it."""
+    with parquet_file(path) as file, blaming(path, _KIND):
+        yield file
 
 
 def group_ends(file: pq.ParquetFile) -> list[int]:
@@ -34,9 +39,8 @@ def group_ends(file: pq.ParquetFile) -> list[int]:
 
 def batches(path: str, column: str, start: int, size: int) -> Iterator[pa.Array]:
     """The rows from `start` to the file's end, at most `size` at a time. Reading begins with that row's group."""
-    with pa.OSFile(path) as stream:
-        with blaming(path, _KIND):
-            ends = group_ends(file := _open(stream))
+    with parquet_file(path) as file:
+        ends = group_ends(file)
         if column not in file.schema_arrow.names:
             raise DataError(f"{shown(path)} has no column {column}", SKIP_HINT)
         for group, (first, end) in enumerate(zip([0, *ends], ends, strict=False)):
@@ -58,16 +62,3 @@ def cuts_of(path: str) -> tuple[int, tuple[int, ...]]:
     if not rows:
         raise DataError(f"{shown(path)} has no rows of data", SKIP_HINT)
     return rows, tuple(cuts[1:])
-
-
-def is_list(type: pa.DataType) -> bool:
-    return pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)
-
-
-def as_numpy(array: pa.Array, dtype: str) -> np.ndarray:
-    """Nulls become NaN, and make floats of integers."""
-    if array.type != (type := pa.from_numpy_dtype(np.dtype("uint8" if dtype == "bool" else dtype))):
-        array = array.cast(type, safe=False)
-    if array.null_count:
-        return np.asarray(pa.RecordBatch.from_arrays([array], ["values"]).to_tensor(null_to_nan=True))[:, 0]
-    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array) + array.offset)[array.offset :]

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from collate_core.sources.damage import blaming
-from collate_core.sources.parquet_columns import as_numpy, batches, cuts_of, is_list, opened
+from collate_core.sources.parquet_columns import batches, cuts_of, opened
 from collate_core.sources.robots.metadata import TIMESTAMP, Info, read_info
 from collate_core.sources.suffixes import DATASET_INFO, is_dataset
+from collate_core.sources.tables.arrow import as_numpy, is_list
 from collate_core.sources.tables.reader import TableReader
 from collate_core.spec.axes import parse_axes
 from collate_core.spec.dtypes import SAFETENSORS_CODES, is_float

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from collate_core.sources import ArrayReader
 from collate_core.sources.tables import text
-from collate_core.sources.tables.probing import probe_steps
+from collate_core.sources.tables.probing import order_of_rows, probe_steps
 from collate_core.sources.tables.spool import OwnShelf, SpoolReader
 from collate_core.sources.tables.wide import probe_rows
 from collate_core.spec.sequences import Format, Location, Reading, Source, Spooled
@@ -30,6 +30,13 @@ def probe(location: Location, reading: Reading) -> Source:
         )
     again = msgspec.json.encode(replace(reading, shelf=None, threads=1)).decode()
     return source if plain else replace(source, cuts=None, details={"reading": again})
+
+
+def in_series(pictures: Source, reading: Reading) -> Source:
+    """A Parquet column of pictures, with the clock and the series of its table."""
+    with closing(preload("parquet").ParquetTable(pictures.file, reading)) as table:
+        clock, parts = order_of_rows(table, pictures.file, reading)
+    return replace(pictures, clock=clock, parts=parts)
 
 
 def open_array(source: Source) -> ArrayReader:

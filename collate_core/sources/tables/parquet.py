@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
 from itertools import accumulate, groupby
 from typing import Any
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from collate_core.sources.damage import blaming
+from collate_core.sources.parquet_columns import parquet_file
 from collate_core.sources.tables.arrow import as_numpy, as_texts, is_list, is_text
 from collate_core.sources.tables.cells import kind_of
 from collate_core.sources.tables.columns import Column, numeric_kind
@@ -29,17 +30,6 @@ _COLUMN_VALUES = 512  # a batch has a cost for each column, so that of a wide ta
 
 def _blaming(location: Location) -> AbstractContextManager[None]:
     return blaming(location.path, "a Parquet file")
-
-
-@contextmanager
-def _opened(location: Location, footer: pq.FileMetaData = None) -> Iterator[pq.ParquetFile]:
-    # Arrow would take a path with a colon for a URL. Small buffers keep a huge row group out of memory.
-    with pa.OSFile(location.path) as stream:
-        with _blaming(location):
-            file = pq.ParquetFile(
-                stream, metadata=footer, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
-            )
-        yield file
 
 
 def _batches(
@@ -73,7 +63,7 @@ class ParquetTable:
     def __init__(self, location: Location, reading: Reading) -> None:
         self._location, self._samples, self._kinds = location, dict[int, tuple[str, ...]](), cache(self._kind)
         with ExitStack() as stack, _blaming(location):
-            self._file = stack.enter_context(_opened(location))
+            self._file = stack.enter_context(parquet_file(location.path))
             self._fields = list(schema := self._file.schema_arrow)
             index = (schema.pandas_metadata or {}).get("index_columns", [])
             self.columns = [self._column(at, index) for at in range(len(self._fields))]
@@ -185,7 +175,7 @@ def open_array(source: Source) -> TableReader:
     def values(number: int) -> Iterator[np.ndarray]:
         nonlocal footer
         first = firsts[number]
-        with _opened(source.file, footer) as file:
+        with parquet_file(source.file.path, footer) as file:
             footer = file.metadata
             batches = _batches(file, names, sum(widths), [source.details["groups"][number]])
             while True:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from collate_core.sources.ordering import SORTED_NOTE, Runs, in_order, require_one_way
+from collate_core.sources.ordering import SORTED_NOTE, Ordered, Runs, in_order, require_one_way
 from collate_core.sources.tables import spool
 from collate_core.sources.tables.cells import MISSING
 from collate_core.sources.tables.columns import choose, table_source
@@ -19,7 +19,7 @@ from collate_core.spec import limits
 from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
 from collate_core.spec.natural import natural_order
 from collate_core.spec.ramps import Ramps
-from collate_core.spec.sequences import NO_CLASS, Location, Parts, Reading, Source
+from collate_core.spec.sequences import NO_CLASS, Clock, Location, Parts, Reading, Source
 
 
 class _Found(NamedTuple):
@@ -33,6 +33,15 @@ class _Found(NamedTuple):
     classes: Any
 
 
+class _Roles(NamedTuple):
+    """Columns, by position."""
+
+    clock: tuple[int, ...]
+    series: tuple[int, ...]
+    numbers: tuple[int, ...]
+    classes: tuple[int, ...]
+
+
 def probe_steps(table: Table, location: Location, reading: Reading) -> tuple[Source, bool]:
     """And whether the format's own reader gives its steps: not if rows have moved, or text has become numbers."""
     columns, clock = table.columns, clock_columns(table, location, reading)
@@ -41,7 +50,44 @@ def probe_steps(table: Table, location: Location, reading: Reading) -> tuple[Sou
     series = series_columns(table, location, reading)
     chosen, notes = choose(columns, location, reading, (*clock, *series))
     numbers, classes = (chosen, ()) if columns[chosen[0]].readable else ((), chosen)
-    timing = [columns[at] for at in clock]
+    found, ordered, found_clock, parts = _survey(table, location, reading, _Roles(clock, series, numbers, classes))
+    rows = [each.rows for each in found]
+    fields, offsets = table.described(numbers), [each.offset for each in found]
+    if classes:
+        codes, known = _classes([each.classes for each in found], location, reading)
+        fields |= {"dtype": "int64", "channels": (columns[classes[0]].name,), "classes": known, "width": 1}
+        offsets = [spool.shelve(reading.shelf, part) for part in np.split(codes, np.cumsum(rows)[:-1])]
+    kept = spool.spooled(reading.shelf, fields["dtype"], offsets, rows)
+    if kept and reading.shelf and ordered.rows is not None:
+        kept = spool.rearranged(reading.shelf, kept, fields["width"], ordered.rows)
+    fields |= {
+        "notes": (*notes, *fields.get("notes", ()), *[SORTED_NOTE] * ordered.sorted),
+        "whole": not classes and all(each.whole for each in found),
+        "parts": parts,
+    }
+    source = table_source(location, reading, sum(rows), clock=found_clock, spooled=kept, **fields)
+    return source, ordered.rows is None and not classes
+
+
+def order_of_rows(table: Table, location: Location, reading: Reading) -> tuple[Clock | None, Parts | None]:
+    """For a column of pictures, which are read as they lie."""
+    clock, series = clock_columns(table, location, reading), series_columns(table, location, reading)
+    if not (clock or series):
+        return None, None
+    _, ordered, found_clock, parts = _survey(table, location, reading, _Roles(clock, series, (), ()))
+    if ordered.rows is not None:
+        raise DataError(
+            f"{location} holds pictures, and its rows are not in the order of their series and times",
+            "sort the file, or take it as it is with --time none --series none",
+        )
+    return found_clock, parts
+
+
+def _survey(
+    table: Table, location: Location, reading: Reading, roles: _Roles
+) -> tuple[list[_Found], Ordered, Clock | None, Parts | None]:
+    clock, series, numbers, classes = roles
+    timing = [table.columns[at] for at in clock]
 
     def take(chunk: Chunk) -> _Found:
         values, named = chunk.values, chunk.cells[len(clock) :]
@@ -68,22 +114,7 @@ def probe_steps(table: Table, location: Location, reading: Reading) -> tuple[Sou
     ordered, found_clock = settled_clock(times, runs, name, location) if clock else (in_order(runs, None), None)
     if found_clock and not reading.time:
         require_one_way(ordered, found_clock, location)
-
-    fields, offsets = table.described(numbers), [each.offset for each in found]
-    if classes:
-        codes, known = _classes([each.classes for each in found], location, reading)
-        fields |= {"dtype": "int64", "channels": (columns[classes[0]].name,), "classes": known, "width": 1}
-        offsets = [spool.shelve(reading.shelf, part) for part in np.split(codes, np.cumsum(rows)[:-1])]
-    kept = spool.spooled(reading.shelf, fields["dtype"], offsets, rows)
-    if kept and reading.shelf and ordered.rows is not None:
-        kept = spool.rearranged(reading.shelf, kept, fields["width"], ordered.rows)
-    fields |= {
-        "notes": (*notes, *fields.get("notes", ()), *[SORTED_NOTE] * ordered.sorted),
-        "whole": not classes and all(each.whole for each in found),
-        "parts": _parts(ordered.runs, names, location) if series else None,
-    }
-    source = table_source(location, reading, sum(rows), clock=found_clock, spooled=kept, **fields)
-    return source, ordered.rows is None and not classes
+    return found, ordered, found_clock, _parts(ordered.runs, names, location) if series else None
 
 
 def _is_whole(values: np.ndarray) -> bool:

@@ -88,3 +88,17 @@ def test_a_row_without_a_picture_is_named(how, at):
     rows = [b"" if number == at else encoded(7, "JPEG") for number in range(6)]
     with pytest.raises(DataError, match=f"::cam row {at} is damaged"):
         scan(write_rows(how, rows), key="cam", jobs=1)
+
+
+def test_pictures_in_a_table_follow_its_series():
+    columns = {
+        "cam": [encoded(level) for level in range(5)],
+        "action": np.arange(5.0),
+        "episode_index": [7, 7, 2, 2, 2],
+    }
+    pq.write_table(pa.table(columns | {"timestamp": [0, 0.1, 0, 0.1, 0.2]}), "e.parquet")
+    pack(stream={name: f"e.parquet::{name}" for name in ("cam", "action")}, window=2, stride=1, jobs=1)
+    assert load()["cam"][:, :, 0, 0, 0].tolist() == load()["action"][..., 0].tolist() == [[2, 3], [3, 4], [0, 1]]
+    pq.write_table(pa.table(columns | {"episode_index": [0, 1, 0, 1, 0]}), "e.parquet")
+    with pytest.raises(DataError, match="not in the order of their series"):
+        scan("e.parquet::cam", jobs=1)
