@@ -164,6 +164,11 @@ def pack(
     from collate_cli.progress import showing_progress
     from collate_cli.summaries import show_pack_summary
 
+    if keywords["encode"]:
+        from collate_core.system.memory import keep_freed_blocks
+
+        # Here and not in the library, which leaves the allocator of a calling program alone.
+        keep_freed_blocks(1 << 30, (1 << 31) - 1)
     # What a model prints must not get into the JSON.
     with showing_progress(quiet) as progress, contextlib.redirect_stdout(sys.stderr):
         report = collate_core.pack(_given(paths, null, keywords), out, progress=progress, **keywords)

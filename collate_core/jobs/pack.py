@@ -172,7 +172,9 @@ def _dry_run(inputs: Inputs, options: Options, job: str, folder: Folder, progres
     static, files = load_static(options.pack), blueprint.files(folder.path)
     size = files.size + sum(a.nbytes for a in static.values())
     manifest = describe_pack(blueprint, job, options, inputs.skips.items, [], [], 0)
-    notes = _notes(blueprint, options) + [_UNTRIED] * bool(options.pack.encode) + [_GUESSED] * bool(manifest.video)
+    if options.pack.encode:
+        return report_on(manifest, "planned", folder.path, notes=[_UNTRIED, *_notes(blueprint, options)])
+    notes = _notes(blueprint, options) + [_GUESSED] * bool(manifest.video)
     return report_on(manifest, "planned", folder.path, notes=notes, shards=len(files.names), bytes=size)
 
 

@@ -24,7 +24,7 @@ from collate_core.system import quotas
 if TYPE_CHECKING:
     from collate_core.jobs.encoding.model import Model, Pending
 
-_BEHIND_THE_MODEL = 10  # a niceness: whenever one of the model's threads waits for a core, the others stand idle
+_BEHIND_THE_MODEL = 19  # a niceness: whenever one of the model's threads waits for a core, the others stand idle
 _SHARE_OF_MEMORY = 1 / 4  # for the batches that are made ahead
 _resident: dict[str, "Model"] = {}  # on a node of a cluster, where a process serves one job
 

@@ -23,12 +23,13 @@ from collate_core.jobs.running import worker
 from collate_core.jobs.running.worker import NO_TASK, Broken, Reply, Request, Work
 from collate_core.spec.errors import CollateError
 from collate_core.system import pulse
+from collate_core.system.memory import keep_freed_blocks
 
 Results = Generator[tuple[int, bytes]]  # each task's number and encoded result, as they finish
 
 _TICK = 0.25
 _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
-_SET_PARENT_DEATH_SIGNAL, _TRIM_THRESHOLD, _MMAP_THRESHOLD = 1, -1, -3  # from prctl.h and malloc.h
+_SET_PARENT_DEATH_SIGNAL = 1  # from prctl.h
 
 
 @dataclass(eq=False)
@@ -250,10 +251,7 @@ def become_worker(parent: int) -> None:
     libc = ctypes.CDLL(None)
     if hasattr(libc, "prctl"):
         libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    if hasattr(libc, "mallopt"):
-        # Keep freed blocks: faulting their pages in again, for each file or chunk, can cost more than filling them.
-        libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_TRIM_THRESHOLD, 128 << 20)
+    keep_freed_blocks(32 << 20, 128 << 20)
     if os.getppid() != parent:
         os._exit(1)
     if torch := sys.modules.get("torch"):
