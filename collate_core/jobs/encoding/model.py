@@ -100,7 +100,8 @@ class Model:
     def _fetched(self, returned: Mapping[str, torch.Tensor]) -> Pending:
         def on_host(values: torch.Tensor) -> torch.Tensor:
             out = torch.empty(values.shape, dtype=values.dtype, device="cpu", pin_memory=self.overlaps)
-            return out.copy_(values, non_blocking=self.overlaps)
+            # The event below does not wait for another GPU, such as one that holds a text encoder.
+            return out.copy_(values, non_blocking=self.overlaps and values.device == self._device)
 
         outputs, finite = {}, {}
         for name, values in returned.items():
