@@ -107,7 +107,7 @@ PACK: Panels = {
         Flag("--seed", "N", "The seed of --shuffle, and of a model's random numbers. Default: 0."),
         Flag("--shard-size", "SIZE", "The most bytes in a shard. Default: 1GB."),
         Flag("--store", "STORE", "windows (default): finished samples. frames: each step once. video: compressed."),
-        Flag("--quality", "N", "The CRF of --store video, 0 to 51; lower is better and larger. Default: 20."),
+        Flag("--quality", "N", "The CRF of --store video, 0 to 51; lower is better and larger. Default: 21."),
         Flag("--encode", "FILE.py:NAME", "Store what a torch model returns for each batch. NAME(device) loads it."),
         Flag("--static", "NAME=FILE+", "An array of the whole dataset, stored once."),
         Flag("--dry-run", "", "Show counts, shapes and bytes, and write nothing."),

@@ -14,7 +14,8 @@ from collate_core.spec.errors import CollateError
 
 # No B-frames, so that a packet is a frame; no CABAC or deblocking, which would double the time to decode.
 _SETTINGS = {"preset": "superfast", "tune": "fastdecode,psnr", "forced-idr": "1"}
-_PARAMETERS = "keyint=infinite:scenecut=0:bframes=0:repeat-headers=1:cpu-independent=1"
+# Chroma is kept finer than is usual, since in RGB each of its samples counts for four pixels.
+_PARAMETERS = "chroma-qp-offset=-2:partitions=i8x8:keyint=infinite:scenecut=0:bframes=0:cpu-independent=1"
 _BT601 = 6  # by ITU-T H.273
 _CRC_32_IEEE_LE = 4  # an AVCRCId: zlib's polynomial
 

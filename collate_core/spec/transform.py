@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ LUMA_SHARES = {
     9: (0.2627, 0.0593),
 }
 YCGCO = 8
-TAPS_KEPT = 4096  # random crops come in a few thousand sizes and alignments
+TAPS_KEPT = 2048  # random crops come in many sizes
 _GRAY = np.array([[0.299, 0.587, 0.114]])
 _YUV = np.vstack([_GRAY, ([0, 0, 1] - _GRAY) / 1.772, ([1, 0, 0] - _GRAY) / 1.402])  # BT.601, at full range
 _YUV_ZERO = np.array([0, 128, 128]) / 255
@@ -113,7 +113,12 @@ def _taps(size: int, shown: range, resized: int, kept: range, subsampling: int, 
     return Taps.summing(places, weights, size)
 
 
-def taps_for(form: Form, rows: Side, columns: Side) -> tuple[tuple[Taps, Taps], ...]:
+def side_taps(side: Side) -> Taps:
+    """For a plane that begins with what is shown. So sides of one length share their taps, wherever they lie."""
+    return _taps(len(side.shown), range(len(side.shown)), side.resized, side.kept, 1, False, True)
+
+
+def _plane_taps(form: Form, rows: Side, columns: Side) -> tuple[tuple[Taps, Taps], ...]:
     """Down and across, for each plane."""
     return tuple(
         (
@@ -141,13 +146,6 @@ def _colour_matrix(form: Form) -> np.ndarray:
     return np.column_stack([mix / (1 << form.padding_bits), -mix @ zero])
 
 
-@lru_cache(maxsize=16)
-def levels_matrix(model: Any, components: tuple[int, ...], depth: int) -> np.ndarray:
-    """A `Transform.matrix` that keeps the depth and the number of channels of full-range planes."""
-    matrix = _colour_matrix(Form(1, 1, model, components, depth))[: sum(components)]
-    return (matrix * ((1 << depth) - 1)).astype(np.float32)
-
-
 @lru_cache(maxsize=64)
 def transform_for(form: Form, framing: Framing) -> Transform:
     resized = framing.resized(*form.upright)
@@ -170,4 +168,4 @@ def transform_for(form: Form, framing: Framing) -> Transform:
     else:
         matrix = to_output @ matrix
         matrix[:, -1] += zero
-    return Transform(taps_for(form, *sides), (matrix * peak).astype(np.float32), peak, tone, form.transpose)
+    return Transform(_plane_taps(form, *sides), (matrix * peak).astype(np.float32), peak, tone, form.transpose)

@@ -5,12 +5,11 @@ from functools import lru_cache
 import numpy as np
 from msgspec import Struct
 
-from collate_core.spec.pictures import Form
 from collate_core.spec.sequences import Count, Positive
 from collate_core.spec.transform import Taps, Transform
 
 OFFSETS = "{}_offsets"  # the tensor that has, for each step, where its packet begins and ends, and its CRC-32
-QUALITY = 20
+QUALITY = 21
 _SEGMENT = 128
 
 
@@ -39,12 +38,6 @@ class Video(Struct, frozen=True):
 
 def even(size: int) -> int:
     return size + size % 2
-
-
-def stored_form(channels: int, height: int, width: int) -> Form:
-    if channels == 1:
-        return Form(even(height), even(width), "gray", (1,))
-    return Form(even(height), even(width), "yuv", (1, 1, 1), subsampling=(2, 2), cosited=(False, True), stretched=False)
 
 
 @lru_cache(maxsize=64)

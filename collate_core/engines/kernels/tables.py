@@ -20,4 +20,9 @@ TOTAL, ORIGIN, MEAN, SQUARES, LOW, HIGH, STATE_FIELDS = range(7)  # MEAN is meas
 RENDER, PLACES, CONTEXT, PACKET, FRAME, SEND, RECEIVE, CRC, CRC_TABLE = range(9)
 # STORED is the picture, or the offsets of its keyframe, which it follows by DEPTH frames that are PHASES rows apart.
 VIEW, OUT, STORED, DEPTH, PHASES, PACKETS, PACKET_BYTES, ENTRY = range(8)
-RENDERING, STORED_ROWS, ROW_BYTES, CORNERS = range(4)  # from CORNERS on: the rows and bytes to skip in each plane
+RENDERING, PLANE_COUNT, STORED_ROWS, ROW_BYTES, CORNER = range(5)  # CORNER: the bytes to skip in a raw plane
+
+# Scaling a decoded picture. COLUMN_COUNT columns are read from FIRST_COLUMN on, and what is shown begins at MARGIN.
+COLOURS, OUT_ROWS, OUT_COLUMNS, CODED_ROWS, CODED_COLUMNS, FIRST_ROW, FIRST_COLUMN, COLUMN_COUNT, MARGIN = range(9)
+DOWN, DOWN_PITCH, ACROSS, ACROSS_PITCH, SCRATCH = range(9, 14)
+STRIP = 32  # rows that are scaled at a time
