@@ -8,8 +8,10 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from collate_cli.summaries import bucket_shape, flat, shape_in_any_bucket
+from collate_cli.summaries import bucket_shape, channel_name, flat, shape_in_any_bucket
 from collate_cli.terminal import console, counted, printable, size
+from collate_core.disk.manifest import read_times
+from collate_core.spec.calendars import spelled_times
 from collate_core.spec.manifest import MASK, OBSERVED, Manifest
 from collate_core.spec.sequences import shown
 from collate_core.spec.statistics import StreamStatistics
@@ -35,7 +37,7 @@ def _statistics(name: str, item: StreamStatistics) -> Table:
     fields = [field for field in ("mean", "std", "min", "max", "count") if getattr(item, field)]
     values = list(zip_longest(*(flat(getattr(item, field)) for field in fields)))
     rows = (
-        [item.channels[i] if item.per == "C" and i < len(item.channels) else i]
+        [channel_name(item, i)]
         + [f"{value:,}" if field == "count" else f"{value:.6g}" for field, value in zip(fields, row, strict=True)]
         + ["constant" * (i in item.constant)] * bool(item.constant)
         for i, row in enumerate(values)
@@ -44,7 +46,7 @@ def _statistics(name: str, item: StreamStatistics) -> Table:
     return _table(f"Statistics of {name}: {item.method}, per {item.per or 'none'}", headers, rows, len(values))
 
 
-def _sections(manifest: Manifest) -> Iterator[RenderableType]:
+def _sections(manifest: Manifest, folder: str) -> Iterator[RenderableType]:
     tensors = []
     for name, tensor in manifest.tensors.items():
         stored = manifest.streams[manifest.windows.takes[name].stream].dtype if tensor.raw else tensor.dtype
@@ -74,6 +76,10 @@ def _sections(manifest: Manifest) -> Iterator[RenderableType]:
     for name in manifest.streams:
         item = manifest.statistics and manifest.statistics.of(name)
         yield _statistics(name, item) if item else Text(f"{name} is not normalized.\n")
+        if classes := manifest.streams[name].classes:
+            yield _table(f"Classes of {name}", ">number name", enumerate(classes), len(classes))
+    if line := _time_line(manifest, folder):
+        yield Text(line + "\n")
     if manifest.classes:
         yield _table(
             "Classes", ">label name", ((n, name) for name, n in manifest.classes.items()), len(manifest.classes)
@@ -84,6 +90,16 @@ def _sections(manifest: Manifest) -> Iterator[RenderableType]:
         yield _table("Skipped", "id reason", ((s.id, s.reason) for s in manifest.skipped), len(manifest.skipped))
 
 
+def _time_line(manifest: Manifest, folder: str) -> str:
+    if not (times := read_times(folder, manifest)):
+        return ""
+    values, options = times.times.values(), manifest.options
+    first, last = spelled_times(values[[values.argmin(), values.argmax()]], times.calendar)
+    every = f", every {options['every']}" if "every" in options else ""
+    rule = "start afresh after" if options.get("cut_gaps") else "may cross" if options.get("allow_gaps") else "cross no"
+    return f"The clock runs from {first} to {last}{every}. Windows {rule} holes or repeated times."
+
+
 def show_pack(manifest: Manifest, folder: str) -> None:
     out, split = console(stderr=False), next(iter(manifest.splits))
     samples, total = sum(manifest.splits.values()), sum(file.bytes for file in (*manifest.shards, *manifest.files))
@@ -92,7 +108,7 @@ def show_pack(manifest: Manifest, folder: str) -> None:
         Text.assemble((printable(shown(folder)), "bold green"), f": {headline}, {manifest.store} store\n"),
         soft_wrap=True,
     )
-    for section in _sections(manifest):
+    for section in _sections(manifest, folder):
         out.print(section)
     name, tensor = next(iter(manifest.tensors.items()))
     out.print(Text("Load it\n", "bold"))

@@ -62,8 +62,17 @@ def _method(statistics: StreamStatistics) -> str:
         return f"{statistics.method}, to {_RANGES[statistics.method]}"
     if not all(statistics.figures.values()):
         return f"{statistics.method}, still to be fitted"
+    if statistics.sequences:
+        return f"{statistics.method}, for each of {counted(len(statistics.sequences), 'sequence')} on its own"
     numbers = (f"{name} {_few([f'{value:.4g}' for value in flat(each)])}" for name, each in statistics.figures.items())
     return f"{statistics.method}: {'; '.join(numbers)}"
+
+
+def channel_name(item: StreamStatistics, place: int) -> str:
+    """By its place in the flattened figures."""
+    sequence, cell = divmod(place, np.size(item.mean[0])) if item.sequences else (0, place)
+    name = item.channels[cell] if item.per.lstrip("S") == "C" and cell < len(item.channels) else str(cell)
+    return f"{item.sequences[sequence]} {name}" if item.sequences else name
 
 
 def _show_statistics(statistics: Statistics | None) -> None:
@@ -74,7 +83,7 @@ def _show_statistics(statistics: Statistics | None) -> None:
         say(f"  {name} is normalized by {_method(item)}")
         tied = [i for i, (low, high) in enumerate(zip(flat(item.q01), flat(item.q99), strict=True)) if low == high]
         if unscaled := tied or item.constant:
-            names = [item.channels[i] if item.per == "C" and item.channels else str(i) for i in unscaled]
+            names = [channel_name(item, i) for i in unscaled]
             kind = "channels with equal percentiles" if tied else "constant channels"
             say(f"  {name} has {kind}, centred and scaled by 1: {_few(names)}", "yellow")
 

@@ -6,12 +6,12 @@ from collections import Counter
 import msgspec
 
 from collate_core.disk.checksums import checksum_of
-from collate_core.disk.documents import decode_versioned, encode_pretty, is_sound
+from collate_core.disk.documents import decode, decode_versioned, encode_pretty, is_sound
 from collate_core.disk.tensorfile import REPACK_HINT
 from collate_core.spec import parsing
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import FORMAT, MANIFEST, Manifest
+from collate_core.spec.manifest import FORMAT, MANIFEST, TIMES, Manifest, Times
 from collate_core.spec.sequences import shown
 
 _UNSEALED = b'"checksum": ""\n}\n'
@@ -51,6 +51,13 @@ def read_manifest(folder: str, checked: bool = False) -> Manifest:
     if checked and not is_intact(data) and not is_intact(encode_pretty(manifest)):
         raise CollateError(f"{shown(path)} does not match its checksum", REPACK_HINT)
     return manifest
+
+
+def read_times(folder: str, manifest: Manifest) -> Times | None:
+    if not any(entry.file == TIMES for entry in manifest.files):
+        return None
+    with open(path := os.path.join(folder, TIMES), "rb") as file:
+        return decode(file.read(), Times, shown(path), REPACK_HINT)
 
 
 def _contradiction(manifest: Manifest) -> str | None:

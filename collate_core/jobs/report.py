@@ -46,6 +46,17 @@ def notes_on(listing: Listing) -> list[str]:
     sources = [source for group in listing.files.values() for source in group]
     counts = Counter(note for source in sources for note in source.notes)
     notes = [note + (f" ({count:,} inputs)" if count > 1 else "") for note, count in counts.most_common(_MOST_NOTES)]
+    if count := len(listing.clocks.breaks.step):
+        rule = (
+            "windows start afresh there"
+            if listing.options.cut_gaps
+            else "windows may cross them"
+            if listing.options.allow_gaps
+            else "no window may cross them"
+        )
+        notes.append(f"holes and repeated times: {count:,}; {rule}")
+    if listing.options.every:
+        notes.append(f"a step is the mean of the rows in {listing.options.every}")
     if rates := {round(source.rate, 2) for source in sources if source.rate}:
         if listing.options.fps:
             notes.append(f"resampled to {listing.options.fps:g} fps")

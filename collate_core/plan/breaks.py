@@ -1,15 +1,19 @@
 """Keeps windows from crossing breaks: it cuts sequences there, or finds the windows that would."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from collate_core.plan.samples import Samples
+from collate_core.spec.calendars import spelled_times
 from collate_core.spec.clocks import Breaks, blocks
+from collate_core.spec.errors import CollateError
+from collate_core.spec.listing import Listing
 from collate_core.spec.runs import bounds_of, spread
 
 GAP_FLAGS = (
-    "add --cut-gaps to start windows afresh after each break, --every to put the rows on a regular clock, "
+    "--cut-gaps to start windows afresh after each break, --every to put the rows on a regular clock, "
     "or --allow-gaps to take them as they are"
 )
 
@@ -56,3 +60,31 @@ def crossed(samples: Samples, breaks: Breaks) -> Breaks:
         places = [_places(breaks, samples.line[owners], step) for step in (firsts + 1, np.maximum(stops, firsts + 1))]
         marks += np.subtract(*(np.bincount(each, minlength=len(marks)) for each in places))
     return Breaks(*(column[marks.cumsum()[:-1] > 0] for column in breaks))
+
+
+def breaks_by_line(listing: Listing, steps: Samples) -> Breaks:
+    """Those that these steps reach."""
+    entries, at = within(listing.clocks.breaks, listing.lines.recording[steps.line], steps.low, steps.end)
+    order = np.argsort(steps.line[entries], kind="stable")
+    return Breaks(steps.line[entries[order]], at[order])
+
+
+def refuse_crossing(samples: Samples, breaks: Breaks, place: Callable[[int, int], str], way_out: str) -> None:
+    """`place` words where a line has a break before a step."""
+    lines, steps = crossed(samples, breaks) if len(breaks.step) else breaks
+    if count := len(lines):
+        raise CollateError(
+            f"windows would cross {count:,} break{'s' * (count > 1)} in time. The first: {place(lines[0], steps[0])}",
+            way_out,
+        )
+
+
+def place_of_break(listing: Listing, line: int, step: int) -> str:
+    clocks = listing.clocks
+    if clocks.doubtful:
+        return f"{listing.id(line)} has one before step {step:,}"
+    before, after = spelled_times(
+        clocks.at(listing.lines.recording[[line, line]], np.array([step - 1, step])), clocks.calendar
+    )
+    fault = f"repeats {after}" if before == after else f"jumps from {before} to {after}"
+    return f"{listing.id(line)} {fault} at step {step:,}"

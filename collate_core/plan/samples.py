@@ -80,6 +80,25 @@ class Samples:
         arrays: dict[str, Any] = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return replace(self, **{name: each[entries] for name, each in arrays.items() if isinstance(each, np.ndarray)})
 
+    @cached_property
+    def _heads(self) -> np.ndarray:
+        """The first entry of each sequence. One that is cut at its breaks has an entry for each stretch."""
+        return np.flatnonzero(np.diff(self.line, prepend=-1))
+
+    @property
+    def broken(self) -> np.ndarray:
+        """Whether each entry is one of several stretches."""
+        counts = np.diff(self._heads, append=len(self.line))
+        return (counts > 1).repeat(counts)
+
+    def by_line(self) -> "Samples":
+        """One entry a sequence, which covers all its stretches."""
+        if len(self._heads) == len(self.line):
+            return self
+        whole, lasts = self.taken(self._heads), np.append(self._heads[1:], len(self.line)) - 1
+        room = (self.first + self.room)[lasts] - whole.first
+        return replace(whole, end=self.end[lasts], room=room, count=np.add.reduceat(self.count, self._heads))
+
     def divided(self, kinds: np.ndarray, changes: list[dict[str, Any]]) -> "Samples":
         """Each group becomes one for each kind of entry in it, with the fields that `changes` has for that kind."""
         if len(changes) == 1:
@@ -130,7 +149,7 @@ def cut_samples(steps: Samples, options: PackOptions) -> tuple[Samples, np.ndarr
     cuts = [_cut(steps, msgspec.structs.replace(options, window=length)) for length in lengths]
     samples, chosen = cuts[0], np.zeros(len(steps.line), np.int64)
     for number, cut in enumerate(cuts[1:], 1):
-        chosen[fits := cut.room >= 0] = number
+        chosen[fits := np.isin(steps.line, steps.line[cut.room >= 0])] = number
         fields = ("first", "count", "room") if cut.stride is None else ("first", "count", "room", "stride")
         longer: dict[str, Any] = {each: np.where(fits, getattr(cut, each), getattr(samples, each)) for each in fields}
         samples = replace(samples, **longer)

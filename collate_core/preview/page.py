@@ -1,8 +1,10 @@
 """The page: a title, then each sample's heading and its streams."""
 
 import os
+from functools import partial
 from typing import Any
 
+from collate_core.disk.manifest import read_times
 from collate_core.preview.encoded import draw_encoded
 from collate_core.preview.series import draw_series
 from collate_core.preview.sheet import INK, MARGIN, RULE, WIDTH, Sheet, new_sheet
@@ -16,6 +18,7 @@ def draw_page(data: PackDataset, chosen: list[int]) -> bytes:
     """The PNG of these samples."""
     with new_sheet() as sheet:
         _draw_title(sheet, data, len(chosen))
+        times = read_times(data.folder, data.manifest)
         for number in chosen:
             sample, manifest = data[number], data.shape_of(number)
             tracks = [read_track(data, manifest, sample, name) for name in manifest.tensors if not manifest.encoded]
@@ -27,7 +30,9 @@ def draw_page(data: PackDataset, chosen: list[int]) -> bytes:
             draw_tiles(sheet, [(stream, each) for stream, each in streams if each[0].kind in ("picture", "grid")])
             for stream, each in streams:
                 if each[0].kind in ("lines", "heat"):
-                    draw_series(sheet, stream, each, tracks)
+                    draw_series(
+                        sheet, stream, each, tracks, partial(times.spelled, int(sample["sequence"])) if times else None
+                    )
         sheet.advance(MARGIN / 2)
         return sheet.png()
 

@@ -1,5 +1,7 @@
 """Series along a time axis: a lane for each of a few channels, or a heat map for many."""
 
+from collections.abc import Callable
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -14,8 +16,14 @@ _LANE, _LEAST_HEIGHT, _HEAT_HEIGHT = 26, 64, 128
 _FEW_STEPS = 40  # up to which each gets a dot
 
 
-def draw_series(sheet: Sheet, stream: Stream, tracks: list[Track], sample: list[Track]) -> None:
-    """The tensors of one stream, on the time axis of their whole sample."""
+def draw_series(
+    sheet: Sheet,
+    stream: Stream,
+    tracks: list[Track],
+    sample: list[Track],
+    spell: Callable[[np.ndarray], list[str]] | None,
+) -> None:
+    """The tensors of one stream, on the time axis of their whole sample. `spell` gives the times of steps."""
     first, last = min(_edges(track)[0] for track in sample), max(_edges(track)[-1] for track in sample)
     for track in tracks:
         start, stop = np.interp(_edges(track)[[0, -1]], (first, last), (LEFT, RIGHT))
@@ -33,7 +41,10 @@ def draw_series(sheet: Sheet, stream: Stream, tracks: list[Track], sample: list[
         padded, corners = ~track.real.repeat(2), _edges(track).repeat(2)[1:-1]
         axes.fill_between(corners, 0, height, where=padded, zorder=3, **PADDING)
     axes.set(xlim=(first, last), ylim=(height, 0), yticks=[])
-    axes.xaxis.set_major_locator(MaxNLocator(12, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(6 if spell else 12, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    if spell:
+        ticks = np.array([tick for tick in axes.get_xticks() if first <= tick <= last], np.int64)
+        axes.set_xticks(ticks, [text.replace("T", " ") for text in spell(ticks)])
     sheet.advance(height + 28)
 
 

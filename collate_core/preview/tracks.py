@@ -119,7 +119,7 @@ def _in_own_units(data: PackDataset, sample: dict[str, Any], name: str, position
 
     values = picked(name).double()
     normalized = manifest.statistics and manifest.statistics.of(source)
-    values = data.denormalize(name, values, axes) if normalized else values / stream.peak
+    values = data.denormalize(name, values, axes, sample["sequence"]) if normalized else values / stream.peak
     return (values.where(picked(f"{name}_observed"), torch.nan) if tensor.observed else values).numpy()
 
 

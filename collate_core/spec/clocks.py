@@ -70,6 +70,8 @@ class Clocks:
     @cached_property
     def even(self) -> np.ndarray:
         """Whether each recording is known to have steps of one length."""
+        if self.every:
+            return np.full(len(self._recordings), self.every.unit != "mo")
         pieces, sources = self._recordings.pieces[self.streams[0]], self._recordings.sources
         even = np.array([bool(source.clock and source.clock.even) for source in sources])
         return even[pieces.source[pieces.bounds[:-1]]] & (np.diff(pieces.bounds) == 1)
@@ -136,7 +138,7 @@ class Clocks:
             owners = bounds.searchsorted(places, "right") - 1
             found.append(np.array([uneven[block][owners], places - bounds[owners]]))
         owners, steps = np.concatenate(found, axis=1)
-        for recording in np.unique(owners).tolist() if self._fps else ():
+        for recording in set(owners.tolist()) if self._fps else ():
             if pace := self._recordings.pace(self.streams[0], recording):
                 steps[owners == recording] = pace.steps_at(steps[owners == recording], self._fps or 0)
         return Breaks(owners, steps)

@@ -23,6 +23,8 @@ class Conversion:
     shift: np.ndarray | None = None  # float64, with the rank of `shape` and broadcastable to it
     scale: np.ndarray | None = None
     missing_value: float | None = None  # like NaN and infinity, it becomes 0 and is counted
+    # A shift and a scale for each line of a listing. The engine gets float64 steps that they have been applied to.
+    by_line: tuple[np.ndarray, np.ndarray] | None = None
     pad: float = 0.0  # written as it is, wherever the index holds PADDING
 
     @property

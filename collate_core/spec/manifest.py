@@ -3,10 +3,13 @@
 import re
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from collate_core.spec.calendars import spelled_times
 from collate_core.spec.conversion import Conversion
+from collate_core.spec.ramps import Ramps
 from collate_core.spec.sequences import Count, Positive, Skipped, Stream
 from collate_core.spec.statistics import Statistics
 from collate_core.spec.video import Video
@@ -14,6 +17,8 @@ from collate_core.spec.windows import Windows
 
 FORMAT = 2  # a pack that a reader of format 1 reads rightly keeps that number
 MANIFEST, SEQUENCES, STATIC, INDEX = "manifest.json", "sequences.jsonl", "static.safetensors", "index.safetensors"
+TIMES = "times.json"
+BREAK_SEQUENCE, BREAK_STEP = "break_sequence", "break_step"  # in the index
 NO_SPLIT = "all"
 MASK, OBSERVED = "{}_mask", "{}_observed"  # the tensors that go with a data tensor
 RESERVED = ("sequence", "start", "label", "__metadata__")
@@ -61,6 +66,30 @@ class Bucket(Struct, frozen=True):
     splits: dict[str, Count]
 
 
+class Times(Struct, frozen=True):
+    """What `times.json` holds: the time at some steps of each recording. Those between them are evenly spaced."""
+
+    calendar: str | None
+    recordings: Ramps  # of each sequence
+    places: Ramps  # a recording's number times 2**40, plus a step
+    times: Ramps
+
+    def spelled(self, sequence: int, steps: np.ndarray) -> list[str]:
+        """Empty for a step outside its recording."""
+        known, times = self.places.values(), self.times.values()
+        first = int(self.recordings.at(np.array([sequence]))[0]) << 40
+        own = slice(*known.searchsorted([first, first + (1 << 40)]))
+        known, times = known[own] - first, times[own]
+        before = (known.searchsorted(steps, "right") - 1).clip(0, max(len(known) - 2, 0))
+        after = np.minimum(before + 1, len(known) - 1)
+        apart, span = np.maximum(known[after] - known[before], 1), times[after] - times[before]
+        found = times[before] + (span / apart if span.dtype.kind == "f" else span // apart) * (steps - known[before])
+        texts = (
+            f"{each:.10g}" if isinstance(each, float) else str(each) for each in spelled_times(found, self.calendar)
+        )
+        return [text if 0 <= step <= known[-1] else "" for step, text in zip(steps, texts, strict=True)]
+
+
 class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
     format: int
     job: str
@@ -92,7 +121,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 def is_pack_file(name: str) -> bool:
-    return name in (MANIFEST, SEQUENCES, STATIC, INDEX) or bool(SHARD_NAME.fullmatch(name))
+    return name in (MANIFEST, SEQUENCES, STATIC, INDEX, TIMES) or bool(SHARD_NAME.fullmatch(name))
 
 
 def conversion_for(stream: Stream, axes: str, dtype: str, **settings: Any) -> Conversion:

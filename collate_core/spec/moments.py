@@ -24,5 +24,14 @@ class Moments(NamedTuple):
         squares = (self.squares + self.total * (self.mean - mean) ** 2).sum(axes)
         return Moments(total.squeeze(axes), mean.squeeze(axes), squares, low.squeeze(axes), self.high.max(axes))
 
+    def by_runs(self, starts: np.ndarray) -> "Moments":
+        """Merge the entries along the first axis, from each of these places to the next."""
+        total, counts = np.add.reduceat(self.total, starts), np.diff(starts, append=len(self.total))
+        mean = np.add.reduceat(self.total * self.mean, starts) / np.maximum(total, 1)
+        squares = np.add.reduceat(self.squares + self.total * (self.mean - mean.repeat(counts, 0)) ** 2, starts)
+        return Moments(
+            total, mean, squares, np.minimum.reduceat(self.low, starts), np.maximum.reduceat(self.high, starts)
+        )
+
     def merged(self, other: "Moments") -> "Moments":
         return Moments(*map(np.stack, zip(self, other, strict=True))).pooled((0,))

@@ -26,11 +26,14 @@ class StreamStatistics(Struct, frozen=True, omit_defaults=True):
     channels: tuple[str, ...] = ()
     q01: list[Any] = []  # the 1st and 99th percentiles, for the method quantile
     q99: list[Any] = []
+    sequences: list[str] = []  # if `per` has S: the id behind each entry of the lists, whose first axis that is
+    classes: tuple[str, ...] = ()  # the name behind each number, in a stream of classes
+    place: str = ""  # a digest of the coordinates along the axes in `per`, where the files have them
 
     @property
     def format(self) -> int:
         """The oldest format whose readers apply these rightly."""
-        return 2 if self.method == "quantile" else 1
+        return 2 if self.method == "quantile" or "S" in self.per else 1
 
     @property
     def figures(self) -> dict[str, list[Any]]:
@@ -45,34 +48,48 @@ class StreamStatistics(Struct, frozen=True, omit_defaults=True):
             pair = np.array(list(self.figures.values()), np.float64)
         except (TypeError, ValueError):
             return "are not two lists of as many numbers"
+        cells = pair[0].size
+        if "S" in self.per:
+            if not self.sequences or pair.shape[1:2] != (len(self.sequences),):
+                return "do not have an entry for each of their sequences"
+            pair = pair if np.isfinite(pair).all() and (self.method in _ENDS or (pair[1] > 0).all()) else pair * np.nan
+            pair = pair[:, 0]
         wanted = math.prod(statistic_shape(stream, self.per))
         if pair[0].size not in (1, wanted) or (self.count and pair[0].size != wanted):
             return f"have {pair[0].size} values, but it has {wanted} channel{'s' * (wanted > 1)}"
         # As many values in another arrangement would each go to the wrong node and channel.
         sizes = {axis: size for axis, size in zip(stream.axes, stream.shape, strict=True) if axis in self.per}
         axes, shape = "".join(sizes), tuple(sizes.values())
-        if pair.ndim > 2 and len(axes) > 1 and (self.per, pair.shape[1:]) != (axes, shape):
+        if pair.ndim > 2 and len(axes) > 1 and (self.per.lstrip("S"), pair.shape[1:]) != (axes, shape):
             return f"have the axes {self.per} of shape {pair.shape[1:]}, but it has {axes} of shape {shape}"
         if not np.isfinite(pair).all() or (self.method not in _ENDS and (pair[1] <= 0).any()):
             return "hold a std of 0 or less, or a value that is not finite"
         if self.channels and stream.channels and self.channels != stream.channels:
             return f"are for the channels {', '.join(self.channels)}, but it has {', '.join(stream.channels)}"
-        return (
-            None if all(0 <= i < pair[0].size for i in self.constant) else "call a channel constant that is not there"
-        )
+        return None if all(0 <= i < cells for i in self.constant) else "call a channel constant that is not there"
 
     def shift_and_scale(self, stream: Stream) -> tuple[np.ndarray, np.ndarray]:
-        """Float64 arrays that broadcast over a step, so that `(stored - shift) * scale` is normalized."""
+        """Float64 arrays that broadcast over a step, so that `(stored - shift) * scale` is normalized.
+
+        Statistics of each sequence have one more axis in front.
+        """
         centre, spread = (np.array(each, np.float64) for each in self.figures.values())
         if self.method in _ENDS:
             low, high = centre, spread
             centre, spread = low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1)
         shape = statistic_shape(stream, self.per if centre.size > 1 else "")
+        shape = (len(self.sequences), *shape) if self.sequences else shape
         shift = centre.reshape(shape) * stream.peak
         if stream.framing and self.constant:
             # Undo the rounding of level / peak * peak, so that a constant channel gives exactly 0.
             shift.flat[self.constant] = np.round(shift.flat[self.constant])
         return shift, 1 / (spread.reshape(shape) * stream.peak)
+
+    def terms_of(self, stream: Stream, ids: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The shift and the scale of each of these sequences. One that was skipped has none, and gets any."""
+        places = {id: place for place, id in enumerate(self.sequences)}
+        rows, (shift, scale) = np.array([places.get(id, 0) for id in ids]), self.shift_and_scale(stream)
+        return shift[rows], scale[rows]
 
 
 class Statistics(Struct, frozen=True):

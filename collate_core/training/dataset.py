@@ -147,10 +147,13 @@ class PackDataset(Dataset[dict[str, Any]]):
         """The id, split and columns of a sequence, by the number that samples hold in `sequence`."""
         return self._packs.sequence(_within(line, int(self._packs.sequence_bounds[-1]), "sequence"))
 
-    def denormalize(self, name: str, values: torch.Tensor, axes: str | None = None) -> torch.Tensor:
+    def denormalize(
+        self, name: str, values: torch.Tensor, axes: str | None = None, sequence: int | torch.Tensor | None = None
+    ) -> torch.Tensor:
         """Undo the normalization of tensor `name`, giving its own units; for pictures, 0..1.
 
         `values` has that tensor's axes, after any batch axes. For other layouts, name its last `axes`.
+        Under `--per SC`, `sequence` says whose statistics apply, as in `batch["sequence"]`.
         """
         finishers = self._reader.finishers
         if self.manifest.encoded:
@@ -160,7 +163,7 @@ class PackDataset(Dataset[dict[str, Any]]):
             )
         if name not in finishers:
             raise UsageError(f"{shown(self.folder)} has no tensor {name!r}", "its tensors are " + ", ".join(finishers))
-        return finishers[name].denormalize(torch.as_tensor(values), axes)
+        return finishers[name].denormalize(torch.as_tensor(values), axes, sequence)
 
 
 def _within(index: Any, count: int, noun: str) -> int:

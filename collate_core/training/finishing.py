@@ -14,8 +14,9 @@ from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.manifest import MASK, OBSERVED, Manifest
-from collate_core.training.affine import Terms, inverse_affine
+from collate_core.training.affine import Terms, affine, inverse_affine
 from collate_core.training.memory import as_array, new_tensor
+from collate_core.training.packs import Packs
 
 _BY_YOURSELF = "open the pack with normalize=False, and normalize in the transform"
 
@@ -31,7 +32,7 @@ _converters = _Converters()
 class Finisher:
     """What one of a sample's tensors is, and how it is normalized."""
 
-    def __init__(self, manifest: Manifest, name: str) -> None:
+    def __init__(self, manifest: Manifest, name: str, packs: Packs) -> None:
         self.name, self.tensor, self.take = name, manifest.tensors[name], manifest.windows.takes[name]
         self.stream = manifest.streams[self.take.stream]
         self.mask, self.observed = MASK.format(name), OBSERVED.format(name)
@@ -39,9 +40,13 @@ class Finisher:
         self.pad = None if isinstance(self.take.pad, str) else self.take.pad
         statistics = manifest.statistics.of(self.take.stream) if manifest.statistics else None
         self.terms = statistics.shift_and_scale(self.stream) if statistics else None
+        self.by_sequence, self._packs = bool(statistics and statistics.sequences), packs
+        if self.terms and self.by_sequence:
+            self.terms = self.terms[0][0], self.terms[1][0]  # which serve for their shape alone
         self.normalizes = self.terms is not None and self.tensor.raw and not manifest.prenormalized
         self._overflowed = False
         self._conversion = lru_cache(64)(self._whole_sample_conversion)
+        self._by_sequence = lru_cache(64)(self._terms_by_sequence)
         self._own_units = lru_cache(64)(self._terms_in_own_units)
 
     def emit(self, conversion: Conversion, addresses: np.ndarray, out: np.ndarray) -> None:
@@ -59,7 +64,13 @@ class Finisher:
         """Normalize this tensor in a batch that holds it raw, on its device."""
         values = fields[self.name]
         conversion = self._conversion(_dtype_name(values), values.shape[1:])
-        if values.is_cpu:
+        if self.by_sequence:
+            terms = self._of_sequences(fields["sequence"], values, self.tensor.axes, 1)
+            fields[self.name], self._overflowed = (
+                affine(values.double(), terms).to(getattr(torch, self.tensor.dtype)),
+                True,
+            )
+        elif values.is_cpu:
             fields[self.name], rows = (
                 new_tensor(values.shape, getattr(torch, self.tensor.dtype)),
                 as_array(values.contiguous()),
@@ -100,7 +111,7 @@ class Finisher:
             if flag in sample and sample[flag].shape != shape:
                 raise UsageError(f"{subject} with a shape that {flag} does not fit", f"change {flag} in the same way")
 
-    def denormalize(self, values: torch.Tensor, axes: str | None) -> torch.Tensor:
+    def denormalize(self, values: torch.Tensor, axes: str | None, sequence: Any) -> torch.Tensor:
         if self.terms is None:
             return values
         axes = axes or self.tensor.axes
@@ -112,7 +123,29 @@ class Finisher:
             )
         # Values in their own units may be too large, or too close together, for a 16-bit type.
         wide = values.to(torch.promote_types(values.dtype, torch.float32))
+        if self.by_sequence:
+            return inverse_affine(wide, self._of_sequences(sequence, wide, axes, self.stream.peak))
         return inverse_affine(wide, self._own_units(axes, wide.ndim, wide.dtype, wide.device))
+
+    def _of_sequences(self, sequence: Any, values: torch.Tensor, axes: str, peak: int) -> Terms:
+        """`sequence` has the first axes of `values`, or none."""
+        rows, batch = (
+            torch.as_tensor(-1 if sequence is None else sequence, device=values.device),
+            values.ndim - len(axes),
+        )
+        if sequence is None or (rows.ndim and rows.shape != values.shape[: min(rows.ndim, max(batch, 0))]):
+            raise UsageError(
+                f"each sequence has its own statistics for {self.name}, so each sample here needs its number",
+                'pass sequence=batch["sequence"]',
+            )
+        shape = (*rows.shape, *[1] * (batch - rows.ndim), *self._laid_out(axes)[0].shape[max(0, -batch) :])
+        return self._by_sequence(axes, peak, values.device).changed(lambda term: term[rows].reshape(shape))
+
+    def _terms_by_sequence(self, axes: str, peak: int, device: torch.device) -> Terms:
+        shift, scale = self._packs.terms_by_sequence(self.take.stream)
+        order = sorted(range(len(self.stream.axes)), key=lambda axis: axes.find(self.stream.axes[axis]))
+        shift, scale = (term.transpose(0, *(axis + 1 for axis in order)) for term in (shift / peak, scale * peak))
+        return Terms.of(shift, scale, torch.float64, device)
 
     def _terms_in_own_units(self, axes: str, rank: int, dtype: torch.dtype, device: torch.device) -> Terms:
         shift, scale = self._laid_out(axes)

@@ -19,6 +19,10 @@ from collate_core.training.shards import Shards, read_side_file, require_present
 SAME_FLAGS = "pack them with the same flags, and give the later one --stats with the first one's manifest.json"
 
 
+class _Named(msgspec.Struct, gc=False):
+    id: str
+
+
 class Packs:
     def __init__(self, folders: Sequence[str], split: str | None) -> None:
         self.folders, self.manifests = folders, [read_manifest(folder, checked=True) for folder in folders]
@@ -70,6 +74,16 @@ class Packs:
             record["label"] = self.labels(pack, np.array(record["label"])).item()
         return record
 
+    def terms_by_sequence(self, stream: str) -> tuple[np.ndarray, np.ndarray]:
+        """The shift and the scale of each sequence, where each has its own."""
+        ids, terms = [line.id for line in msgspec.json.Decoder(_Named).decode_lines(self._lines[0])], []
+        for manifest, first in zip(self.manifests, self.sequence_bounds.tolist(), strict=False):
+            assert manifest.statistics
+            own = ids[first : first + manifest.sequences]
+            terms.append(manifest.statistics.streams[stream].terms_of(manifest.streams[stream], own))
+        shift, scale = map(np.concatenate, zip(*terms, strict=True))
+        return shift, scale
+
     def check_columns(self, names: Sequence[str]) -> None:
         for pack, first in enumerate(self.sequence_bounds[:-1].tolist() if names else ()):
             text, starts = self._lines
@@ -102,7 +116,9 @@ def _traits(manifest: Manifest) -> dict[str, object]:
     streams = {name: replace(each, shape=()) if each.framing else each for name, each in manifest.streams.items()}
     statistics = {name: manifest.statistics and manifest.statistics.of(name) for name in streams}
     terms = {
-        name: [term.tolist() for term in each.shift_and_scale(manifest.streams[name])]
+        name: [each.method, each.per]
+        if each.sequences
+        else [term.tolist() for term in each.shift_and_scale(manifest.streams[name])]
         for name, each in statistics.items()
         if each
     }

@@ -27,7 +27,7 @@ class Reader:
         self.random, self._transform, self._normalize = asked.random, asked.transform, asked.normalize
         # Finishing goes by the shapes that it is given, so those of any one sample serve for all.
         shape = self.store.shape(int(self.store.kinds(np.zeros(1, np.int64))[0]))
-        self.finishers = {name: Finisher(shape, name) for name in shape.tensors if not shape.encoded}
+        self.finishers = {name: Finisher(shape, name, packs) for name in shape.tensors if not shape.encoded}
         for name, finisher in self.finishers.items():
             if not asked.normalize and finisher.terms and not finisher.normalizes:
                 raise UsageError(
@@ -71,8 +71,15 @@ class Reader:
             return self._stacked(samples, draws, False, allocate)
         return stack(self._transformed(self._transform, samples, draws))
 
+    def _gather(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool, allocate: Allocate) -> Batch:
+        later = normalize and any(finisher.by_sequence for finisher in self._pending)
+        batch = Batch(
+            self.store.gather(samples, draws, list(self.finishers.values()), normalize and not later, allocate)
+        )
+        return self.finish(batch) if later else batch
+
     def _stacked(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool, allocate: Allocate) -> Batch:
-        batch = Batch(self.store.gather(samples, draws, list(self.finishers.values()), normalize, allocate))
+        batch = self._gather(samples, draws, normalize, allocate)
         if self._columns:
             batch.update(stack(map(self._columns_of, batch["sequence"].tolist())))
         return batch
@@ -81,10 +88,8 @@ class Reader:
         """Samples of any shapes."""
         kinds, found = self.store.kinds(samples), dict[int, dict[str, Any]]()
         for kind in set(kinds.tolist()):
-            mine, finishers = np.flatnonzero(kinds == kind), list(self.finishers.values())
-            fields = self.store.gather(
-                samples[mine], None if draws is None else draws[mine], finishers, normalize, new_tensor
-            )
+            mine = np.flatnonzero(kinds == kind)
+            fields = self._gather(samples[mine], None if draws is None else draws[mine], normalize, new_tensor)
             found.update(zip(mine.tolist(), _rows(fields), strict=True))
         for sample in found.values() if self._columns else ():
             sample.update(self._columns_of(int(sample["sequence"])))
@@ -108,7 +113,12 @@ class Reader:
         for sample in transformed:
             for finisher in self._pending:
                 if finisher.name in sample:
-                    names = sample.keys() & {finisher.name, finisher.mask, finisher.observed}
+                    names = sample.keys() & {
+                        finisher.name,
+                        finisher.mask,
+                        finisher.observed,
+                        *["sequence"] * finisher.by_sequence,
+                    }
                     alone = {name: sample[name][None] for name in names}
                     finisher.finish(alone)
                     sample[finisher.name] = alone[finisher.name][0]
@@ -139,7 +149,7 @@ class Reader:
             for finisher in self._pending:
                 if finisher.name in result:
                     # Normalizing needs these, to tell padded and missing values from data.
-                    for flag in (finisher.mask, finisher.observed):
+                    for flag in (finisher.mask, finisher.observed, *["sequence"] * finisher.by_sequence):
                         if flag in sample:
                             result.setdefault(flag, sample[flag])
                     finisher.check_transformed(result)

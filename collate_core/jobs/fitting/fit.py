@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from collate_core.disk.scratch import Scratch
+from collate_core.jobs.fitting.by_sequence import adopted, by_recording
 from collate_core.jobs.fitting.methods import nested
 from collate_core.jobs.fitting.quantiles import find_quantiles
 from collate_core.jobs.fitting.unit_moments import FitJob, Measured, UnitMoments
@@ -81,12 +82,15 @@ def fit(
     totals: dict[str, Moments] = {}
     pending: dict[str, Moments] = {}  # of a sequence that spans several units, until all of it is known to be sound
     found: set[int] = set()
+    by_line = {name: list[bytes]() for name in names if "S" in per[name]}
     stops = [0, *(unit.stop for unit in units)]
     ends = (steps.bounds[steps.bounds.searchsorted(stops)] == stops).tolist()
     for task, result in enumerate(_in_order(runner.run(stage, work, Measured))):
         for line, item in sorted(result.bad.items()):
             found.add(line)
             skips.add_line(listing, line, item)
+        for name, packed in by_line.items():
+            packed.append(result.moments.pop(name))
         _merge(pending, {n: Moments(*np.frombuffer(m).reshape(5, -1)) for n, m in result.moments.items()})
         if ends[task + 1]:
             if ends[task] or int(steps.line[steps.at(np.array([units[task].start]))[0][0]]) not in found:
@@ -94,6 +98,10 @@ def fit(
             pending = {}
     if not steps.without(list(found)).count.any():
         raise CollateError("every sequence that the fit needs has bad data", "mend or replace them")
+    for name, packed in by_line.items():
+        totals[name] = by_recording(
+            listing, packed, math.prod(statistic_shape(listing.streams[name], per[name])), found
+        )
     fitted = {name: _statistics(name, chosen[name], listing.streams[name], totals[name]) for name in names}
     if ranked := {name: per[name] for name in names if chosen[name].method == "quantile"}:
         again, steps = (
@@ -103,6 +111,10 @@ def fit(
         for name, figures in find_quantiles(again, steps, ranked, totals, runner, stage.name).items():
             lists = {field: nested(values, listing.streams[name], per[name]) for field, values in figures.items()}
             fitted[name] = msgspec.structs.replace(fitted[name], **lists)
+    for name in by_line:
+        every = listing.recordings.ids.texts(np.arange(len(listing.recordings)))
+        sound = listing.without(with_siblings(listing, {*bad, *found}))
+        fitted[name] = adopted(msgspec.structs.replace(fitted[name], sequences=every), sound)
     statistics = Statistics.by_stream(chosen | fitted)
     videos = (name for name in names if any(source.showing for source in listing.files[name]))
     checked = () if supply.trust_nvdec else tuple(videos)

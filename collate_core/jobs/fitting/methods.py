@@ -7,8 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from collate_core.disk.statistics_file import Figures, read_statistics
+from collate_core.jobs.fitting.by_sequence import adopted, require_training_steps
 from collate_core.jobs.fitting.figures import from_figures
 from collate_core.jobs.inputs.applicable import check_stream_names
+from collate_core.jobs.inputs.meaning import place_of
 from collate_core.jobs.inputs.streams import check_per_fits_all_sizes, is_discrete
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
@@ -42,9 +44,16 @@ def choose_methods(listing: Listing, options: NormalizeOptions, default: str | N
         attached = listing.statistics.streams if listing.statistics else {}
         for name, stream in listing.streams.items():
             _check_per(name, stream, options, attached.get(name, _NONE), "the incoming listing")
+        if not attached and any(stream.classes for stream in listing.streams.values()):
+            unchanged = {name: replace(_NONE, classes=stream.classes) for name, stream in listing.streams.items()}
+            listing = replace(listing, statistics=Statistics.by_stream(unchanged))
         return Choice(_checked(listing, "in the listing"), [])
     saved = _saved(listing, options.stats, options) if options.stats else None
+    if saved is None:
+        _refuse_whole_numbers(listing, options, default)
     chosen = {name: _for_stream(name, listing.streams, options, default, saved) for name in listing.streams}
+    listing = replace(listing, streams={name: _with_classes(name, listing, each) for name, each in chosen.items()})
+    chosen = {name: _tied(name, listing, each, saved is not None) for name, each in chosen.items()}
     for name, statistics in chosen.items():
         check_per_fits_all_sizes(listing, name, statistics.per)
         for source in listing.files[name] if statistics.method != "none" else ():
@@ -66,6 +75,61 @@ def choose_methods(listing: Listing, options: NormalizeOptions, default: str | N
     known = replace(listing, statistics=Statistics.by_stream({n: s for n, s in chosen.items() if n not in to_fit}))
     _checked(known, f"in {shown(options.stats)}" if isinstance(options.stats, str) else "given")
     return Choice(replace(listing, statistics=Statistics.by_stream(chosen)), to_fit)
+
+
+def _refuse_whole_numbers(listing: Listing, options: NormalizeOptions, default: str | None) -> None:
+    method = options.method.get(
+        EVERY, "zscore" if EVERY in options.mean else None if options.method or options.mean else default
+    )
+    for name in listing.streams if len(listing.streams) > 1 and method not in (None, "none") else ():
+        if name not in (*options.method, *options.mean) and all(source.whole for source in listing.files[name]):
+            flag, scaling = "--method" if default else "--normalize", method if method in FITTED else "zscore"
+            raise UsageError(
+                f"stream {name} has only whole numbers, which may be counts to scale, or classes to keep",
+                f"add {flag} {name}={scaling} for counts, or {flag} {name}=none for classes"
+                + f", beside {flag} {method}" * (not (options.method or options.mean)),
+            )
+
+
+def _with_classes(name: str, listing: Listing, chosen: StreamStatistics) -> Stream:
+    """Saved classes keep their numbers."""
+    stream = listing.streams[name]
+    if stream.classes and chosen.method != "none":
+        raise UsageError(
+            f"stream {name} holds classes, which {chosen.method} cannot scale", f"give it none, as in {name}=none"
+        )
+    for source in listing.files[name] if stream.classes and chosen.classes else ():
+        if new := set(source.classes) - set(chosen.classes):
+            raise UsageError(
+                f"{source.file} has the class {min(new)[:80]!r}, which --stats does not know for stream {name}",
+                "leave out the rows or files that have it, or fit new statistics on all of them",
+            )
+    return replace(stream, classes=chosen.classes) if stream.classes and chosen.classes else stream
+
+
+def _tied(name: str, listing: Listing, chosen: StreamStatistics, saved: bool) -> StreamStatistics:
+    """With what they are of: the classes, the sequences, or the coordinates."""
+    if chosen.method == "none":
+        return replace(chosen, classes=listing.streams[name].classes)
+    if "S" in chosen.per:
+        if saved and not chosen.mismatch(listing.streams[name]):
+            return adopted(chosen, listing)
+        if not saved and chosen.method not in FITTED:
+            raise UsageError(
+                f"--per {chosen.per} fits each sequence, and {chosen.method} is not fitted",
+                "use zscore, or leave out S",
+            )
+        if not saved:
+            require_training_steps(listing)
+        return chosen
+    place = place_of(listing.files[name], chosen.per) if chosen.method in FITTED or np.size(chosen.mean) > 1 else ""
+    if saved and place and chosen.place not in ("", place):
+        raise UsageError(
+            f"{listing.files[name][0].file} has other coordinates along {chosen.per} than the files that --stats was "
+            "fitted on, or has them in another order",
+            "put them in the same order, or fit new statistics",
+        )
+    return chosen if saved or chosen.method not in FITTED else replace(chosen, place=place)
 
 
 def _agrees(asked: StreamStatistics, attached: StreamStatistics) -> bool:
@@ -135,13 +199,17 @@ def _for_stream(
     saved: dict[str, StreamStatistics] | None,
 ) -> StreamStatistics:
     stream, method = streams[name], for_stream(options.method, name)
-    passed_over = len(streams) > 1 and is_discrete(stream) and name not in (*options.method, *options.mean)
+    passed_over = (
+        (len(streams) > 1 or bool(stream.classes))
+        and is_discrete(stream)
+        and name not in (*options.method, *options.mean)
+    )
     if saved is not None:
-        adopted = saved.get(name, _NONE)
-        if not passed_over and method not in (None, adopted.method):
-            raise UsageError(f"--stats normalizes {name} by {adopted.method}, not by {method}", "drop one of the two")
-        _check_per(name, stream, options, adopted, "--stats")
-        return adopted
+        known = saved.get(name, _NONE)
+        if not passed_over and method not in (None, known.method):
+            raise UsageError(f"--stats normalizes {name} by {known.method}, not by {method}", "drop one of the two")
+        _check_per(name, stream, options, known, "--stats")
+        return known
     mean, std = for_stream(options.mean, name), for_stream(options.std, name)
     if name in options.method and name not in options.mean and method != "zscore":
         mean = std = None
@@ -161,6 +229,8 @@ def _for_stream(
         )
     if method in FITTED:
         return StreamStatistics(method, per, channels=stream.channels)
+    if "S" in per:
+        return StreamStatistics(str(method), per)
     if not stream.framing:
         raise UsageError(
             f"{method} is for pictures, and stream {name} is an array of {stream.dtype}",
@@ -173,12 +243,13 @@ def _per(name: str, stream: Stream, options: NormalizeOptions) -> str:
     asked = for_stream(options.per, name)
     if asked is None:
         return "C"
-    if unknown := set(asked) - {*stream.axes, "C"}:
+    if unknown := set(asked) - {*stream.axes, "C", "S"}:
         raise UsageError(
             f"--per {asked} names {min(unknown)}, but a step of {name} has the axes {stream.axes or 'none'}",
             "name some of those" + (f", or set one stream, as in --per {name}=C" if EVERY in options.per else ""),
         )
-    return "C" if asked == "C" else "".join(axis for axis in stream.axes if axis in asked)
+    own = asked.replace("S", "")
+    return "S" * (own != asked) + ("C" if own == "C" else "".join(axis for axis in stream.axes if axis in own))
 
 
 def _check_per(name: str, stream: Stream, options: NormalizeOptions, known: StreamStatistics, origin: str) -> None:
@@ -201,4 +272,4 @@ def _fixed(method: str, per: str, stream: Stream, mean: list[float], std: list[f
 
 def nested(values: np.ndarray, stream: Stream, per: str) -> list:
     shape = [size for axis, size in zip(stream.axes, stream.shape, strict=True) if axis in per]
-    return values.reshape(shape or [1]).tolist()
+    return values.reshape([-1] * ("S" in per) + (shape or [1])).tolist()

@@ -69,13 +69,16 @@ class _UnitHistograms:
         ranges, listing = ranges_of(job.steps, job.units[task], ()), job.supply.listing
         for name, search in job.searches.items():
             stream, histogram, missing = listing.streams[name], Histogram(search), missing_in(listing, name)
-            cell = np.arange(search.low.shape[1]).reshape(statistic_shape(stream, job.per[name]))
+            cell = np.arange(math.prod(shape := statistic_shape(stream, job.per[name]))).reshape(shape)
+            firsts = (
+                listing.lines.recording[ranges.line].repeat(ranges.length).reshape(-1, *[1] * len(shape)) * cell.size
+            )
             size, total = max(1, _BLOCK_VALUES // math.prod(stream.shape)), int(ranges.length.sum())
             cursor, room = Cursor(feed, name, stream, ranges), feed.room(name, stream, size)
             for start in range(0, total, size):
                 cursor.read(block := room[: total - start])
                 values = block.astype(np.float64)
                 values[missing.find(values)] = np.nan
-                histogram.add(values, cell)
+                histogram.add(values, cell + firsts[start : start + size] if "S" in job.per[name] else cell)
             histograms[name] = histogram.packed()
         return Counted(histograms=histograms)

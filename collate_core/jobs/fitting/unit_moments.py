@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 from collate_core.disk.tensorfile import byte_count
-from collate_core.engines import BLOCK_BYTES, Accumulator
+from collate_core.engines import BLOCK_BYTES
+from collate_core.jobs.fitting.by_sequence import LineSums
 from collate_core.jobs.reading.cursor import Cursor
 from collate_core.jobs.reading.feed import Feed, Read, Supply
 from collate_core.jobs.reading.kept import Spill
@@ -59,9 +60,9 @@ class UnitMoments:
         while known < len(feed.bad):
             known, ranges = len(feed.bad), ranges_of(steps, unit, feed.bad)
             for name in group.windows.streams:
-                sums = self._add(name, group.streams[name], ranges, name in job.per)
+                packed = self._add(name, group.streams[name], ranges, name in job.per)
                 if name in job.per:
-                    moments[name] = np.stack(sums.moments()).tobytes()
+                    moments[name] = packed
                 if job.check_other_splits:
                     begun = ranges.line[ranges.start == self._listing.lines.begin[ranges.line]]
                     self._add(name, group.streams[name], self._around(begun), False)
@@ -74,15 +75,18 @@ class UnitMoments:
         lengths = np.column_stack([own.begin, self._listing.recordings.steps[own.recording] - own.end]).ravel()
         return Ranges(*(column[lengths > 0] for column in (lines.repeat(2), starts, lengths)))
 
-    def _add(self, name: str, stream: Stream, ranges: Ranges, counted: bool) -> Accumulator:
+    def _add(self, name: str, stream: Stream, ranges: Ranges, counted: bool) -> bytes:
         feed, missing, spill = self._feed, self._missing[name], self._job.spill
-        sums = self._accumulator(stream, statistic_shape(stream, self._job.per[name] if counted else ""), missing.value)
+        shape = statistic_shape(stream, per := self._job.per[name] if counted else "")
+        sums, own = self._accumulator(stream, shape, missing.value), LineSums(shape, missing) if "S" in per else None
+        owners = ranges.line.repeat(ranges.length if own else 0)
         sums.clear()
         size, total = max(1, BLOCK_BYTES // 8 // byte_count(stream.dtype, stream.shape)), int(ranges.length.sum())
         cursor, room = Cursor(feed, name, stream, ranges), feed.room(name, stream, size)
         for start in range(0, total, size):
             cursor.read(block := room[: total - start])
-            if sums.add(block) and not missing.masked:
+            lacks = own.add(feed.engine.to_host(block), owners[start : start + size]) if own else sums.add(block)
+            if lacks and not missing.masked:
                 values, (lines, steps) = feed.engine.to_host(block), ranges.at(np.arange(start, start + len(block)))
                 for at in missing.first_steps(values, lines):
                     feed.reject(
@@ -90,4 +94,4 @@ class UnitMoments:
                     )
             if counted and spill and name in spill.origins:
                 spill.write(name, ranges, start, feed.engine.to_host(block))
-        return sums
+        return own.packed() if own else np.stack(sums.moments()).tobytes()

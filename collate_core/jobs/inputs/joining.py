@@ -32,30 +32,18 @@ def lay_out(sources: list[Source], stems: np.ndarray, numbers: dict[str, int] | 
         names = parts.names or map(str, range(len(lengths)))
         part[own] = (np.arange(len(lengths)) if numbers is None else np.array([numbers[name] for name in names]))[order]
     stem = stems[source]
-    if len(stems) == len(np.unique(stems)):
+    if np.diff(stems).all():
         return Laid(stem, part, Pieces(np.arange(len(source) + 1, dtype=np.int32), source, first, count))
-    timed = _all_timed(sources)
-    order = np.lexsort(
-        (*[times_in(sources, source, first, np.ones_like(count))] * timed, part, stem) if timed else (part, stem)
-    )
+    for doubtful in (each for each in sources if each.clock and each.clock.doubtful):
+        raise CollateError(
+            f"--join-time needs the dates of {doubtful.file}, which may have the day or the month first", DOUBT_HINT
+        )
+    timed = all(each.clock for each in sources)
+    order = np.lexsort((times_in(sources, source, first, np.ones_like(count)), part, stem) if timed else (part, stem))
     stem, part = stem[order], part[order]
     starts = np.flatnonzero(np.diff(stem, prepend=-1) | np.diff(part, prepend=-2))
     pieces = Pieces(np.append(starts, len(order)), source[order], first[order], count[order])
     return Laid(stem[starts], part[starts], _interleaved(sources, pieces) if timed else pieces)
-
-
-def _all_timed(sources: list[Source]) -> bool:
-    with_clock, without = ([source for source in sources if bool(source.clock) == has] for has in (True, False))
-    if with_clock and without:
-        raise CollateError(
-            f"{with_clock[0].file} has a clock, but {without[0].file} has none, so --join-time cannot order them",
-            "name the clock with --time, or add --time none to join the files in the order of their names",
-        )
-    for source in (source for source in with_clock if source.clock and source.clock.doubtful):
-        raise CollateError(
-            f"--join-time needs the dates of {source.file}, which may have the day or the month first", DOUBT_HINT
-        )
-    return bool(with_clock)
 
 
 def _interleaved(sources: list[Source], pieces: Pieces) -> Pieces:

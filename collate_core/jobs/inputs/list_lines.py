@@ -16,7 +16,7 @@ from collate_core.spec.listing import Listing, numbered_splits, objects
 from collate_core.spec.runs import consecutive_runs
 
 # The fields of sequences.jsonl. A list's column of such a name is kept as `list_NAME`.
-RESERVED = ("id", "steps", "split", "begin", "end", "label")
+RESERVED = ("id", "steps", "split", "begin", "end", "label", "first_time", "last_time")
 
 
 Named = tuple[int, Entry]  # a line of the listing, and the line of a list that names it

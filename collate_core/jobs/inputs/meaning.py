@@ -40,6 +40,11 @@ def in_agreement(group: list[Source]) -> list[Source]:
                     if field == "variables"
                     else "convert the files to the same units, or pack them apart",
                 )
+    if len(timed := {bool(source.clock): source for source in reversed(group)}) > 1:
+        raise CollateError(
+            f"{timed[True].file} has a clock, but {timed[False].file} has none",
+            "name the clock with --time, or add --time none to take the rows of all files as they are stored",
+        )
     leading = {letter: each for source in reversed(group) for letter, each in source.coordinates.items()}
     return [_turned(source, leading) for source in group] if leading else group
 

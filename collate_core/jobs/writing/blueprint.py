@@ -25,7 +25,7 @@ from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import MASK, OBSERVED, Bucket, Spread, Tensor
+from collate_core.spec.manifest import FORMAT, MASK, OBSERVED, Bucket, Spread, Tensor
 from collate_core.spec.options import PackOptions
 from collate_core.spec.sequences import Skipped
 from collate_core.spec.video import Video
@@ -58,6 +58,12 @@ class Blueprint(ABC):
     def video(self) -> Video | None:
         """How pictures are compressed, if they are."""
         return None
+
+    @property
+    def format(self) -> int:
+        """The oldest one whose readers read this pack rightly."""
+        statistics = self.listing.statistics
+        return FORMAT if len(self.buckets) > 1 or self.video else statistics.format if statistics else 1
 
     @abstractmethod
     def data_rows(self) -> Rows:
@@ -127,7 +133,7 @@ class Blueprint(ABC):
                 cast = conversion_of(self.listing, group, name, msgspec.structs.replace(tensor, raw=False))
                 if cast.target == "float16" and cast.source != "uint8":
                     trials[stream] = cast
-                elif cast.source == "float64" != cast.target and cast.shift is None:
+                elif cast.source == "float64" != cast.target and cast.shift is None and not cast.by_line:
                     trials.setdefault(stream, cast)
         return trials
 
@@ -247,6 +253,8 @@ class Blueprint(ABC):
         for id, split, steps in zip(listing.ids(), listing.lines.split_names(), lengths, strict=True):
             part = f" in split {split}" if listing.options.split_time else ""
             reason = f"{id} has {steps:,} step{'s' * (steps != 1)}{part}, but a window spans {span:,}"
+            if steps >= span and listing.options.cut_gaps:
+                reason = f"{id} has no {span:,} steps{part} without a break, which is what a window spans"
             skipped.append(Skipped(id, reason, "short"))
         return skipped
 

@@ -5,6 +5,7 @@ import os
 from typing import cast
 from urllib.parse import quote
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -34,7 +35,8 @@ from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Lines, Listing
 from collate_core.spec.manifest import OBSERVED
 from collate_core.spec.options import PackOptions
-from collate_core.spec.sequences import shown
+from collate_core.spec.ramps import Ramps
+from collate_core.spec.sequences import TIME, Clock, shown
 
 _MARK = {"collate_tool": "normalized"}
 _SUFFIX = ".safetensors"
@@ -53,7 +55,11 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
     steps = every_step(whole, list(listing.streams))
     # Integers cannot be read back with their missing values as NaN.
     lacking = [
-        n for n, s in listing.streams.items() if not is_float(s.dtype) and missing_in(listing, n).value is not None
+        n
+        for n, s in listing.streams.items()
+        if not is_float(s.dtype)
+        and (missing := missing_in(listing, n)).value is not None
+        and (missing.masked or not s.classes)
     ]
     options, shapes, recipes = PackOptions(dtype=dict.fromkeys(lacking, "float32")), [], []
     for group in steps.groups:
@@ -63,9 +69,15 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
         shapes.append(
             RowShapes(rows, {}, _MARK | ({"axes": next(iter(tensors.values())).axes} if len(tensors) == 1 else {}))
         )
-        recipes.append(Recipe({name: conversion_of(listing, group, name, each) for name, each in tensors.items()}, {}))
+        recipes.append(Recipe({name: conversion_of(whole, group, name, each) for name, each in tensors.items()}, {}))
     names, staged = [f"{line}{_SUFFIX}" for line in steps.line.tolist()], os.path.join(folder.staging(job), "files")
-    files = ShardFiles(staged, names, steps.bounds.tolist(), [0] * len(ids), [shapes[group] for group in steps.group])
+    files = ShardFiles(
+        staged,
+        names,
+        steps.bounds.tolist(),
+        [0] * len(ids),
+        [_with_clock(shapes[group], whole, line) for group, line in zip(steps.group, steps.line, strict=True)],
+    )
     folder.check_space(files.space_needed(range(len(ids))), job, alone=True)
 
     forget_if_replanned(runner.journal, digest(ids, listing.statistics))
@@ -89,9 +101,19 @@ def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Sk
     return _of_files(listing.without(bad), used[lines], [paths[line] for line in lines], runner, skips)
 
 
+def _with_clock(shapes: RowShapes, listing: Listing, line: int) -> RowShapes:
+    if not (clocks := listing.clocks):
+        return shapes
+    recording = listing.lines.recording[[line]]
+    times = Ramps.of(clocks.of_steps(recording, recording * 0, listing.recordings.steps[recording]))
+    clock = Clock(TIME, times, clocks.calendar, doubtful=bool(clocks.doubtful))
+    return dataclasses.replace(shapes, metadata={**(shapes.metadata or {}), TIME: msgspec.json.encode(clock).decode()})
+
+
 def _of_files(listing: Listing, kept: np.ndarray, paths: list[str], runner: Runner, skips: Skips) -> Listing:
     """The same lines, of the files that these recordings now have."""
     options = replace(listing.options, resize={}, crop={}, color={}, bits={}, missing_value={}, fps=None)
+    options = replace(options, time={}, series={}, every=None, join_time=False)
     listing = replace(listing, options=options, checked=(), skipped=skips.items, normalized=True)
     runner, files = dataclasses.replace(runner, journal=Journal(None)), list(map(locate, paths))
     probed = {

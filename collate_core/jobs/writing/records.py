@@ -14,8 +14,13 @@ from collate_core.disk.tensorfile import whole_file
 from collate_core.jobs.inputs.identity import recorded_options
 from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.sources.discovery import locate
-from collate_core.spec.manifest import FORMAT, INDEX, NO_SPLIT, SEQUENCES, STATIC, File, Manifest, Shard
+from collate_core.spec.calendars import spelled_times
+from collate_core.spec.clocks import Clocks, blocks
+from collate_core.spec.listing import Lines
+from collate_core.spec.manifest import INDEX, NO_SPLIT, SEQUENCES, STATIC, TIMES, File, Manifest, Shard, Times
 from collate_core.spec.options import Options, PackOptions
+from collate_core.spec.ramps import Ramps
+from collate_core.spec.runs import spread
 from collate_core.spec.sequences import Dropped, Skipped
 from collate_core.system.libraries import library_versions
 
@@ -30,7 +35,30 @@ def write_records(blueprint: Blueprint, static: dict[str, np.ndarray], folder: s
     files = [write_file(os.path.join(folder, SEQUENCES), _sequence_lines(blueprint))]
     for name, arrays in ((STATIC, static), (INDEX, blueprint.arrays())):
         files += [write_file(os.path.join(folder, name), whole_file(arrays))] if arrays else []
+    if (clocks := blueprint.listing.clocks) and not clocks.doubtful:
+        times = _times(clocks, blueprint.listing.recordings.steps, blueprint.listing.lines.recording[blueprint.lines])
+        files.append(write_file(os.path.join(folder, TIMES), [msgspec.json.encode(times)]))
     return files
+
+
+def _times(clocks: Clocks, steps: np.ndarray, recordings: np.ndarray) -> Times:
+    used, places, times = np.flatnonzero(np.bincount(recordings)), [], []
+    counts = np.where(clocks.even[used], np.minimum(steps[used], 2), steps[used])
+    for own, count in ((used[block], counts[block]) for block in blocks(counts)):
+        owners, at = own.repeat(count), spread(count * 0, count)
+        at[count.cumsum() - 1] = steps[own] - 1
+        places.append(Ramps.of((owners.astype(np.int64) << 40) + at))
+        times.append(Ramps.of(clocks.at(owners, at)))
+    return Times(clocks.calendar, Ramps.of(recordings.astype(np.int64)), Ramps.chained(places), Ramps.chained(times))
+
+
+def _first_and_last(clocks: Clocks, lines: Lines) -> list[list[Any]]:
+    if not clocks or clocks.doubtful:
+        return []
+    times = spelled_times(
+        clocks.at(np.tile(lines.recording, 2), np.append(lines.begin, lines.end - 1)), clocks.calendar
+    )
+    return [times[: len(lines)], times[len(lines) :]]
 
 
 class _Line(msgspec.Struct, omit_defaults=True, gc=False):
@@ -40,6 +68,8 @@ class _Line(msgspec.Struct, omit_defaults=True, gc=False):
     begin: int
     end: int
     label: float | None = None
+    first_time: str | float | None = None
+    last_time: str | float | None = None
 
 
 def _sequence_lines(blueprint: Blueprint) -> Iterator[bytes]:
@@ -49,7 +79,9 @@ def _sequence_lines(blueprint: Blueprint) -> Iterator[bytes]:
         columns = (
             each.tolist() for each in (listing.recordings.steps[lines.recording], splits, lines.begin, lines.end)
         )
-        records: Iterator[Any] = map(_Line, listing.ids(), *columns, lines.labels())
+        records: Iterator[Any] = map(
+            _Line, listing.ids(), *columns, lines.labels(), *_first_and_last(blueprint.listing.clocks, lines)
+        )
         if lines.columns is not None:
             records = map(operator.or_, map(msgspec.to_builtins, records), lines.dicts())
         yield msgspec.json.Encoder().encode_lines(records)
@@ -68,13 +100,14 @@ def describe_pack(
     dropped = listing.dropped | {
         Dropped.BAD_DATA: len(skipped),
         Dropped.SHORT: len(blueprint.short),
+        Dropped.STRETCHES: int((blueprint.samples.broken & (blueprint.samples.count == 0)).sum()),
         Dropped.TAILS: samples.unused_steps,
         Dropped.LAST_BATCHES: int(samples.count.sum() - blueprint.index.counts.sum()),
         Dropped.UNDERFLOWED: underflowed,
     }
     first, *others = blueprint.buckets
     return Manifest(
-        format=FORMAT if others or blueprint.video else listing.statistics.format if listing.statistics else 1,
+        format=blueprint.format,
         job=job,
         store=options.store,
         batch_size=options.batch_size,

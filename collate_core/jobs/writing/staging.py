@@ -28,7 +28,7 @@ from collate_core.jobs.writing.shard_writer import GAPS, Written, forget_if_repl
 from collate_core.jobs.writing.stores import size_as_video
 from collate_core.jobs.writing.unit_writer import WriteJob
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import FORMAT, INDEX, MANIFEST, SEQUENCES, STATIC, Manifest, Shard
+from collate_core.spec.manifest import FORMAT, INDEX, MANIFEST, SEQUENCES, STATIC, TIMES, Manifest, Shard
 from collate_core.spec.options import Options
 from collate_core.system import quotas
 
@@ -128,7 +128,12 @@ def _shards_of(blueprint: Blueprint, part: int, parts: int) -> range:
 
 
 def _check_names(blueprint: Blueprint, job: Job) -> None:
-    records = [SEQUENCES, *[STATIC] * bool(job.static), *[INDEX] * blueprint.raw]
+    records = [
+        SEQUENCES,
+        *[TIMES] * bool(blueprint.listing.clocks),
+        *[STATIC] * bool(job.static),
+        *[INDEX] * blueprint.raw,
+    ]
     job.folder.check_free_of([span.file for span in blueprint.spans] + records)
 
 
@@ -140,7 +145,9 @@ def _fit_and_write(blueprint: Blueprint, now: list[str], later: list[str], job: 
         kept = None
     job.folder.check_space(needed, job.id, True, partial(size_as_video, blueprint))
     if now:
-        scratch = job.scratch if blueprint.keeps_steps else None
+        # Tables that probing has parsed need no second copy.
+        parsed = len(blueprint.listing.spooled) == len(blueprint.listing.recordings.sources)
+        scratch = job.scratch if blueprint.keeps_steps and not parsed else None
         listing, bad, kept = fit(job.supply(blueprint, None), now, job.runner, job.skips, scratch, needed)
         blueprint = replace(blueprint, listing=listing).leaving_out(bad)
         files = blueprint.files(files.folder)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from collate_core.disk.tensorfile import byte_count
 from collate_core.jobs.inputs.applicable import check_stream_names
@@ -50,7 +51,8 @@ def _tensor(listing: Listing, group: Group, name: str, options: PackOptions, raw
             )
         axes = "".join(sizes)  # the flag was meant for the streams that it fits
     dtype = for_stream(options.dtype, name, take.stream)
-    if len(listing.streams) > 1 and is_discrete(stream) and not normalized and not named & options.dtype.keys():
+    beside = listing.has_several_streams or stream.clock or stream.classes
+    if beside and is_discrete(stream) and not normalized and not named & options.dtype.keys():
         dtype = None  # float16 for the frames must not round their labels
     raw = raw or (normalized and dtype == "source")
     if dtype in (None, "source"):
@@ -73,7 +75,9 @@ def conversion_of(listing: Listing, group: Group, name: str, tensor: Tensor) -> 
     settings: dict[str, Any] = {"missing_value": missing_in(listing, take.stream).value}
     if tensor.raw:
         return conversion_for(stream, tensor.axes, stream.dtype, **settings)
-    if statistics := statistics_to_apply(listing, take.stream):
+    if (statistics := statistics_to_apply(listing, take.stream)) and statistics.sequences:
+        settings, stream = {"by_line": statistics.terms_of(stream, listing.ids())}, replace(stream, dtype="float64")
+    elif statistics:
         settings["shift"], settings["scale"] = statistics.shift_and_scale(stream)
     return conversion_for(
         stream, tensor.axes, tensor.dtype, pad=0 if isinstance(take.pad, str) else take.pad, **settings

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import field
+from msgspec.structs import replace
 
 from collate_core.disk.shards import ShardFiles
 from collate_core.disk.tensorfile import byte_count
 from collate_core.disk.writer import RowWriter
-from collate_core.engines import BLOCK_BYTES
+from collate_core.engines import BLOCK_BYTES, Steps
 from collate_core.jobs.reading.cursor import Cursor
 from collate_core.jobs.reading.feed import Feed, Read, Supply
 from collate_core.jobs.reading.missing import missing_in
@@ -83,6 +84,7 @@ class _Ring:
         self.name, self.needs, self.steps = name, needs, feed.room(name, stream, needs.capacity)
         self.missing, self._cursor = missing_in(feed.supply.listing, name), Cursor(feed, name, stream, needs.ranges)
         self._loaded, self._wraps = 0, needs.capacity < needs.until[-1]
+        self._feed, self._stream, self._scaled = feed, stream, -1
 
     def load(self, until: int) -> None:
         while self._loaded < until:
@@ -90,6 +92,32 @@ class _Ring:
             count = min(until - self._loaded, len(self.steps) - slot)
             self._cursor.read(self.steps[slot : slot + count])
             self._loaded += count
+
+    @cached_property
+    def _lines(self) -> np.ndarray:
+        return self.needs.ranges.line.repeat(self.needs.ranges.length)
+
+    def steps_for(self, conversion: Conversion) -> Steps:
+        """Where each sequence has statistics of its own, they are applied here."""
+        if conversion.by_line is None:
+            return self.steps
+        engine, (shift, scale), count = self._feed.engine, conversion.by_line, min(self._loaded, len(self.steps))
+
+        def normalize(out: np.ndarray) -> None:
+            lines = np.roll(self._lines[self._loaded - count : self._loaded], self._loaded % count)
+            values = engine.to_host(self.steps)[:count]
+            with np.errstate(all="ignore"):  # the steps of a sequence with bad data hold anything
+                np.multiply(np.subtract(values, shift.take(lines, 0), out), scale.take(lines, 0), out)
+            if self.missing.value is not None:
+                out[values == self.missing.value] = np.nan
+
+        room = self._feed.room(
+            f"{self.name} scaled", replace(self._stream, dtype="float64", framing=None), len(self.steps)
+        )
+        if self._scaled != self._loaded and count:
+            engine.load(room[:count], normalize)
+        self._scaled = self._loaded
+        return room
 
     def slots(self, positions: np.ndarray) -> np.ndarray:
         return np.where(positions == PADDING, PADDING, positions % len(self.steps)) if self._wraps else positions
@@ -131,7 +159,7 @@ class Cutter:
         self, ring: _Ring, take: str, positions: np.ndarray, lines: np.ndarray, sink: Sink, places: np.ndarray
     ) -> int:
         conversion, slots, engine = self._recipe.conversions[take], ring.slots(positions), self._feed.engine
-        faults = sink(take, places, partial(engine.emit, ring.steps, slots, conversion))
+        faults = sink(take, places, partial(engine.emit, ring.steps_for(conversion), slots, conversion))
         if ring.missing.masked:
             shape = (*slots.shape, *conversion.shape)
             observed = ~ring.missing.find(engine.to_host(ring.steps)[slots]) if faults.missing else np.ones(shape, bool)
@@ -160,4 +188,4 @@ class Cutter:
     def _try(self, ring: _Ring, conversion: Conversion, slots: np.ndarray) -> Faults:
         sample = (slots.shape[1], *conversion.shape)
         out = np.empty((len(slots), *(sample[axis] for axis in conversion.order)), bits_dtype(conversion.target))
-        return self._feed.engine.emit(ring.steps, slots, conversion, out)
+        return self._feed.engine.emit(ring.steps_for(conversion), slots, conversion, out)

@@ -88,8 +88,11 @@ def _meaning(location: Location, layout: NamedArrays, reading: Reading) -> dict[
 
 
 def _timing(location: Location, layout: NamedArrays, reading: Reading) -> dict[str, Any]:
+    first = layout.parts[0]
+    if first.array.clock and first.groups[0] == "T" and not reading.time:
+        return {"clock": first.array.clock}
     found = (
-        part.array.clock or times_along(location, part.key, part.array, part.groups.index("T"), reading)
+        times_along(location, part.key, part.array, part.groups.index("T"), reading)
         for part in layout.parts
         if "T" in part.groups and reading.time != NONE
     )

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from collate_core.spec.sequences import Clock
+
 Box = tuple[slice, ...]  # a start and a stop along each stored axis
 
 
@@ -39,7 +41,7 @@ class Stored:
     attributes: Mapping[str, Any] = field(default_factory=dict)  # those of the CF conventions
     coordinate: bool = False  # it only describes other arrays, such as by labelling an axis
     axes: str | None = None  # recorded by this tool
-    clock: tuple[str, np.ndarray, str] | None = None  # and so is this: its name, times and calendar
+    clock: Clock | None = None  # and so is this
     normalized: bool = False
     check: Callable[[], None] = lambda: None  # raises if a checksum fails that reading would not look at
 

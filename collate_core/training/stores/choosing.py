@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from collate_core.plan.breaks import GAP_FLAGS, refuse_crossing, stretches
 from collate_core.plan.rows import Rows
 from collate_core.plan.samples import Group, Samples, cut_samples
 from collate_core.plan.steps import sample_steps
+from collate_core.spec.clocks import Breaks
 from collate_core.spec.errors import UsageError
-from collate_core.spec.manifest import Manifest
+from collate_core.spec.manifest import BREAK_SEQUENCE, BREAK_STEP, Manifest
 from collate_core.spec.options import PackOptions
 from collate_core.spec.runs import bounds_of
 from collate_core.spec.sequences import shown
@@ -95,7 +97,8 @@ Chooser = ListedWindows | PlannedWindows | RandomWindows
 def chooser_for(packs: Packs, pack: int, index: Arrays, asked: Asked) -> Chooser:
     manifest = packs.manifests[pack]
     own_sizes = bool(keeping_own_sizes([each.streams for each in manifest.buckets]))
-    if not (asked.recuts or asked.has_views or own_sizes or manifest.video):
+    heeded = BREAK_STEP in index and not manifest.options.get("allow_gaps")
+    if not (asked.recuts or asked.has_views or own_sizes or manifest.video or heeded):
         return ListedWindows(packs, pack, index)
     options = _options(manifest, asked, packs.folders[pack])
     steps = _stored_steps(manifest, packs.splits[pack], index)
@@ -105,14 +108,24 @@ def chooser_for(packs: Packs, pack: int, index: Arrays, asked: Asked) -> Chooser
         places = {size: place for place, size in enumerate(sizes)}
         kinds = np.array([places[tuple(bucket.streams.values())] for bucket in manifest.buckets])
         steps = steps.divided(kinds[index["bucket"][steps.line]], [{"streams": each} for each in sizes.values()])
-    plan, short = cut_samples(steps, options)
+    breaks = Breaks(index[BREAK_SEQUENCE], index[BREAK_STEP]) if heeded else None
+    cuts = manifest.options.get("cut_gaps") or asked.windows == "random"
+    plan, short = cut_samples(stretches(steps, breaks) if breaks and cuts else steps, options)
+    short &= ~plan.broken | ~plan.count.any()
+
+    def id_of(line: int) -> str:
+        return f"{packs.sequence(packs.sequence_bounds[pack] + line)['id']} in {shown(packs.folders[pack])}"
+
+    if breaks and not cuts:
+        refuse_crossing(
+            plan, breaks, lambda line, step: f"{id_of(line)} has one before step {step:,}", f"pack it with {GAP_FLAGS}"
+        )
     if options.window == "all" and not asked.dilation:  # as long as the longest of any split
         plan = plan.divided(plan.group, [{"windows": manifest.windows}])
     if options.short != "pad" and (not plan.count.any() or (short.any() and options.short == "error")):
         entry = int(short.argmax())
-        id = packs.sequence(packs.sequence_bounds[pack] + plan.line[entry])["id"]
         raise UsageError(
-            f"{id} has {plan.end[entry] - plan.begin[entry]:,} steps in {shown(packs.folders[pack])}, "
+            f"{id_of(plan.line[entry])} has {plan.end[entry] - plan.begin[entry]:,} steps, "
             f"but a window spans {plan.groups[plan.group[entry]].windows.span:,}",
             "shorten the window, or make the pack with --short pad" + " or --short skip" * bool(plan.count.any()),
         )

@@ -1,15 +1,20 @@
 """The frames store: a row is one raw step, and the reader cuts the windows."""
 
+from dataclasses import replace
+from functools import cached_property
+
 import numpy as np
 
 from collate_core.disk.shards import ShardFiles
 from collate_core.jobs.reading.kept import ABSENT, Kept
 from collate_core.jobs.reading.missing import missing_in
 from collate_core.jobs.writing.blueprint import Blueprint
+from collate_core.plan.breaks import breaks_by_line
 from collate_core.plan.rows import Rows
 from collate_core.plan.samples import Group, Samples
 from collate_core.plan.shards import Share, evenly
-from collate_core.spec.manifest import Tensor
+from collate_core.spec.clocks import Breaks
+from collate_core.spec.manifest import BREAK_SEQUENCE, BREAK_STEP, FORMAT, Tensor
 from collate_core.spec.sequences import DECODED
 
 
@@ -17,7 +22,7 @@ class FramesStore(Blueprint):
     raw, unit = True, "steps"
 
     def data_rows(self) -> Rows:
-        return Rows(self.samples.without(self.bad).steps())
+        return Rows(self.samples.by_line().without(self.bad).steps())
 
     def stored(self, group: Group) -> dict[str, Tensor]:
         streams = {name: group.streams[name] for name in group.windows.streams}
@@ -35,6 +40,15 @@ class FramesStore(Blueprint):
             for group, each in enumerate(self.row_shapes)
         ]
 
+    @property
+    def format(self) -> int:
+        return FORMAT if len(self._breaks.step) and not self.listing.options.allow_gaps else super().format
+
+    @cached_property
+    def _breaks(self) -> Breaks:
+        steps = replace(self._steps(), low=self._steps().first)
+        return breaks_by_line(self.listing, steps.taken(np.flatnonzero(steps.count)))
+
     def _steps(self) -> Samples:
         return self.data.samples.without(self.bad)
 
@@ -43,7 +57,7 @@ class FramesStore(Blueprint):
         return self._steps().bounds
 
     def arrays(self) -> dict[str, np.ndarray]:
-        steps, samples = self._steps(), self.samples
+        steps, samples = self._steps(), self.samples.by_line()
         splits = np.array([list(self.splits).index(group.split) for group in steps.groups])[steps.group]
         index = {"begin": steps.begin, "end": steps.end, "low": steps.first, "row": self.first_rows(), "split": splits}
         index |= {"first": samples.first, "last": samples.first + samples.room}
@@ -53,7 +67,12 @@ class FramesStore(Blueprint):
             {} if self.labels is None else {"label": self.labels[self.lines]},
             np.argsort(steps.line)[self.lines],
         )
-        return {name: values[owners] for name, values in index.items()} | labels
+        breaks = {BREAK_SEQUENCE: self.lines.searchsorted(self._breaks.owner), BREAK_STEP: self._breaks.step}
+        return (
+            {name: values[owners] for name, values in index.items()}
+            | labels
+            | (breaks if len(self._breaks.step) else {})
+        )
 
     def fitted_afterwards(self, streams: list[str]) -> bool:
         """The shards hold raw pictures, so those need no second decoding."""

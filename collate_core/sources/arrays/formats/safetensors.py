@@ -11,7 +11,7 @@ from collate_core.sources.arrays.stored import Archive, Box, Chunked, Entry, Raw
 from collate_core.sources.damage import cut_short
 from collate_core.spec.dtypes import SAFETENSORS_DTYPES, numpy_dtype
 from collate_core.spec.manifest import OBSERVED
-from collate_core.spec.sequences import Clock, Count
+from collate_core.spec.sequences import TIME, Clock, Count
 
 _HEADER_LIMIT = 100_000_000  # the format's own
 
@@ -51,8 +51,7 @@ def open_archive(path: str) -> Archive:
     metadata = msgspec.convert(header.pop("__metadata__", None) or {}, dict[str, str])
     normalized = metadata.get("collate_tool") == "normalized"
     axes = metadata.get("axes") if normalized else None
-    kept = msgspec.json.decode(metadata["clock"], type=Clock) if normalized and "clock" in metadata else None
-    clock = (kept.name, kept.times.values(), kept.calendar or "") if kept else None
+    clock = msgspec.json.decode(metadata[TIME], type=Clock) if normalized and TIME in metadata else None
     entries: dict[str, Entry] = {}
     for key, tensor in msgspec.convert(header, dict[str, _Tensor]).items():
         begin, end = (8 + length + offset for offset in tensor.data_offsets)
