@@ -58,6 +58,7 @@ def main():
                 if mine.ndim < 4:
                     agree[key] = np.array_equal(mine, other)
                     continue
+                other = other if other.dtype == np.uint8 else np.rint(255 * other)  # as pictures in Parquet come
                 own, swapped = (list(map(distance, mine, each)) for each in (other, other[::-1]))
                 # In a still scene the neighbouring frame is within rounding too, but it must not be the nearer.
                 agree[key] = mine.shape == other.shape and max(own) < ROUNDING and sum(own) <= sum(swapped)

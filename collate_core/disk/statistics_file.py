@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from collate_core.disk.documents import decode, decode_versioned
 from collate_core.spec.errors import CollateError
+from collate_core.spec.moments import Moments
 from collate_core.spec.sequences import shown
 from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics
 
@@ -36,6 +37,10 @@ class _Config(Struct):
     include_top: bool | None = None  # EfficientNet then divides by the std a second time
 
 
+class _Episode(Struct):
+    stats: Figures
+
+
 def is_statistics_file(start: bytes) -> bool:
     return bool(re.match(rb'\s*\{\s*"format"\s*:\s*[0-9]+\s*,\s*"streams"\s*:', start))
 
@@ -44,6 +49,9 @@ def read_statistics(path: str) -> Statistics | StreamStatistics | Figures:
     """Statistics by stream; from a Hugging Face file, those of any picture; or LeRobot's figures."""
     with open(path, "rb") as file:
         data = file.read().removeprefix(codecs.BOM_UTF8)
+    if re.match(rb'\s*\{\s*"episode_index"', data):
+        lines = enumerate(data.splitlines(), 1)
+        return _pooled([decode(line, _Episode, f"{shown(path)} line {n}", _HINT) for n, line in lines if line], path)
     fields = decode(data, dict[str, Any], shown(path), _HINT)
     if fields and all(isinstance(each, dict) and each.keys() & {"mean", "min", "q01"} for each in fields.values()):
         return fields
@@ -58,6 +66,23 @@ def read_statistics(path: str) -> Statistics | StreamStatistics | Figures:
             f"{shown(path)} normalizes images and videos differently", "give the right ones with --mean and --std"
         )
     return found[0] if found else _of_processor(config, path)
+
+
+def _pooled(episodes: list[_Episode], path: str) -> Figures:
+    """LeRobot 2.1 saves figures for each episode alone. Quantiles cannot be had from those."""
+    pooled = {}
+    for feature in episodes[0].stats:
+        try:
+            count, mean, std, low, high = (
+                np.array([each.stats[feature][field] for each in episodes], np.float64)
+                for field in ("count", "mean", "std", "min", "max")
+            )
+            count = np.broadcast_to(count.reshape(-1, *[1] * (mean.ndim - 1)), mean.shape)
+            count, mean, squares, low, high = Moments(count, mean, std**2 * count, low, high).pooled((0,))
+        except (KeyError, TypeError, ValueError):
+            raise CollateError(f"{shown(path)} lacks like figures of {feature} for some episode", _HINT) from None
+        pooled[feature] = {"mean": mean, "std": np.sqrt(squares / np.maximum(count, 1)), "min": low, "max": high}
+    return pooled
 
 
 def _of_processor(config: _Config, path: str) -> StreamStatistics:

@@ -33,13 +33,11 @@ def find_image_rows(location: Location, reading: Reading) -> ImageRows | None:
 
 
 def _column(location: Location, key: str) -> ImageRows | None:
-    from collate_core.sources.parquet_columns import cuts_of, opened
+    from collate_core.sources.parquet_columns import cuts_of, type_of
 
-    with opened(location.path) as file:
-        kinds = [str(field.type) for field in file.schema_arrow if field.name == key]
     # Hugging Face's pictures are a struct of bytes and a path.
-    fits = re.search(r"^\w*binary|^struct<.*\bbytes: \w*binary|^\w*list<\w+: uint8[^<]*$", "".join(kinds))
-    return ImageRows(key, *cuts_of(location.path)) if fits else None
+    fits = re.search(r"^\w*binary|^struct<.*\bbytes: \w*binary|^\w*list<\w+: uint8[^<]*$", type_of(location, key))
+    return ImageRows(key, *cuts_of(location)) if fits else None
 
 
 def _array(location: Location, wanted: str | None, prefix: str) -> ImageRows | None:
@@ -60,7 +58,7 @@ def rows_from(location: Location, key: str, start: int) -> Generator[bytes]:
     if location.format in _TABLES:
         from collate_core.sources.parquet_columns import batches
 
-        for batch in batches(location.path, key, start, _BATCH):
+        for batch in batches(location, key, start, _BATCH):
             yield from (bytes((row["bytes"] if isinstance(row, dict) else row) or b"") for row in batch.to_pylist())
         return
     from collate_core.sources.arrays import archives

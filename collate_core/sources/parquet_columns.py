@@ -1,7 +1,9 @@
 """Opens Parquet files, and reads one column whatever it holds."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import accumulate
 
 import pyarrow as pa
@@ -9,7 +11,7 @@ import pyarrow.parquet as pq
 
 from collate_core.sources.damage import blaming
 from collate_core.spec.errors import SKIP_HINT, DataError
-from collate_core.spec.sequences import shown
+from collate_core.spec.sequences import Location, shown
 from collate_core.system import pulse
 
 _KIND = "a Parquet file"
@@ -33,32 +35,41 @@ def opened(path: str) -> Iterator[pq.ParquetFile]:
         yield file
 
 
-def group_ends(file: pq.ParquetFile) -> list[int]:
-    return list(accumulate(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)))
+@lru_cache(maxsize=4)
+def _footer(path: str, size: int, mtime: str) -> tuple[pq.FileMetaData, list[int]]:
+    """It describes every column of every row group, so it is read once. With it, the rows before each group."""
+    with opened(path) as file:
+        footer = file.metadata
+        return footer, [0, *accumulate(footer.row_group(group).num_rows for group in range(footer.num_row_groups))]
 
 
-def batches(path: str, column: str, start: int, size: int) -> Iterator[pa.Array]:
+def batches(location: Location, column: str, start: int, size: int) -> Iterator[pa.Array]:
     """The rows from `start` to the file's end, at most `size` at a time. Reading begins with that row's group."""
-    with parquet_file(path) as file:
-        ends = group_ends(file)
+    footer, bounds = _footer(path := location.path, location.size, location.mtime)
+    with parquet_file(path, footer) as file:
         if column not in file.schema_arrow.names:
             raise DataError(f"{shown(path)} has no column {column}", SKIP_HINT)
-        for group, (first, end) in enumerate(zip([0, *ends], ends, strict=False)):
-            found = file.iter_batches(size, [group], [column], use_threads=False) if end > start else iter(())
-            while True:
+        for group in range(bisect_right(bounds, start) - 1, len(bounds) - 1):
+            first, found = bounds[group], file.iter_batches(size, [group], [column], use_threads=False)
+            while first < bounds[group + 1]:
                 with blaming(path, _KIND):
-                    if (batch := next(found, None)) is None:
-                        break
+                    batch = next(found).column(column)
                 pulse.beat()
                 if first + len(batch) > start:
-                    yield batch.column(column)[max(0, start - first) :]
+                    yield batch[max(0, start - first) :]
                 first += len(batch)
 
 
-def cuts_of(path: str) -> tuple[int, tuple[int, ...]]:
+def cuts_of(location: Location) -> tuple[int, tuple[int, ...]]:
     """The number of rows, and those besides 0 that begin a group."""
-    with opened(path) as file:
-        *cuts, rows = sorted({0, *group_ends(file)})
+    *cuts, rows = sorted(set(_footer(location.path, location.size, location.mtime)[1]))
     if not rows:
-        raise DataError(f"{shown(path)} has no rows of data", SKIP_HINT)
+        raise DataError(f"{shown(location.path)} has no rows of data", SKIP_HINT)
     return rows, tuple(cuts[1:])
+
+
+def type_of(location: Location, column: str) -> str:
+    """As Arrow spells it; empty if there is no such column."""
+    with blaming(location.path, _KIND):
+        schema = _footer(location.path, location.size, location.mtime)[0].schema.to_arrow_schema()
+    return "".join(str(field.type) for field in schema if field.name == column)

@@ -121,3 +121,13 @@ def test_a_method_chooses_among_lerobots_figures():
     np.testing.assert_allclose(load()["top"], 0.2)
     with pytest.raises(UsageError, match=r"stats\.json has no min and no max for top"):
         pack(normalize="minmax", **flags)
+
+
+def test_the_figures_of_lerobots_episodes_are_pooled():
+    np.save("a.npy", values := RANDOM.normal(5, 2, (30, 2)))
+    with open("episodes_stats.jsonl", "w") as file:
+        for number, part in enumerate(np.split(values, [4, 19])):
+            figures = {name: getattr(part, name)(0).tolist() for name in ("min", "max", "mean", "std")}
+            print(json.dumps({"episode_index": number, "stats": {"x": figures | {"count": [len(part)]}}}), file=file)
+    found = fit_stats("a.npy", axes="TC", stats="episodes_stats.jsonl", jobs=1).streams["x"]
+    np.testing.assert_allclose([found.mean, found.std, found.max], [values.mean(0), values.std(0), values.max(0)])

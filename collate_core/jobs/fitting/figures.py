@@ -12,6 +12,11 @@ from collate_core.spec.statistics import StreamStatistics
 
 def from_figures(saved: dict[str, Any], method: str, name: str, stream: Stream, subject: str) -> StreamStatistics:
     needed, refit = StreamStatistics(method).figures, "drop --stats to fit statistics here"
+    if stream.axes == "CHW" and not stream.framing:
+        raise UsageError(
+            f"{name} is read as its stored codes, which are not the units of {subject}",
+            f"give it {name}=none, or {refit}",
+        )
     if absent := [field for field in needed if field not in saved]:
         raise UsageError(
             f"{subject} has no {' and no '.join(absent)} for {name}, which {method} needs",

@@ -25,10 +25,10 @@ _AXES = ("C", "NC", "HWC", "ZHWC", "NZHWC")  # of a step, by its rank
 
 
 def probe(location: Location, reading: Reading) -> Source:
-    steps, cuts = cuts_of(location.path)
+    steps, cuts = cuts_of(location)
     if location.key == TIMESTAMP:
         return Source(location, steps, "", (), "float64", details={"episodes": _episodes(location)})
-    values, sizes = next(batches(location.path, location.key or "", 0, 1)), []
+    values, sizes = next(batches(location, location.key or "", 0, 1)), []
     while is_list((values := _plain(values)).type):
         rows, values = max(1, len(values)), values.flatten()
         sizes.append(len(values) // rows)
@@ -92,7 +92,7 @@ def open_array(source: Source) -> TableReader:
     location, firsts, width = source.file, [0, *(source.cuts or ())], math.prod(source.shape)
 
     def values(number: int) -> Iterator[np.ndarray]:
-        for batch in batches(location.path, location.key or "", firsts[number], max(1, _BATCH_VALUES // width)):
+        for batch in batches(location, location.key or "", firsts[number], max(1, _BATCH_VALUES // width)):
             with blaming(location.path, "a Parquet file"):
                 rows = _numbers(batch, source).reshape(len(batch), width)
             yield rows

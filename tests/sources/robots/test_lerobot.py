@@ -1,5 +1,6 @@
 """LeRobot datasets, in layouts that the tests write themselves."""
 
+import io
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tifffile
 
 from clips import id_clip, ids
 from collate_core import CollateError, DataError, UsageError, fit_stats, open_pack, pack, scan, sources
@@ -181,3 +183,18 @@ def test_datasets_must_agree_and_their_files_can_still_be_named():
     with pytest.raises(UsageError, match=r"a\.npy is not"):
         scan(["so101", "a.npy"])
     assert len(scan("so101/**/*.mp4", jobs=1)) == len(scan("so101/videos", jobs=1)) == 3
+
+
+def test_a_depth_map_keeps_its_units_and_a_footer_is_read_once(monkeypatch):
+    write_dataset(lengths=(7, 4), cameras=None)
+    depths = np.arange(500, 1600, 100, np.uint16)[:, None, None] * np.ones((4, 6), np.uint16)
+    files = [io.BytesIO() for _ in depths]
+    for depth, file in zip(depths, files, strict=True):
+        tifffile.imwrite(file, depth)
+    add_feature("depth", "image", [{"bytes": file.getvalue()} for file in files], info={"is_depth_map": True})
+    pq.write_table(pq.read_table(DATA), DATA, row_group_size=1)
+    listing, footers, open_file = scan("so101", key="depth,action", jobs=1), [], pq.ParquetFile
+    monkeypatch.setattr(pq, "ParquetFile", lambda *a, **k: footers.append(k["metadata"]) or open_file(*a, **k))
+    pack(listing, window=1, jobs=1)
+    assert np.array_equal(load()["depth"][:, 0, 0], depths) and not manifest()["streams"]["depth"].get("framing")
+    assert footers and not any(footer is None for footer in footers)

@@ -45,7 +45,8 @@ class Tiff:
     """A page's place is known only from the page before it, so `headers` notes in `details` where reading can begin."""
 
     def __init__(self, file: BinaryIO, details: dict[str, Any] | None = None) -> None:
-        self._file, self._size = file, os.fstat(file.fileno()).st_size
+        self._file, self._size = file, file.seek(0, os.SEEK_END)
+        file.seek(0)
         self._tiff = tifffile.TiffFile(file, _multifile=False)
         self._first = self._page = self._tiff.pages.first
         # `packed`: the frames' samples follow one another, and the first page describes them all.
