@@ -47,7 +47,7 @@ def model_alone():
 def with_loader():
     gpu = args.device != "cpu"
     # Started first, so that the workers decode while the model loads.
-    loader = iter(DataLoader(Videos(), None, num_workers=CORES, pin_memory=gpu, worker_init_fn=lambda _: os.nice(19)))
+    loader = iter(DataLoader(Videos(), None, num_workers=CORES, pin_memory=gpu, worker_init_fn=lambda _: os.nice(15)))
     model = resnet.load(args.device)
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=args.device)[..., None, None]
     scale, shift = 1 / 255 / std, -mean / std
