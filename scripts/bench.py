@@ -30,7 +30,9 @@ DECODERS = ("pyav", "video_reader_rs", "torchcodec", "decord", "spdl", "opencv",
 FRAME, WINDOW = "--resize 224 --crop 224", "--window 16 --dtype float16 -o {out}"
 VIDEO, FITTED = f"pack {{in}} {FRAME} --normalize imagenet {WINDOW}", f"pack {{in}} --normalize zscore {WINDOW}"
 SPARSE, PIPE = f"{VIDEO} --dilation 4", f"normalize {{in}} {FRAME} | {TOOL} pack {WINDOW}"
+EACH = "pack {in} --normalize zscore --per SC --window 16 -o {out}"
 SCRIPTS = {
+    "series.py": ("polars",),
     "video.py": DECODERS,
     "video.py images": ("pillow", "opencv_images"),
     "arrays.py": ("numpy", "torch"),
@@ -61,6 +63,8 @@ WORKLOADS = {
     "jpeg": Workload("720p JPEG, {} folders", "jpeg", 24, "pillow", script="video.py images"),
     "grids": Workload("{} grids, fit and pack", "grids", 240, "torch", f"{FITTED} --axes THWC", script="arrays.py"),
     "csv": Workload("{} CSV files of 4M rows, fit and pack", "csv", 8, "polars", FITTED, script="tables.py"),
+    "series": Workload("20,000 series, 6M rows, `--per SC`", "series", 1, "polars", EACH, script="series.py"),
+    "series-10x": Workload("200,000 series, 60M rows, `--per SC`", "series-10x", 1, "polars", EACH, script="series.py"),
     "hevc": Workload("720p HEVC, {} clips", "hevc", 40),
     "10-bit": Workload("720p 10-bit HEVC, {} clips", "10-bit", 32),
     "av1": Workload("720p AV1, {} clips", "av1", 48),

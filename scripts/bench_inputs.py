@@ -65,6 +65,21 @@ def table(videos: Path, out: Path) -> None:
     csv.write_csv(pyarrow.table(columns), out / "sensors.csv", options)
 
 
+def stacked(series: int, videos: Path, out: Path) -> None:
+    """300 days of each series, one after another."""
+    import pyarrow
+    from pyarrow import csv
+
+    random, days, count = np.random.default_rng(0), np.datetime64("2024-01-01") + np.arange(300), 2000
+    schema = pyarrow.schema({"unique_id": pyarrow.string(), "ds": pyarrow.date32(), "y": pyarrow.float64()})
+    options = csv.WriteOptions(quoting_style="none", quoting_header="none")
+    with csv.CSVWriter(out / "sales.csv", schema, write_options=options) as writer:
+        for first in range(0, series, count):
+            ids = np.array([f"item_{n}" for n in range(first, first + count)]).repeat(len(days))
+            values = random.lognormal(3, 1, (count, 1)) * random.lognormal(0, 0.3, (count, len(days)))
+            writer.write(pyarrow.table([ids, np.tile(days, count), values.ravel().round(2)], schema=schema))
+
+
 _footage = partial(encoded, "sam2_*", "clip.mp4")
 _X264, _X265 = {"preset": "veryfast"}, {"preset": "ultrafast", "x265-params": "log-level=error"}
 MAKERS: dict[str, Maker] = {
@@ -80,6 +95,8 @@ MAKERS: dict[str, Maker] = {
     "jpeg": jpeg,
     "grids": grids,
     "csv": table,
+    "series": partial(stacked, 20_000),
+    "series-10x": partial(stacked, 200_000),
 }
 
 

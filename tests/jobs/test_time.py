@@ -122,6 +122,7 @@ STACKED = {
     "firm": rows("firm,date,s", *(f"{name},Jan {n} 2000,{n}.5" for name in "ab" for n in (1, 2, 3))),
     "city": rows("date,city,s", *(f"2024-01-0{n},{name},{n}.5" for n in (1, 2, 3) for name in "ab")),
     "k": rows("date,k,s", *(f"2024-01-0{n},{k},{n}.5" for n in (1, 2, 3) for k in (5, 7))),
+    "shop,sku": rows("date,shop,sku,s", *(f"2024-01-0{n},{a},{b},.5" for a in "ab" for b in "xyz" for n in (1, 2, 3))),
     "area,aim": rows(
         "q,area,state,aim,s", *(f"1998 Q{n},{a},{a < 'c'},{b},{n}.5" for n in (1, 2) for a in "abc" for b in "xy")
     ),

@@ -37,7 +37,7 @@ class Labelled(NamedTuple):
 
 
 def numbered(chunks: list[Labelled]) -> tuple[Runs, list[str]]:
-    """The runs of all rows, and the name of each number. The cells of several columns are joined by commas."""
+    """The runs of all rows, and the name of each number, as `with_commas` takes it."""
     places, distinct = coded(pa.concat_arrays([chunk.texts for chunk in chunks]))
     numbers: dict[str, int] = {}
     cleaned = np.array([numbers.setdefault(_cleaned(text), len(numbers)) for text in as_texts(distinct)], np.int32)
@@ -53,4 +53,10 @@ def _cleaned(text: str) -> str:
     if _BETWEEN not in text:
         return text
     cells = [cell.strip(' \t"') for cell in text.split(_BETWEEN)]
-    return ",".join(f'"{cell}"' if "," in cell else cell for cell in cells) if any(cells) else ""
+    return _BETWEEN.join(cells) if any(cells) else ""
+
+
+def with_commas(names: list[str]) -> tuple[str, ...]:
+    """Between the cells of several columns; or bars, if commas in the cells would make two names alike."""
+    joined = tuple(name.replace(_BETWEEN, ",") for name in names)
+    return joined if len(set(joined)) == len(names) else tuple(name.replace(_BETWEEN, "|") for name in names)

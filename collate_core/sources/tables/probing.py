@@ -8,7 +8,7 @@ from collate_core.sources.ordering import SORTED_NOTE, Ordered, Runs, in_order, 
 from collate_core.sources.tables import spool
 from collate_core.sources.tables.cells import MISSING
 from collate_core.sources.tables.columns import choose, table_source
-from collate_core.sources.tables.labels import Labelled, numbered
+from collate_core.sources.tables.labels import Labelled, numbered, with_commas
 from collate_core.sources.tables.passes import Times, each_chunk, readings, settled_clock, timed
 from collate_core.sources.tables.roles import clock_columns, series_columns
 from collate_core.sources.tables.stacking import refuse_stacked
@@ -136,4 +136,6 @@ def _parts(runs: Runs, names: list[str], location: Location) -> Parts:
     limits.enforce(str(location), len(names), limits.SEQUENCES, "series", "check --series", UsageError)
     places = {names[code]: place for place, code in enumerate(runs.series.tolist())}
     order = natural_order(names)
-    return Parts(Ramps.of(runs.lengths), tuple(places), Ramps.of(np.array([places[name] for name in order])))
+    return Parts(
+        Ramps.of(runs.lengths), with_commas(list(places)), Ramps.of(np.array([places[name] for name in order]))
+    )

@@ -38,15 +38,18 @@ def refuse_stacked(table: Table, location: Location, clock: tuple[int, ...], tim
     others = [at for at in range(len(names)) if at not in (*clock, *ids) and _may_name(table, at)]
     others.sort(key=lambda at: table.columns[at].kind != "text")
     codes = _repeating(table, ids + others[:_MOST_COLUMNS] * bool(times or counters))
-    found: list[int] = []
+    found, trusted = list[int](), {at for at in codes if at in ids or table.columns[at].kind == "text"}
     for at, values in ({clock[0]: times.values()} if times else counters).items():
-        found = found or _changing_at_restarts(values, {other: each for other, each in codes.items() if other != at})
-        sign = f"{names[at] or 'its clock'} starts over where {{}} changes"
-        if found:
+        own = {other: each for other, each in codes.items() if other != at}
+        restarts = _changing_at_restarts(values, own)
+        sign = (
+            f"{names[at] or 'its clock'} starts over for each {{}}"
+            if restarts
+            else "its times repeat, once for each {}"
+        )
+        # A column that changes at every restart may yet come round again, as a product does in each shop.
+        if found := (_explaining_repeats(values, own, trusted | {*restarts}) if restarts or times else []) or restarts:
             break
-    if not found and times:
-        trusted = {at for at in codes if at in ids or table.columns[at].kind == "text"}
-        found, sign = _explaining_repeats(times.values(), codes, trusted), "its times repeat, once for each {}"
     if not found:
         found, sign = [at for at in ids if at in codes][:1], "{} has several values, which each repeat"
     if found:

@@ -12,7 +12,7 @@ from collate_core.sources.tables import spool
 from collate_core.sources.tables.arrow import as_numpy, from_texts
 from collate_core.sources.tables.columns import Column, named_columns
 from collate_core.sources.tables.dates import is_date
-from collate_core.sources.tables.labels import Labelled, numbered
+from collate_core.sources.tables.labels import Labelled, numbered, with_commas
 from collate_core.sources.tables.passes import Times, each_chunk, settled_clock, timed
 from collate_core.sources.tables.table import Chunk, Table
 from collate_core.sources.tables.times import read_times
@@ -125,7 +125,7 @@ def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
         (len(chosen),) if several else (1,) * (reading.axes == "STC"),
         dtype,
         channels=tuple(columns[at].name for at in chosen) * several,
-        parts=Parts(Ramps.of(lengths), tuple(names)),
+        parts=Parts(Ramps.of(lengths), with_commas(names)),
         clock=clock,
         notes=(SORTED_NOTE,) * any(each.reordered for each in (header, clock) if each),
         spooled=kept,
@@ -154,7 +154,7 @@ def _from_lists(cells: list[pa.Array], count: int, chunk: Chunk) -> tuple[np.nda
 def _distinct(labels: list[Labelled], rows: int, location: Location) -> list[str]:
     runs, names = numbered(labels)
     if len(names) < rows:
-        twice = names[np.bincount(runs.series, runs.lengths).argmax()]
+        twice = with_commas(names)[np.bincount(runs.series, runs.lengths).argmax()]
         raise UsageError(
             f"{location} has several rows named {twice!r}",
             "name the columns that tell its rows apart with --series, or add --series none to number them",
