@@ -26,7 +26,7 @@ from collate_core.spec.sequences import Dropped, shown
 
 def annotate(listing: Listing, options: InputOptions, skips: Skips) -> Listing:
     """Apply `--list`, `--label-from`, `--classes`, `--text`, `--split` and `--split-time`."""
-    root, lists = options.root or os.getcwd(), read_lists(options)
+    root, lists = options.root or os.getcwd(), read_lists(replace(options, fps=listing.options.fps))
     entries = [entry for entries in lists for entry in entries]
     splits, dropped = _declared_splits(listing, options, entries), Counter(listing.dropped)
     listed_labels: list[str | None] = []

@@ -159,3 +159,10 @@ def test_each_array_of_a_zarr_store_is_measured_alone(monkeypatch):
     store["run7"][:] = 0.5
     with pytest.raises(CollateError, match="run7 changed since it was listed"):
         pack(listing, "again", window=4, jobs=1)
+
+
+def test_a_list_that_comes_later_in_a_pipe_knows_of_fps():
+    listing, rows = scan(id_clip("a.mp4", 30), fps=5, jobs=1), write("path,a,b\na.mp4,1,2\n")
+    assert column(scan(listing, list=rows, columns="from=a,to=b"), "begin", "end") == [(5, 10)]
+    with pytest.raises(UsageError, match="count the file's frames"):
+        scan(listing, list=rows, columns="begin=a,end=b")
