@@ -19,7 +19,8 @@ from collate_core.training.order import Order, draws, whole_number
 from collate_core.training.reader import Reader
 
 _THREAD_NAME = "collate-loader"
-_MOST_THREADS = 4  # a few fill the memory bus, and each holds a batch
+# Each thread holds a batch. A few fill the memory bus, unless they decode or crop.
+_MOST_THREADS, _MOST_RENDERING_THREADS = 4, 16
 
 
 class Loader:
@@ -30,7 +31,7 @@ class Loader:
     ) -> None:
         self._reader, self._order = reader, order
         self._delivery = delivery_to(device, reader, trim)
-        default = min(_MOST_THREADS, RunOptions().cores)
+        default = min(_MOST_RENDERING_THREADS if reader.renders else _MOST_THREADS, RunOptions().cores)
         self._threads = default if threads is None else whole_number("threads", threads, 0)
         self._epoch = self._used = 0
         self._spent = False  # the next pass belongs to the next epoch

@@ -25,6 +25,7 @@ class Reader:
     def __init__(self, packs: Packs, asked: Asked) -> None:
         self.store, self._packs, self._columns = READERS[packs.manifests[0].store](packs, asked), packs, asked.columns
         self.random, self._transform, self._normalize = asked.random, asked.transform, asked.normalize
+        self.renders = bool(asked.crop or packs.manifests[0].video)
         # Finishing goes by the shapes that it is given, so those of any one sample serve for all.
         shape = self.store.shape(int(self.store.kinds(np.zeros(1, np.int64))[0]))
         self.finishers = {name: Finisher(shape, name, packs) for name in shape.tensors if not shape.encoded}

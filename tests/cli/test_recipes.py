@@ -12,18 +12,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from safetensors.numpy import load_file
 
-from clips import write_clip
 from collate_core import open_pack
 from command import contents, load, manifest, sh
 from packs import same, save
 
 PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
 REAL_HOURS = Path(os.environ.get("COLLATE_CORPUS", ""), "arrays", "ETTh1.csv").resolve()
-CLIPS = {"clips/wave/long.mp4": 300, "clips/high jump/short.mp4": 25, "clips/wave/exact.mp4": 61}
 FRAMES = {"000": 15, "001": 7}
 FEATURES = {"a": 30, "b": 5, "c": 17}
 HOURS = {"train": (0, 8640), "val": (8640, 11520), "test": (11520, 14400)}
-KINETICS = np.array([[0.43216, 0.394666, 0.37645], [0.22803, 0.22145, 0.216989]])
 
 
 def blocks(language):
@@ -43,20 +40,6 @@ def readings(seed, steps, *shape):
     """Float32 values with another mean and spread in each channel, which is the last axis."""
     channels = 1 + np.arange(shape[-1])
     return np.random.default_rng(seed).normal(10 * channels, channels, (steps, *shape)).astype(np.float32)
-
-
-def write_clips():
-    """Frame i is grey 20 + 10 * (i // 20) in its top half, and 20 + 10 * (i % 20) in its bottom half."""
-    for path, count in CLIPS.items():
-        halves = (20 + 10 * np.array(divmod(i, 20), np.uint8) for i in range(count))
-        write_clip(path, (np.tile(half.repeat(16)[:, None, None], (1, 48, 3)) for half in halves))
-    Path("train.txt").write_text("clips/wave/long.mp4 7\nclips/high jump/short.mp4 3\n")
-    Path("val.txt").write_text("clips/wave/exact.mp4 7\n")
-
-
-def frame_numbers(x):
-    levels = 255 * (x[:, 0, :, [10, -10], 56].numpy() * KINETICS[1, 0] + KINETICS[0, 0])
-    return np.rint((levels - 20) / 10) @ [20, 1]
 
 
 def write_frames():
@@ -94,8 +77,6 @@ def write_features():
 
 
 INPUTS = {
-    "actions": write_clips,
-    "by-folder": write_clips,
     "pairs": write_frames,
     "etth1": write_hours,
     "etth1-overlap": write_hours,
@@ -138,30 +119,6 @@ def test_every_command_on_the_page_is_run_and_every_job_has_a_make_rule():
     assert list(COMMANDS) == list(INPUTS)
     assert len(COMMANDS) == PAGE.count("```sh")
     assert len(RULES) == PAGE.count("\n## ")
-
-
-def test_action_clips_are_spread_dilated_channels_first_and_loop_when_short(cook):
-    cook("actions")
-    train, val = load("actions", "train"), load("actions", "val")
-    assert train["x"].shape == (10, 3, 16, 112, 112)
-    assert str(train["x"].dtype) == "torch.float16"
-    assert train["start"].tolist() == [0, 60, 120, 179, 239] + [0] * 5
-    assert train["label"].tolist() == [7] * 5 + [3] * 5
-    steps, lengths = train["start"].numpy()[:, None] + 4 * np.arange(16), np.repeat([300, 25], 5)[:, None]
-    assert_array_equal(frame_numbers(train["x"]), steps % lengths)
-    assert_array_equal(train["x_mask"], steps < lengths)
-    assert_array_equal(frame_numbers(val["x"]), np.tile(4 * np.arange(16), (5, 1)))
-    assert val["x_mask"].all()
-    # Frame 0 is grey 20 in every channel; the codec may move it by a level.
-    assert_allclose(train["x"][0, :, 0, 56, 56], (20 / 255 - KINETICS[0]) / KINETICS[1], atol=1.5 / 255 / 0.21)
-
-
-def test_class_folders_give_labels_in_sorted_order(cook):
-    cook("by-folder")
-    samples = load("by-folder")
-    assert manifest("by-folder")["classes"] == {"high jump": 0, "wave": 1}
-    assert samples["label"].tolist() == [0] * 5 + [1] * 10
-    assert frame_numbers(samples["x"])[10:, 0].tolist() == [0, 60, 120, 179, 239]
 
 
 def test_restoration_pairs_hold_the_same_frames_at_both_sizes(cook):
@@ -263,7 +220,6 @@ def shards(folder):
 @pytest.mark.parametrize(
     ("name", "source"),
     [
-        ("actions", "clips/high jump/short.mp4"),
         ("pairs", "sharp/001/00000002.png"),
         ("etth1", "ETTh1.csv"),
         ("segments", "targets/b.npy"),

@@ -68,6 +68,15 @@ def test_two_nodes_with_a_worker_killed_in_each_stage_give_the_bytes_of_one_core
     assert contents("there") == contents("here")
 
 
+def test_nodes_encode_a_video_store_to_the_bytes_of_one_core(nodes):
+    for number in range(5):
+        moving_clip(f"clips/{number}.mp4", 40, seed=number, size=(32, 48))
+    run = partial(pack, "clips", window=4, dilation=2, store="video", shard_size="10KB")
+    assert run("here", jobs=1).shards > 4
+    run("there", ray=nodes.address)
+    assert contents("there") == contents("here")
+
+
 def test_each_node_loads_a_model_once_and_one_that_is_killed_changes_no_byte(nodes):
     run = partial(pack, write_arrays(count=6, steps=200), **NOISY)
     run("here")

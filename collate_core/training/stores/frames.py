@@ -40,7 +40,7 @@ class FramesReader:
         self._sizes, self._size_of = _distinct([self._as_cropped(each) for each in self._index.sizes])
         self._windows, self._window_of = _distinct(self._choice.windows)
         self.own_sizes = keeping_own_sizes(self._sizes)
-        self.runs, self.shape = self._choice.runs, lru_cache(maxsize=None)(self._shape)
+        self.runs, self._shapes = self._choice.runs, dict[int, Manifest]()
         self._conversions = lru_cache(maxsize=256)(_conversions)
 
     def _check(self, crop: Crop) -> None:
@@ -75,15 +75,17 @@ class FramesReader:
     def _kinds(self, chosen: Chosen) -> np.ndarray:
         return self._size_of[self._index.size[chosen.line]] * len(self._windows) + self._window_of[chosen.window]
 
-    def _shape(self, kind: int) -> Manifest:
+    def shape(self, kind: int) -> Manifest:
         """The pack as it would be if every sample were of this kind."""
+        if kind in self._shapes:
+            return self._shapes[kind]
         first, tensors = self._packs.manifests[0], {}
         streams, windows = self._sizes[kind // len(self._windows)], self._windows[kind % len(self._windows)]
         for name, take in windows.takes.items():
             stream, tensor = streams[take.stream], first.tensors[name]
             sizes = dict(zip("T" + stream.axes, (take.length, *stream.shape), strict=True))
             tensors[name] = replace(tensor, shape=tuple(sizes[axis] for axis in tensor.axes))
-        return replace(first, streams=streams, tensors=tensors, windows=windows)
+        return self._shapes.setdefault(kind, replace(first, streams=streams, tensors=tensors, windows=windows))
 
     def gather(
         self,

@@ -101,10 +101,10 @@ class VideoStore(FramesStore):
         return RowShapes(data, {})
 
     def _packet(self, stream: Stream) -> int:
-        """The bytes that one is expected to take, by a fit to hand-held footage."""
+        """The bytes that one is expected to take, by a rough fit to six clips of people and animals."""
         pixels, video = math.prod(stream.shape[1:]), self.video
-        share = (0.25 + 0.75 / video.keyframe_interval) * 2 ** ((QUALITY - video.quality) / 7)
-        return 20 + int(0.22 * 100_000 * (pixels / 100_000) ** 0.85 * share)
+        share = (0.4 + 0.6 / video.keyframe_interval) * min(video.phases, 8) ** 0.2
+        return 20 + int(12_800 * (pixels / 100_000) ** 0.85 * share * 1.1 ** (21 - video.quality))
 
     @cached_property
     def index(self) -> Rows:
