@@ -22,6 +22,10 @@ class _Versioned(msgspec.Struct):
 def decode(data: bytes, kind: type[T], subject: str, hint: str) -> T:
     if data.count(b"[") + data.count(b"{") > limits.NESTING:
         limits.enforce(subject, _depth(data), limits.NESTING, "levels of nesting", hint, CollateError)
+    return _decode(data, kind, subject, hint)
+
+
+def _decode(data: bytes, kind: type[T], subject: str, hint: str) -> T:
     try:
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as problem:
@@ -34,7 +38,7 @@ def decode_versioned(data: bytes, kind: type[T], newest: int, subject: str, hint
         raise CollateError(
             f"{subject} has format {version}, but this release reads up to format {newest}", "upgrade collate-tool"
         )
-    return decode(data, kind, subject, hint)
+    return _decode(data, kind, subject, hint)
 
 
 def is_sound(item: Source | Stream) -> bool:

@@ -15,13 +15,20 @@ from collate_core.disk.files import remove, replace_file, sync
 from collate_core.disk.lock import locked
 from collate_core.disk.manifest import read_manifest
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import MANIFEST, SEQUENCES, SHARD_NAME, FileName, Manifest
+from collate_core.spec.manifest import MANIFEST, SEQUENCES, SHARD_NAME, File, FileName, Manifest, Shard
 from collate_core.spec.sequences import shown
 from collate_core.system import quotas
 
 WORK = ".collate"
 _JOB = re.compile(r"[0-9a-f]{24}")
 _WORTH_RESUMING = 1.0  # seconds of work
+
+
+class _Listed(msgspec.Struct):
+    """Of a manifest, whose statistics may take long to read."""
+
+    shards: list[Shard]
+    files: list[File]
 
 
 class _Swap(msgspec.Struct):
@@ -77,7 +84,7 @@ class Folder:
         except CollateError as error:
             raise CollateError(error.message, "it will not be replaced: move it away, or choose another -o") from None
 
-    def is_whole(self, manifest: Manifest) -> bool:
+    def is_whole(self, manifest: Manifest | _Listed) -> bool:
         paths = {os.path.join(self.path, file.file): file.bytes for file in (*manifest.shards, *manifest.files)}
         return all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in paths.items())
 
@@ -165,7 +172,9 @@ class Folder:
                     os.replace(os.path.join(source, name), os.path.join(self.path, name))
             sync(self.path)
             # Someone may have deleted files since the swap began. Then there is no pack, and the job runs again.
-            if self.is_whole(read_manifest(source)):
+            with open(os.path.join(source, MANIFEST), "rb") as file:
+                listed = msgspec.json.decode(file.read(), type=_Listed)
+            if self.is_whole(listed):
                 os.replace(os.path.join(source, MANIFEST), manifest)
                 sync(self.path)
                 with contextlib.suppress(PermissionError):
