@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import typer.main
 
+from collate_cli import flags
 from collate_cli.commands import app
 
 INTRODUCTION = """\
@@ -24,13 +25,15 @@ def reference() -> str:
     commands = typer.main.get_command(app).commands
     lines = [INTRODUCTION, "| Command | Does |", "| --- | --- |"]
     panels = defaultdict(lambda: defaultdict(list))
+    groups = (flags.INPUT, flags.NORMALIZE, flags.PACK, flags.RUN)
+    topics = {flag.keyword: topic for group in groups for topic, own in group.items() for flag in own}
     for name, command in commands.items():
-        lines.append(f"| `{name}` | {command.help} |")
+        lines.append(f"| `{name}` | {command.help.splitlines()[0]} |")
         for parameter in command.params:
             spelling = ", ".join(parameter.opts) if parameter.param_type_name == "option" else ""
             usage = " ".join(filter(None, [spelling, parameter.metavar]))
             row = f"`{usage}` | {parameter.help}"
-            panels[parameter.rich_help_panel or "General"][row].append(name)
+            panels[topics.get(parameter.name, "General")][row].append(name)
     for panel, rows in panels.items():
         lines += ["", f"## {panel}", "", "| Flag | Meaning | Commands |", "| --- | --- | --- |"]
         lines += [f"| {row} | {', '.join(names)} |" for row, names in rows.items()]

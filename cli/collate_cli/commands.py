@@ -5,7 +5,7 @@ import inspect as introspect
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -38,19 +38,33 @@ Paths = Annotated[
     typer.Argument(metavar="[PATH]...", help="Files, folders, globs or a listing. None, or -: read them from stdin."),
 ]
 Pack = Annotated[str, typer.Argument(metavar="PACK", help="The pack's folder.")]
-Null = Annotated[bool, typer.Option("-0", "--null", help="Paths on stdin are separated by NUL, as from find -print0.")]
-Quiet = Annotated[bool, typer.Option("-q", "--quiet", help="Show no progress and no summary.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the report on stdout, as JSON.")]
+Null = Annotated[
+    bool,
+    typer.Option(
+        "-0",
+        "--null",
+        help="Paths on stdin are separated by NUL, as from find -print0.",
+        rich_help_panel="Pipes and messages",
+    ),
+]
+Quiet = Annotated[
+    bool, typer.Option("-q", "--quiet", help="Show no progress and no summary.", rich_help_panel="Pipes and messages")
+]
+Json = Annotated[
+    bool, typer.Option("--json", help="Print the report on stdout, as JSON.", rich_help_panel="Pipes and messages")
+]
 
 
-def _taking(*groups: flags.Panels) -> Callable[[F], F]:
+def _taking(*groups: flags.Panels, common: Sequence[str] = ()) -> Callable[[F], F]:
     """Put these flags in the place of a command's **keywords."""
 
     def decorate(command: F) -> F:
         signature = introspect.signature(command)
-        own = list(signature.parameters.values())[:-1]
-        added = [parameter for panels in groups for parameter in flags.parameters(panels)]
-        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        own = [each.replace(kind=each.KEYWORD_ONLY) for each in list(signature.parameters.values())[:-1]]
+        added = [parameter for panels in groups for parameter in flags.parameters(panels, common)]
+        added.sort(key=lambda each: [*common, each.name].index(each.name))
+        ordered = sorted(own + added, key=lambda each: each.name in ("json", "null", "quiet"))  # as help shows them
+        command.__signature__ = signature.replace(parameters=ordered)  # type: ignore[attr-defined]
         return command
 
     return decorate
@@ -144,14 +158,15 @@ def normalize(
 
 
 @app.command(
-    epilog=_STAR
-    + "\n\n"
+    help="Cut windows, stack them and write a pack. Run it again to resume.\n\n"
     + _examples(
-        "collate-tool pack clips --resize 224 --crop 224 --normalize imagenet --window 16 --dtype float16",
-        "collate-tool pack series.csv --normalize zscore --window 96 --horizon 24 --stride 1 -o series",
-    )
+        "collate-tool pack clips --resize 224 --crop 224 --normalize imagenet --window 16",
+        "collate-tool pack clips --label-from parent --resize 256 --window 16 --store video",
+        "collate-tool pack series.csv --normalize zscore --window 96 --horizon 24 --stride 1",
+    ),
+    epilog=_STAR,
 )
-@_taking(flags.PACK, flags.INPUT, flags.RUN)
+@_taking(flags.PACK, flags.INPUT, flags.RUN, common=flags.COMMON.split())
 def pack(
     paths: Paths = None,
     out: Annotated[str, typer.Option("-o", "--out", metavar="DIR", help="The pack's folder.")] = "packed",
@@ -160,7 +175,6 @@ def pack(
     quiet: Quiet = False,
     **keywords: Any,
 ) -> None:
-    """Cut windows, stack them and write a pack. Run it again to resume."""
     from collate_cli.progress import showing_progress
     from collate_cli.summaries import show_pack_summary
 

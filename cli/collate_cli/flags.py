@@ -1,5 +1,6 @@
 """Every flag's spelling and help. Values go to the library as typed; it alone checks them."""
 
+from collections.abc import Collection
 from inspect import Parameter
 from typing import Annotated, Any, NamedTuple
 
@@ -46,7 +47,7 @@ INPUT: Panels = {
         Flag(
             "--resize",
             "SIZE*",
-            "S for the short side, HxW exactly, or cover:HxW. Of cover:A,B,C each gets its nearest.",
+            "S for the short side, HxW exactly, or cover:HxW. Several, as in cover:A,B, are buckets.",
         ),
         Flag("--crop", "SIZE*", "Centre crop to S or HxW, after the resize."),
         Flag("--color", "COLOR*", "rgb or gray. Default: rgb unless every input is a grey image."),
@@ -78,16 +79,16 @@ _STATISTICS = [
     Flag("--mean", "NUMBERS*", "One number, or one a channel; 0..1 for pictures."),
     Flag("--std", "NUMBERS*", "One number, or one a channel."),
     Flag("--stats", "FILE", "Adopt saved statistics: ours, a preprocessor_config.json, or LeRobot's stats.json."),
-    Flag("--per", "AXES*", "The axes that keep their own statistics: C (default), NC, or none."),
+    Flag("--per", "AXES*", "The axes with their own statistics: C (default), NC, SC for each sequence, or none."),
     Flag("--stats-out", "FILE", "Save the statistics."),
 ]
 _METHODS = "minmax, quantile, unit, signed, imagenet, kinetics, clip or none."
 NORMALIZE: Panels = {"Normalizing": [Flag("--method", "METHOD*", f"zscore (default), {_METHODS}"), *_STATISTICS]}
 PACK: Panels = {
     "Windows": [
-        Flag("--window", "W", "Steps in a sample; of A,B,C the longest that fits; all for whole sequences, padded."),
+        Flag("--window", "W", "Steps in a sample, or all. With several, as in 17,33, the longest that fits."),
         Flag("--dilation", "D", "Distance between the steps of a window. Default: 1."),
-        Flag("--stride", "S", "Distance between window starts. Default: W x D."),
+        Flag("--stride", "S", "Distance between window starts. Default: window x dilation."),
         Flag("--horizon", "H", "The next H steps become y."),
         Flag("--take", "OUT=STREAM@A..B+", "A tensor of the steps at these offsets from now. Needs --stride."),
         Flag("--sample", "HOW", "slide (default), first, spread:N or segments."),
@@ -97,7 +98,7 @@ PACK: Panels = {
         Flag("--pad", "FILL*", "A number (default 0, written after normalizing), edge or loop."),
         Flag("--context", "RULE", "With --split-time: split (default), or past to let inputs reach back."),
     ],
-    "Normalizing": [Flag("--normalize", "METHOD*", f"zscore, {_METHODS}"), *_STATISTICS],
+    "Normalizing": [Flag("--normalize", "METHOD*", f"Scale each channel: zscore, {_METHODS}"), *_STATISTICS],
     "Output": [
         Flag("--layout", "AXES*", "Axis order of a sample. Default: TCHW for pictures, else as stored with T first."),
         Flag("--dtype", "DTYPE*", "float32 (default when normalized), float16, bfloat16 or source."),
@@ -130,14 +131,21 @@ RUN: Panels = {
 }
 
 
-def parameters(panels: Panels) -> list[Parameter]:
+# The help of `pack` opens with these.
+COMMON = "window stride dilation horizon resize crop normalize label_from split store dtype dry_run"
+
+
+def parameters(panels: Panels, common: Collection[str]) -> list[Parameter]:
     """The flags as parameters of a function, which is how Typer wants them."""
     result = []
     for panel, flags in panels.items():
         for flag in flags:
             kind: Any = bool if not flag.value else list[str] | None if flag.repeats else str | None
             option = typer.Option(
-                flag.name, metavar=flag.value.removesuffix("+") or None, help=flag.help, rich_help_panel=panel
+                flag.name,
+                metavar=flag.value.removesuffix("+") or None,
+                help=flag.help,
+                rich_help_panel=None if flag.keyword in common else panel,
             )
             default = None if flag.value else False
             result.append(

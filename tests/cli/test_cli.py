@@ -184,3 +184,9 @@ def test_the_first_run_says_that_it_compiles_and_a_damaged_cache_is_rebuilt():
 def test_the_shell_can_complete_flags():
     words = "COMP_WORDS='collate-tool pack --wind' COMP_CWORD=2 _COLLATE_TOOL_COMPLETE=complete_bash"
     assert sh(f"{words} collate-tool").stdout.split() == ["--window"]
+
+
+def test_the_help_of_pack_opens_with_three_examples_and_the_common_flags():
+    opening, _, rest = sh("collate-tool pack --help").stdout.partition("─ Windows ─")
+    assert opening.count("$ collate-tool pack") == 3 and "--window" in opening and "--overhang" in rest
+    assert opening.count("│ --") == 14  # with --out and --help
