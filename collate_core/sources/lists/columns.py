@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from collate_core.sources.lists.ranges import KINETICS, STEPS, TIMES, range_pairs, unmapped
+from collate_core.sources.lists.ranges import KINETICS, LENGTH, STEPS, TIMES, range_pairs, unmapped
 from collate_core.spec.errors import UsageError
 
 # Headers for the column that names the sequence. Where a list has several, the first of these is used.
@@ -11,7 +11,7 @@ _PATH_COLUMNS = ("path", "file", "filename", "file_name", "filepath", "file_path
 _ID_COLUMNS = ("id", "video_id", "youtube_id", "clip_id")
 NAME_COLUMNS = _PATH_COLUMNS + _ID_COLUMNS
 FIELDS = ("label", "split", *STEPS)
-_MEANINGS = ("path", *FIELDS, *TIMES)
+_MEANINGS = ("path", *FIELDS, *TIMES, LENGTH)
 
 
 def column(name: str) -> str:
@@ -68,8 +68,13 @@ class Meanings(NamedTuple):
             timed = next((pair for pair in pairs if tuple(map(str.lower, pair)) == TIMES), ())
             own |= zip(TIMES, timed or [name for name in TIMES if name in columns.names], strict=False)
         fields = {meaning: name for meaning, name in (own | mapped).items() if name}
-        cutting = {fields[meaning] for meaning in (*STEPS, *TIMES) if meaning in fields}
-        told = any(mapped[meaning] is None for meaning in mapped.keys() & {*STEPS, *TIMES})
+        if LENGTH in fields and fields.keys() & {*STEPS, *TIMES} not in ({"begin"}, {"from"}):
+            raise UsageError(
+                f"--columns has length={fields[LENGTH]}, so {subject} needs a start and no end",
+                "map its start to from, for seconds, or to begin, for frames",
+            )
+        cutting = {fields[meaning] for meaning in (*STEPS, *TIMES, LENGTH) if meaning in fields}
+        told = any(mapped[meaning] is None for meaning in mapped.keys() & {*STEPS, *TIMES, LENGTH})
         # Half of a pair is always a slip. A whole one is spare if other columns give the range.
         doubts = [] if told else [pair for pair in pairs if len(cutting & set(pair)) == 1 or not cutting]
         if any(len(cutting & set(pair)) == 2 for pair in pairs):

@@ -18,7 +18,7 @@ from collate_core.sources.delimited import (
     without_comments,
 )
 from collate_core.sources.lists.columns import FIELDS, NAME_COLUMNS, Columns, Meanings, column
-from collate_core.sources.lists.ranges import STEPS, TIMES, seconds
+from collate_core.sources.lists.ranges import LENGTH, STEPS, TIMES, seconds
 from collate_core.sources.lists.stored_ids import list_file, stored_ids
 from collate_core.sources.suffixes import FORMATS, format_of
 from collate_core.spec import limits
@@ -113,6 +113,10 @@ def _entry(path: str, line: int, values: dict[str, Any], split: str | None, mean
         )
     begin, end = (_step(texts.get(field), field) for field in STEPS)
     since, until = (seconds(texts.get(field), field) for field in TIMES)
+    if (length := texts.get(LENGTH)) and "begin" in texts:
+        end = (begin or 0) + (_step(length, LENGTH) or 0)
+    elif length:
+        until = (since or 0) + (seconds(length, LENGTH) or 0)
     label = None if label is None or label.lower() in ("nan", "n/a", "#n/a") else composed(label)
     return Entry(path, line, name, label, split or own_split, begin, end, values, since, until, meanings.kinetics)
 

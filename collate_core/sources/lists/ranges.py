@@ -3,17 +3,22 @@
 import math
 import re
 from collections.abc import Collection
+from itertools import product
 from typing import Any
 
 from collate_core.spec.errors import CollateError
 
 STEPS, TIMES = ("begin", "end"), ("from", "to")
+LENGTH = "length"  # in place of `end` or `to`, in the unit of the range's start
 KINETICS = ("time_start", "time_end")  # these may also say where a clip was cut from
 _TIMECODE = re.compile(r"(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-5]?[0-9](?:[.,][0-9]+)?)")
 _SECONDS = re.compile(r"\+?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 _LIKE_A_PLACE = re.compile(r"[-+]?[0-9.][0-9.,:;]*(?:[eE][-+]?[0-9]+)? ?(?:m?s|sec)?")
 _OPENING = re.compile(r"start(?:s|ing)?|begin(?:ning)?|beg|onset|from|first|in")
 _CLOSING = re.compile(r"end(?:s|ing)?|stop|finish|offset|to|until|last|out")
+_LASTING = re.compile(r"(?:.* )?(?:dur|duration|len|length|n?frames|frames? count)(?: .*)?")
+_INSTANTS = {"offset", "seek", "timecode"}  # a start, if a length is beside it
+_SHORTHANDS = {"t0": "start", "t1": "end", "tmin": "start", "tmax": "end", "st": "start", "ed": "end", "et": "end"}
 # Beside these words, as in `start_x`, they name no place in a sequence.
 _ELSEWHERE = re.compile(
     r"[xyz]|lat|lon|latitude|longitude|year|date|age|page|line|char|token|word|channels?|price|angle"
@@ -34,29 +39,45 @@ def seconds(text: str | None, column: str) -> float | None:
     )
 
 
-def _side(name: str) -> tuple[bool, tuple[str, ...]] | None:
-    """Whether a column closes a range, and the rest of its name: `stopTime` is True and (time,)."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    words = re.findall(
-        r"[a-z]+|[0-9]+", re.sub(r"\b(start|begin|end|stop)(?=time|frame|sec|idx|index|ts|ms)", r"\1 ", spaced)
-    )
-    for at, word in () if any(map(_ELSEWHERE.fullmatch, words)) else enumerate(words):
+def _words(name: str) -> list[str]:
+    """`stopTime`, `stoptime` and `Stop time` are all stop and time."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _SHORTHANDS.get(name.lower(), name)).lower()
+    spaced = re.sub(r"\b(t|time|frame|clip|seg)(?=(start|begin|end|stop)\b)", r"\1 ", spaced)
+    spaced = re.sub(r"\b(start|begin|end|stop|in|out)(?=time|frame|sec|idx|index|ts|ms|point)", r"\1 ", spaced)
+    words = re.findall(r"[a-z]+|[0-9]+", spaced)
+    return [] if any(map(_ELSEWHERE.fullmatch, words)) else words
+
+
+def _side(words: list[str]) -> tuple[bool, list[str]] | None:
+    """Whether a column closes a range, and the rest of its name."""
+    for at, word in enumerate(words):
         if _OPENING.fullmatch(word) or _CLOSING.fullmatch(word):
-            return bool(_CLOSING.fullmatch(word)), (*words[:at], *words[at + 1 :])
+            return bool(_CLOSING.fullmatch(word)), words[:at] + words[at + 1 :]
     return None
 
 
+def _is_length(name: str) -> bool:
+    return not _side(words := _words(name)) and bool(_LASTING.fullmatch(" ".join(words)))
+
+
 def range_pairs(rows: Collection[dict[str, Any]]) -> list[tuple[str, str]]:
-    """The pairs of columns that are named like a range, and hold numbers or timecodes."""
-    sides = {name: side for name in dict.fromkeys(name for row in rows for name in row) if (side := _side(name))}
-    placed = [name for name in sides if any(_LIKE_A_PLACE.fullmatch(str(row.get(name)).strip()) for row in rows)]
-    return [(a, b) for a in placed for b in placed if not sides[a][0] and sides[b] == (True, sides[a][1])]
+    """The pairs of columns that are named like a start and its end or length, and hold numbers or timecodes."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    placed = [name for name in names if any(_LIKE_A_PLACE.fullmatch(str(row.get(name)).strip()) for row in rows)]
+    sides = {name: side for name in placed if (side := _side(_words(name)))}
+    starts, ends = ([name for name, side in sides.items() if side[0] == closes] for closes in (False, True))
+    if pairs := [(start, end) for start in starts for end in ends if sides[start][1] == sides[end][1]]:
+        return pairs
+    lengths = list(filter(_is_length, placed))
+    instants = [name for name in placed if name not in lengths and _INSTANTS.intersection(_words(name))]
+    return list(product(starts, ends)) or list(product(starts or instants, lengths))
 
 
 def unmapped(subject: str, pair: tuple[str, str]) -> CollateError:
-    by_time, by_step = (f"{first}={pair[0]},{last}={pair[1]}" for first, last in (TIMES, STEPS))
+    closers = (LENGTH, LENGTH) if _is_length(pair[1]) else ("to", "end")
+    by_time, by_step = f"from={pair[0]},{closers[0]}={pair[1]}", f"begin={pair[0]},{closers[1]}={pair[1]}"
     ways = [f"--columns {by_time} if they are seconds or timecodes", f"--columns {by_step} if they count from frame 0"]
-    if re.search(r"(?i)frame|step|row|sample|idx|index", pair[0]):
+    if re.search(r"(?i)frame|step|row|sample|idx|index", " ".join(pair)):
         ways.reverse()
     return CollateError(
         f"{subject} has {pair[0]} and {pair[1]}, which look like a range, but would not cut the sequence as one",

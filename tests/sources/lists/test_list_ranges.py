@@ -40,7 +40,8 @@ def test_an_unmapped_range_is_an_error_whose_hint_cuts_the_clips():
 @pytest.mark.parametrize(
     "names",
     ["start_frame,stop_frame", "startTime,endTime", "Start Time,End Time", "onset,offset", "start,end", "begin,stop",
-     "clip_start_sec,clip_end_sec", "starttime,endtime", "time_start,time_end", "first_frame,last_frame"],
+     "clip_start_sec,clip_end_sec", "starttime,endtime", "time_start,time_end", "first_frame,last_frame",
+     "start,end_time", "t0,t1", "tstart,tend", "inpoint,outpoint"],
 )  # fmt: skip
 def test_pairs_that_look_like_a_range(names):
     id_clip("a.mp4", 30)
@@ -53,10 +54,23 @@ def test_pairs_that_look_like_a_range(names):
 
 
 @pytest.mark.parametrize(
+    "names", ["start_time,duration", "start_frame,num_frames", "offset,clipLength", "begin,dur_sec", "from,length"]
+)
+def test_a_start_and_a_length_are_a_range_too(names):
+    id_clip("a.mp4", 30)
+    rows, (start, length) = f"path,{names}\na.mp4,1,1\n", names.split(",")
+    with pytest.raises(CollateError, match=f"--columns from={start},length={length} if"):
+        ranges(rows)
+    assert ranges(rows, columns=f"from={start},length={length}") == [(10, 20)]
+    assert ranges(rows, columns=f"begin={start},length={length}") == [(1, 2)]
+
+
+@pytest.mark.parametrize(
     ("names", "cells"),
     [
         ("start_x,end_x", "1,2"),
         ("from,to", "en,de"),
+        ("duration,frames", "1,2"),
         ("from,start_time", "1,2"),
         ("start,stop", "2020-01-01,2020-01-02"),
     ],
@@ -105,6 +119,7 @@ def test_a_range_without_frames_is_bad_data():
             UsageError,
             "from=c, but the columns of list.csv are path, a, b",
         ),
+        ("path,a,b\na.mp4,1,2", {"columns": "length=a"}, UsageError, "needs a start and no end"),
         ("path,a,b\na.mp4,1,2", {"columns": "start=a"}, UsageError, "start=a is not valid"),
         ("path,a,b\na.mp4,1,2", {"columns": "from=a,end=b"}, UsageError, "both in steps and in seconds"),
         ("path,start,stop\na.mp4,1,2", {"columns": "from=start"}, CollateError, "look like a range"),
