@@ -92,10 +92,8 @@ def _of_processor(config: _Config, path: str) -> StreamStatistics:
             "give --mean and --std yourself, and flip the channels of each batch",
         )
     mean, std = (0.0, 1.0) if config.do_normalize is False else (config.image_mean, config.image_std)
-    factor, rescales = (
-        1 / 255 if config.rescale_factor is None else config.rescale_factor,
-        config.do_rescale is not False,
-    )
+    factor = 1 / 255 if config.rescale_factor is None else config.rescale_factor
+    rescales = config.do_rescale is not False
     if mean is None or std is None or np.size(mean) != np.size(std) or factor <= 0:
         raise CollateError(f"{shown(path)} holds no statistics that can be used", _HINT)
     # The model sees (level * factor - offset - mean) / std; ours are in units of level / 255.

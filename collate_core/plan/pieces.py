@@ -13,11 +13,9 @@ def in_files(listing: Listing, stream: str, ranges: Ranges, wanted: np.ndarray) 
     A range that is not `wanted` stays one piece, of its own steps.
     """
     origin = np.flatnonzero(wanted)
-    recordings, starts, counts = (
-        listing.lines.recording[ranges.line[origin]],
-        ranges.start[origin],
-        ranges.length[origin],
-    )
+    recordings = listing.lines.recording[ranges.line[origin]]
+    starts = ranges.start[origin]
+    counts = ranges.length[origin]
     computed = listing.is_computed(stream)
     if listing.options.fps and len(origin) and not computed:
         origin, recordings, starts = origin.repeat(counts), recordings.repeat(counts), spread(starts, counts)
@@ -27,10 +25,8 @@ def in_files(listing: Listing, stream: str, ranges: Ranges, wanted: np.ndarray) 
         counts = np.ones_like(starts)
     own = listing.recordings.pieces[stream]
     if computed:  # as if the first file of each held the steps of all recordings
-        which, pieces = (
-            np.arange(len(origin)),
-            [own.source[own.bounds[recordings]], listing.recordings.origins[recordings] + starts, counts],
-        )
+        which = np.arange(len(origin))
+        pieces = [own.source[own.bounds[recordings]], listing.recordings.origins[recordings] + starts, counts]
     else:
         which, *pieces = own.locate(recordings, starts, counts)
     if wanted.all():

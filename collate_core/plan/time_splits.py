@@ -34,10 +34,8 @@ def split_by_time(listing: Listing, sizes: Sizes) -> Lines:
 def _by_size(listing: Listing, sizes: list[float | str]) -> tuple[np.ndarray, np.ndarray]:
     _refuse_files_that_follow_on(listing)
     lengths, which = np.unique(listing.lines.end - listing.lines.begin, return_inverse=True)
-    given, rest = (
-        [0.0 if isinstance(size, str) else size for size in sizes],
-        np.cumsum([size == REST for size in sizes]),
-    )
+    given = [0.0 if isinstance(size, str) else size for size in sizes]
+    rest = np.cumsum([size == REST for size in sizes])
     if sum(given) > 1 + 1e-6 or (rest.any() and all(size % 1 == 0 for size in given)):
         counted = np.array([min(end, 2**62) for end in accumulate(map(int, given))])
         ends = counted + rest * np.maximum(lengths - counted[-1], 0)[:, None]

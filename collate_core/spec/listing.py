@@ -159,10 +159,8 @@ class Listing(Header, frozen=True, kw_only=True, eq=False, dict=True):
             shapes = {kind: stream.shape_of(source) for kind, source in kinds.items()}
             if set(shapes.values()) == {stream.shape}:
                 continue
-            places, pieces = (
-                {shape: n for n, shape in enumerate(sorted({*shapes.values()}))},
-                self.recordings.pieces[name],
-            )
+            places = {shape: n for n, shape in enumerate(sorted({*shapes.values()}))}
+            pieces = self.recordings.pieces[name]
             by_source = [places.get(shapes.get((each.shape, each.look), ()), 0) for each in self.recordings.sources]
             own = np.array(by_source)[pieces.source[pieces.bounds[self.lines.recording]]]
             pairs, numbers = np.unique(numbers * len(places) + own, return_inverse=True)

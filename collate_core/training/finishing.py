@@ -66,15 +66,11 @@ class Finisher:
         conversion = self._conversion(_dtype_name(values), values.shape[1:])
         if self.by_sequence:
             terms = self._of_sequences(fields["sequence"], values, self.tensor.axes, 1)
-            fields[self.name], self._overflowed = (
-                affine(values.double(), terms).to(getattr(torch, self.tensor.dtype)),
-                True,
-            )
+            fields[self.name] = affine(values.double(), terms).to(getattr(torch, self.tensor.dtype))
+            self._overflowed = True
         elif values.is_cpu:
-            fields[self.name], rows = (
-                new_tensor(values.shape, getattr(torch, self.tensor.dtype)),
-                as_array(values.contiguous()),
-            )
+            fields[self.name] = new_tensor(values.shape, getattr(torch, self.tensor.dtype))
+            rows = as_array(values.contiguous())
             addresses = rows.ctypes.data + np.arange(len(rows))[:, None] * rows[0].nbytes
             self.emit(conversion, addresses, as_array(fields[self.name]))
         else:
@@ -129,10 +125,8 @@ class Finisher:
 
     def _of_sequences(self, sequence: Any, values: torch.Tensor, axes: str, peak: int) -> Terms:
         """`sequence` has the first axes of `values`, or none."""
-        rows, batch = (
-            torch.as_tensor(-1 if sequence is None else sequence, device=values.device),
-            values.ndim - len(axes),
-        )
+        rows = torch.as_tensor(-1 if sequence is None else sequence, device=values.device)
+        batch = values.ndim - len(axes)
         if sequence is None or (rows.ndim and rows.shape != values.shape[: min(rows.ndim, max(batch, 0))]):
             raise UsageError(
                 f"each sequence has its own statistics for {self.name}, so each sample here needs its number",

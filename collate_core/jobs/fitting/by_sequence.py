@@ -31,10 +31,8 @@ class LineSums:
         total = np.broadcast_to(counts.reshape(-1, *[1] * (steps.ndim - 1)), (len(starts), *steps.shape[1:]))
         if lacks := bool(absent.any()):
             total, values[absent] = total - np.add.reduceat(absent, starts, dtype=np.int64), np.nan
-        low, high = (
-            np.fmin(np.fmin.reduceat(values, starts), np.inf),
-            np.fmax(np.fmax.reduceat(values, starts), -np.inf),
-        )
+        low = np.fmin(np.fmin.reduceat(values, starts), np.inf)
+        high = np.fmax(np.fmax.reduceat(values, starts), -np.inf)
         np.copyto(values, 0, where=lacks and absent)
         mean = np.add.reduceat(values, starts) / np.maximum(total, 1)
         values -= mean.repeat(counts, 0)

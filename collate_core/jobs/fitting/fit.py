@@ -104,10 +104,8 @@ def fit(
         )
     fitted = {name: _statistics(name, chosen[name], listing.streams[name], totals[name]) for name in names}
     if ranked := {name: per[name] for name in names if chosen[name].method == "quantile"}:
-        again, steps = (
-            replace(supply, kept=spill or supply.kept),
-            _training_steps(listing, list(ranked), {*bad, *found}),
-        )
+        again = replace(supply, kept=spill or supply.kept)
+        steps = _training_steps(listing, list(ranked), {*bad, *found})
         for name, figures in find_quantiles(again, steps, ranked, totals, runner, stage.name).items():
             lists = {field: nested(values, listing.streams[name], per[name]) for field, values in figures.items()}
             fitted[name] = msgspec.structs.replace(fitted[name], **lists)

@@ -47,10 +47,8 @@ class Cursor:
         # The first row of each run that has no gap, or else -1.
         self._dense = np.where(gaps[firsts] == gaps[np.array(self._firsts[1:], int) - 1], row[firsts], -1).tolist()
         changes = np.flatnonzero(np.diff(self._lines, prepend=-1))
-        self._line_starts, self._line_numbers = (
-            [*self._bounds[changes].tolist(), self._starts[-1]],
-            self._lines[changes].tolist(),
-        )
+        self._line_starts = [*self._bounds[changes].tolist(), self._starts[-1]]
+        self._line_numbers = self._lines[changes].tolist()
         self._at, self._careful = 0, False
         self._pictures: Generator[Picture] | None = None
         self._pictures_end, self._spread = 0, (-1, np.zeros(0, np.int64))

@@ -63,10 +63,8 @@ def reserve_spill(
             mine = slow[pieces.source[pieces.bounds[listing.lines.recording[lines]]]] & (count > 0)
             mine &= (begin == 0) | (not listing.options.split_time)
             if mine.any():
-                step_bytes, bounds = (
-                    byte_count(group.streams[name].dtype, group.streams[name].shape),
-                    bounds_of(count[mine]),
-                )
+                step_bytes = byte_count(group.streams[name].dtype, group.streams[name].shape)
+                bounds = bounds_of(count[mine])
                 places.append((name, lines[mine], bounds[:-1] - begin[mine], size, step_bytes))
                 size += (int(bounds[-1]) + 1) * step_bytes  # one more, to start on a whole row
     if not size or (base := scratch.reserve(size, spare)) is None:

@@ -99,11 +99,9 @@ def stage_part(blueprint: Blueprint, part: tuple[int, int], job: Job) -> Staged:
     _check_names(blueprint, job)
     job.folder.note_latest(job.id)
     mine, path, decoded = _shards_of(blueprint, *part), parts.receipt_path(job.place(""), *part), dict[str, int]()
-    files, receipt, plan = (
-        blueprint.files(job.place(f"shards-of-{part[1]}")),
-        parts.read_receipt(path),
-        plan_digest(blueprint),
-    )
+    files = blueprint.files(job.place(f"shards-of-{part[1]}"))
+    receipt = parts.read_receipt(path)
+    plan = plan_digest(blueprint)
     if not (receipt and receipt.plan == plan and all(map(files.exists, mine))):
         remove(path)
         job.folder.check_space(
@@ -111,10 +109,8 @@ def stage_part(blueprint: Blueprint, part: tuple[int, int], job: Job) -> Staged:
         )
         parts.remember(job.place(""), blueprint.listing, job.options)
         written = _write(blueprint, files, mine, [], job, None)
-        receipt, decoded = (
-            parts.Receipt(plan, written.shards or seal(blueprint, files, mine, written, job.runner), written),
-            written.decoded,
-        )
+        receipt = parts.Receipt(plan, written.shards or seal(blueprint, files, mine, written, job.runner), written)
+        decoded = written.decoded
         check_files(blueprint.listing)
         replace_file(path, msgspec.json.encode(receipt))
     manifest = describe_pack(

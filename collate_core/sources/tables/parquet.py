@@ -117,11 +117,9 @@ class ParquetTable:
                 first += len(batch)
 
     def described(self, numbers: tuple[int, ...]) -> dict[str, Any]:
-        (dtype, widths), fields, metadata = (
-            self._kinds(numbers),
-            [self._fields[at] for at in numbers],
-            self._file.metadata,
-        )
+        dtype, widths = self._kinds(numbers)
+        fields = [self._fields[at] for at in numbers]
+        metadata = self._file.metadata
         groups = [group for group in range(metadata.num_row_groups) if metadata.row_group(group).num_rows]
         channels = tuple(
             f"{field.name}[{element}]" if is_list(field.type) else field.name

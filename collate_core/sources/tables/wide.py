@@ -106,11 +106,9 @@ def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
     kinds, counts, offsets, times, labels = zip(*found, strict=True)
     lengths, dtype, rows = np.concatenate(counts), kinds[0].dtype.name, [int(count.sum()) for count in counts]
     names = _distinct(list(labels), len(lengths), location) if ids else []
-    kept, runs, clock = (
-        spool.spooled(reading.shelf, dtype, list(offsets), rows),
-        Runs(np.arange(len(lengths)), lengths),
-        None,
-    )
+    kept = spool.spooled(reading.shelf, dtype, list(offsets), rows)
+    runs = Runs(np.arange(len(lengths)), lengths)
+    clock = None
     if header:
         clock = in_order(runs, Ramps.chained([each[""] for each in times])).clock(header.name, doubtful=header.doubtful)
     elif clocks:

@@ -63,10 +63,8 @@ class FramesStore(Blueprint):
         index |= {"first": samples.first, "last": samples.first + samples.room}
         if any(self.bucket_of):
             index["bucket"] = np.array(self.bucket_of)[steps.group]
-        labels, owners = (
-            {} if self.labels is None else {"label": self.labels[self.lines]},
-            np.argsort(steps.line)[self.lines],
-        )
+        labels = {} if self.labels is None else {"label": self.labels[self.lines]}
+        owners = np.argsort(steps.line)[self.lines]
         breaks = {BREAK_SEQUENCE: self.lines.searchsorted(self._breaks.owner), BREAK_STEP: self._breaks.step}
         return (
             {name: values[owners] for name, values in index.items()}

@@ -33,10 +33,8 @@ def _with_gaps(path: str, entries: dict[str, Entry]) -> Archive:
         observed = entries.get(OBSERVED.format(key))
         if isinstance(values, Stored) and isinstance(observed, Stored):
             data = Chunked((1, *values.shape[1:]), partial(_read_with_gaps, path, values, observed))
-            entries[key], entries[OBSERVED.format(key)] = (
-                replace(values, data=data),
-                replace(observed, coordinate=True),
-            )
+            entries[key] = replace(values, data=data)
+            entries[OBSERVED.format(key)] = replace(observed, coordinate=True)
     return entries
 
 
