@@ -123,6 +123,14 @@ STACKED = {
     "city": rows("date,city,s", *(f"2024-01-0{n},{name},{n}.5" for n in (1, 2, 3) for name in "ab")),
     "k": rows("date,k,s", *(f"2024-01-0{n},{k},{n}.5" for n in (1, 2, 3) for k in (5, 7))),
     "shop,sku": rows("date,shop,sku,s", *(f"2024-01-0{n},{a},{b},.5" for a in "ab" for b in "xyz" for n in (1, 2, 3))),
+    "land": rows("land,Year,s", *(f"{name},{n},{n}.5" for n in (1990, 1991, 1992) for name in "ab")),
+    "nation": rows("nation,year,s", *(f"{name},{n},{n}.5" for name in "ab" for n in (1992, 1991, 1990))),
+    "town": rows("year,month,town,s", *(f"2024,{n},{name},.5" for n in (1, 2, 3) for name in "ab")),
+    "lat,lon": rows("ds,lat,lon,s", *(f"{n},{a}.5,{b}.25,.5" for n in (1, 2) for a in (1, 2) for b in (1, 2, 3))),
+    "store_id,item_id": rows(
+        "store_id,item_id,wk,s", *(f"{a},{b},{n},.5" for a in "ab" for b in "xyz" for n in (1, 2, 3))
+    ),
+    "item_id,mall": rows("ds,item_id,mall,s", *(f"{n},{a},{b},.5" for n in (1, 2) for a in "ab" for b in "xyz")),
     "area,aim": rows(
         "q,area,state,aim,s", *(f"1998 Q{n},{a},{a < 'c'},{b},{n}.5" for n in (1, 2) for a in "abc" for b in "xy")
     ),
@@ -146,8 +154,10 @@ def test_stacked_series_are_an_error_whose_flag_parts_them(key):
         rows("date,user_id,y", *(f"2024-01-0{n},{n % 2},.5" for n in range(1, 9))),
         rows("id,activity,y", *(f"{n},{n // 4},.5" for n in range(12))),
         rows("date,sky,y", *(f"2024-01-{n * 7 % 30 + 1:02},{'ab'[n % 3 > 0]},.5" for n in range(30))),
+        rows("year,month,y", *(f"{year},{month},.5" for year in (1949, 1950) for month in ("May", "June"))),
+        rows("time,sky,y", *(f"{n - (n > 20)},{'ab'[n % 2]},.5" for n in range(40))),
     ],
-    ids=["calendar", "rising clock", "row numbers", "shuffled"],
+    ids=["calendar", "rising clock", "row numbers", "shuffled", "named months", "one repeat"],
 )
 def test_what_only_looks_stacked_is_one_series(text):
     Path("t.csv").write_text(text)

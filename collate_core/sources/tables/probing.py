@@ -11,7 +11,7 @@ from collate_core.sources.tables.columns import choose, table_source
 from collate_core.sources.tables.labels import Labelled, numbered, with_commas
 from collate_core.sources.tables.passes import Times, each_chunk, readings, settled_clock, timed
 from collate_core.sources.tables.roles import clock_columns, series_columns
-from collate_core.sources.tables.stacking import refuse_stacked
+from collate_core.sources.tables.stacking import refuse_stacked, refuse_stacked_within
 from collate_core.sources.tables.table import Chunk, Table
 from collate_core.sources.tables.times import read_times
 from collate_core.sources.tables.wide import refuse_wide
@@ -112,6 +112,14 @@ def _survey(
         rising = [way for way in ways if (way.differences(np.zeros(1, int)) > 0).all()]
         refuse_stacked(table, location, clock, next(iter(rising + ways), None))
     ordered, found_clock = settled_clock(times, runs, name, location) if clock else (in_order(runs, None), None)
+    if (
+        series
+        and not reading.series
+        and (not ordered.times or not ordered.times.differences(ordered.bounds[:-1]).all())
+    ):
+        refuse_stacked_within(
+            table, location, clock, readings(times, name, location)[0] if clock else None, series[0], runs
+        )
     if found_clock and not reading.time:
         require_one_way(ordered, found_clock, location)
     return found, ordered, found_clock, _parts(ordered.runs, names, location) if series else None
