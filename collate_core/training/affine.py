@@ -48,3 +48,11 @@ def _working_copy(tensor: Tensor, terms: Terms, inplace: bool) -> Tensor:
 
 def _as_given(result: Tensor, tensor: Tensor, inplace: bool) -> Tensor:
     return tensor.copy_(result) if inplace and result is not tensor else result.to(tensor.dtype)
+
+
+def rounded_as_packed(tensor: Tensor, terms: Terms, dtype: torch.dtype) -> Tensor:
+    """With the bits that the engines give: worked in float64, rounded by way of float32, and 0 for NaN or infinity."""
+    result = affine(tensor.to(torch.float64, copy=True), terms, inplace=True)
+    if tensor.is_floating_point():
+        result.masked_fill_(~tensor.isfinite(), 0)
+    return result.to(torch.promote_types(dtype, torch.float32)).to(dtype).contiguous()

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 
 from collate_core.engines.cpu.values import Converter
-from collate_core.engines.torch.convert import convert
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.manifest import MASK, OBSERVED, Manifest
-from collate_core.training.affine import Terms, affine, inverse_affine
+from collate_core.training.affine import Terms, affine, inverse_affine, rounded_as_packed
 from collate_core.training.memory import as_array, new_tensor
 from collate_core.training.packs import Packs
 
@@ -47,7 +46,7 @@ class Finisher:
         self._overflowed = False
         self._conversion = lru_cache(64)(self._whole_sample_conversion)
         self._by_sequence = lru_cache(64)(self._terms_by_sequence)
-        self._own_units = lru_cache(64)(self._terms_in_own_units)
+        self._common = lru_cache(64)(self._common_terms)
 
     def emit(self, conversion: Conversion, addresses: np.ndarray, out: np.ndarray) -> None:
         faults = _converters.of(conversion).gather(addresses, out)
@@ -62,19 +61,19 @@ class Finisher:
 
     def finish(self, fields: dict[str, Any]) -> None:
         """Normalize this tensor in a batch that holds it raw, on its device."""
-        values = fields[self.name]
-        conversion = self._conversion(_dtype_name(values), values.shape[1:])
+        values, dtype = fields[self.name], getattr(torch, self.tensor.dtype)
         if self.by_sequence:
             terms = self._of_sequences(fields["sequence"], values, self.tensor.axes, 1)
-            fields[self.name] = affine(values.double(), terms).to(getattr(torch, self.tensor.dtype))
+            fields[self.name] = affine(values.double(), terms).to(dtype)
             self._overflowed = True
         elif values.is_cpu:
-            fields[self.name] = new_tensor(values.shape, getattr(torch, self.tensor.dtype))
+            fields[self.name] = new_tensor(values.shape, dtype)
             rows = as_array(values.contiguous())
             addresses = rows.ctypes.data + np.arange(len(rows))[:, None] * rows[0].nbytes
-            self.emit(conversion, addresses, as_array(fields[self.name]))
+            self.emit(self._conversion(_dtype_name(values), values.shape[1:]), addresses, as_array(fields[self.name]))
         else:
-            fields[self.name] = convert(values.unsqueeze(1), conversion).squeeze(1)
+            terms = self._common(self.tensor.axes, values.ndim, 1, torch.float64, values.device)
+            fields[self.name] = rounded_as_packed(values, terms, dtype)
         self.fill(fields)
 
     def fill(self, fields: Mapping[str, Any]) -> None:
@@ -121,7 +120,7 @@ class Finisher:
         wide = values.to(torch.promote_types(values.dtype, torch.float32))
         if self.by_sequence:
             return inverse_affine(wide, self._of_sequences(sequence, wide, axes, self.stream.peak))
-        return inverse_affine(wide, self._own_units(axes, wide.ndim, wide.dtype, wide.device))
+        return inverse_affine(wide, self._common(axes, wide.ndim, self.stream.peak, wide.dtype, wide.device))
 
     def _of_sequences(self, sequence: Any, values: torch.Tensor, axes: str, peak: int) -> Terms:
         """`sequence` has the first axes of `values`, or none."""
@@ -141,9 +140,9 @@ class Finisher:
         shift, scale = (term.transpose(0, *(axis + 1 for axis in order)) for term in (shift / peak, scale * peak))
         return Terms.of(shift, scale, torch.float64, device)
 
-    def _terms_in_own_units(self, axes: str, rank: int, dtype: torch.dtype, device: torch.device) -> Terms:
+    def _common_terms(self, axes: str, rank: int, peak: int, dtype: torch.dtype, device: torch.device) -> Terms:
         shift, scale = self._laid_out(axes)
-        shape, peak = shift.shape[max(0, shift.ndim - rank) :], self.stream.peak
+        shape = shift.shape[max(0, shift.ndim - rank) :]
         return Terms.of(shift.reshape(shape) / peak, scale.reshape(shape) * peak, dtype, device)
 
     def _laid_out(self, axes: str) -> list[np.ndarray]:

@@ -15,13 +15,13 @@ from collate_core.engines.cuda import renderer as cuda_pictures
 from collate_core.engines.cuda import values as cuda_values
 from collate_core.engines.cuda.engine import CudaEngine
 from collate_core.engines.kernels.compiler import compile_kernel
-from collate_core.engines.torch.convert import convert
 from collate_core.spec.conversion import PADDING, Conversion, Faults
 from collate_core.spec.dtypes import SAFETENSORS_CODES, is_float, numpy_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.pictures import DevicePlane, Form, Framing, Picture, Resize
 from collate_core.spec.sequences import Stream
 from collate_core.spec.transform import LUMA_SHARES, YCGCO
+from collate_core.training.affine import Terms, rounded_as_packed
 
 PLANAR = Form(38, 54, "yuv", (1, 1, 1), subsampling=(2, 2), cosited=(False, True), full_range=False, matrix=1)
 NV12 = replace(PLANAR, components=(1, 2))
@@ -206,9 +206,11 @@ def test_every_layout_has_the_same_bytes_and_faults_in_both_engines(cramped, ord
 def test_the_readers_conversion_is_the_engines(engine, device):
     values = np.random.default_rng(0).normal(1e6, 3, (6, 4)).astype(np.float32)
     values[2, 1] = np.nan
-    conversion = Conversion("float32", "float16", (4,), (1, 0), np.full(4, 1e6 + 0.03), np.full(4, 1 / 3))
+    conversion = Conversion("float32", "float16", (4,), (0, 1), np.full(4, 1e6 + 0.03), np.full(4, 1 / 3))
     expected, _ = emitted(engine, values, np.arange(6).reshape(2, 3), conversion)
-    assert convert(torch.tensor(values, device=device).view(2, 3, 4), conversion).tolist() == expected.tolist()
+    batch = torch.tensor(values, device=device).view(2, 3, 4)
+    terms = Terms.of(*conversion.terms, torch.float64, batch.device)
+    assert rounded_as_packed(batch, terms, torch.float16).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (4, 1), (1, 3), (4, 3)], ids=str)

@@ -1,1 +1,0 @@
-"""Stage two on torch tensors, for batches that the reader has moved to a device."""
