@@ -1,10 +1,12 @@
 """Opens an image with its format's module, chosen by the first bytes: files are often misnamed."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
 from io import BufferedReader
-from typing import Any, Protocol
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +19,20 @@ KIND = "a PNG, JPEG, WebP, BMP or TIFF image"
 _MODULES = {b"\xff\xd8": "jpeg", b"\x89P": "png", b"II": "tiff", b"MM": "tiff"}
 
 
-class Image(Protocol):
+class Image(ABC):
     """What the `open_image(file)` of each format gives. Any exception means that the file is bad."""
+
+    _header: Header  # where all frames have the same one
+    _frames = 1
 
     def headers(self) -> Iterable[Header]:
         """One for each frame."""
+        return repeat(self._header, self._frames)
 
-    def header(self, frame: int) -> Header: ...
+    def header(self, frame: int) -> Header:
+        return self._header
 
+    @abstractmethod
     def pixels(self, frame: int, stored: bool) -> np.ndarray:
         """(height, width, channels), not yet turned. If `stored`, its bands as the file holds them."""
 

@@ -1,8 +1,10 @@
 """Decodes the frames of a sequence: one from each of its files, or all from its only file."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +21,28 @@ from collate_core.system import pulse
 T = TypeVar("T")
 
 
-class _Frames:
+class Frames(ABC):
+    """Images by step, wherever they are stored."""
+
+    @abstractmethod
+    def decode(self, step: int, decode: Callable[[Image, int, Header], T]) -> T:
+        """What `decode` makes of the step's image, its frame in that, and its header."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def read(self, start: int, out: np.ndarray) -> None:
+        for step, place in enumerate(out, start):
+            place[...] = self.decode(step, _stored_frame)
+
+    def pictures(self, steps: np.ndarray) -> Generator[Picture]:
+        picture = partial(_picture, PlaneDecoder())
+        with closing(self):
+            for step in steps.tolist():
+                yield self.decode(step, picture)
+
+
+class _Files(Frames):
     """Keeps the last file open, so that its next frame follows cheaply."""
 
     def __init__(self, source: Source) -> None:
@@ -46,34 +69,20 @@ class _Frames:
         self._files.close()
 
 
-def picture_decoder() -> Callable[[Image, int, Header], Picture]:
-    planes = PlaneDecoder()
-
-    def picture(image: Image, frame: int, header: Header) -> Picture:
-        if isinstance(image, Jpeg) and image.ordinary:
-            return planes.decode(image, header.turn)
-        return picture_from(image.pixels(frame, stored=False), header.turn)
-
-    return picture
+def _picture(planes: PlaneDecoder, image: Image, frame: int, header: Header) -> Picture:
+    if isinstance(image, Jpeg) and image.ordinary:
+        return planes.decode(image, header.turn)
+    return picture_from(image.pixels(frame, stored=False), header.turn)
 
 
-def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
-    picture = picture_decoder()
-    with closing(_Frames(source)) as frames:
-        for step in steps.tolist():
-            yield frames.decode(step, picture)
-
-
-def stored_frame(image: Image, frame: int, header: Header) -> np.ndarray:
+def _stored_frame(image: Image, frame: int, header: Header) -> np.ndarray:
     values = upright(image.pixels(frame, stored=True), header.turn).transpose(2, 0, 1)
     return values if header.nodata is None else np.where(values == header.nodata, np.nan, values)
 
 
-class _ArrayReader(_Frames):
-    def read(self, start: int, out: np.ndarray) -> None:
-        for step, place in enumerate(out, start):
-            place[...] = self.decode(step, stored_frame)
+def open_array(source: Source) -> Frames:
+    return _Files(source)
 
 
-def open_array(source: Source) -> _ArrayReader:
-    return _ArrayReader(source)
+def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
+    return open_array(source).pictures(steps)

@@ -14,7 +14,7 @@ from collate_core.sources.image_rows import ImageRows, rows_from
 from collate_core.sources.images.files import KIND, Image, checked, open_image
 from collate_core.sources.images.frames import Header
 from collate_core.sources.images.probing import described
-from collate_core.sources.images.reading import picture_decoder, stored_frame
+from collate_core.sources.images.reading import Frames
 from collate_core.spec.pictures import Picture
 from collate_core.spec.sequences import Location, Reading, Source
 from collate_core.system import pulse
@@ -23,7 +23,7 @@ T = TypeVar("T")
 _PASSED = 16  # it is as quick to read past so many rows as to start again
 
 
-class _Rows:
+class _Rows(Frames):
     def __init__(self, location: Location, key: str, cuts: tuple[int, ...] | None) -> None:
         self._location, self._key, self._cuts = location, key, cuts
         self._rows, self._step, self._row = rows_from(location, key, 0), -1, b""
@@ -45,10 +45,6 @@ class _Rows:
             image = open_image(BufferedReader(BytesIO(self._row)))
             return decode(image, 0, checked(image.header(0), name))
 
-    def read(self, start: int, out: np.ndarray) -> None:
-        for step, place in enumerate(out, start):
-            place[...] = self.decode(step, stored_frame)
-
     def close(self) -> None:
         self._rows.close()
 
@@ -68,7 +64,4 @@ def open_array(source: Source) -> _Rows:
 
 
 def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | None) -> Generator[Picture]:
-    picture = picture_decoder()
-    with closing(open_array(source)) as rows:
-        for step in steps.tolist():
-            yield rows.decode(step, picture)
+    return open_array(source).pictures(steps)

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from collate_core.decoding.pixels import Turn
+from collate_core.sources.images.files import Image
 from collate_core.sources.images.frames import Header, exif_turn
 from collate_core.spec.pictures import Picture
 
@@ -28,8 +29,11 @@ def _next_marker(file: BinaryIO) -> int:
     return pair[1]
 
 
-class Jpeg:
-    """Pillow takes as long to read a header as FFmpeg takes for a tenth of a small frame, so it is read here."""
+class Jpeg(Image):
+    """Pillow takes as long to read a header as FFmpeg takes for a tenth of a small frame, so it is read here.
+
+    What phones append, such as a gain map, is no frame.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._tables = file, [file.read(2)]
@@ -58,12 +62,6 @@ class Jpeg:
             and _HUFFMAN_TABLES in markers
             and not markers.isdisjoint(_SEQUENTIAL)
         )
-
-    def headers(self) -> list[Header]:
-        return [self._header]  # what phones append, such as a gain map, is no frame
-
-    def header(self, frame: int) -> Header:
-        return self._header
 
     def pixels(self, frame: int, stored: bool) -> np.ndarray:
         from collate_core.sources.images.formats import pillow

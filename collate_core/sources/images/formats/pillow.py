@@ -1,12 +1,12 @@
 """WebP, BMP, and the rarer kinds of PNG and JPEG."""
 
-from collections.abc import Callable, Iterable
-from itertools import repeat
+from collections.abc import Callable
 from typing import BinaryIO
 
 import numpy as np
 from PIL import BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
+from collate_core.sources.images import files
 from collate_core.sources.images.frames import Header, exif_turn, over_black
 
 # Named outright: `Image.open` would try every format, and has a lower pixel limit than ours.
@@ -32,7 +32,7 @@ def _colours(image: Image.Image, grey: bool) -> np.ndarray:
     return samples(image if image.mode == mode else image.convert(mode))
 
 
-class PillowImage:
+class PillowImage(files.Image):
     def __init__(self, file: BinaryIO) -> None:
         file.seek(0)
         plugin = _PLUGINS.get(file.read(2))
@@ -65,12 +65,6 @@ class PillowImage:
         mode, data = palette.getdata()
         entries = np.frombuffer(bytes(data), np.uint8).reshape(-1, len(mode))[:, :3]
         return bool((entries == entries[:, :1]).all())
-
-    def headers(self) -> Iterable[Header]:
-        return repeat(self._header, self._frames)
-
-    def header(self, frame: int) -> Header:
-        return self._header
 
     def pixels(self, frame: int, stored: bool) -> np.ndarray:
         image, header = self._image, self._header

@@ -47,18 +47,12 @@ def _compressed_pixels(rest: bytes) -> bytes:
     return b"".join(pieces)
 
 
-class Png:
+class Png(Image):
     """One frame with 8 or 16 bits a sample, and no palette."""
 
     def __init__(self, file: BinaryIO, header: Header, plain: bool) -> None:
         self._file, self._header, self._plain = file, header, plain
         self._start = file.tell()
-
-    def headers(self) -> list[Header]:
-        return [self._header]
-
-    def header(self, frame: int) -> Header:
-        return self._header
 
     def pixels(self, frame: int, stored: bool) -> np.ndarray:
         pixels = self._unfiltered() if self._plain else self._from_ffmpeg()
