@@ -114,7 +114,8 @@ class PackKeywords(FitKeywords, total=False):
     finish: _Switch
 
 
-PARSERS: dict[str, p.Parser] = {
-    name: kind.__metadata__[0]
-    for name, kind in (NormalizeKeywords.__annotations__ | PackKeywords.__annotations__).items()
+# By command, the parser of each keyword that it takes.
+PARSERS: dict[str, dict[str, p.Parser]] = {
+    command: {name: kind.__metadata__[0] for name, kind in keywords.__annotations__.items()}
+    for command, keywords in (("scan", ScanKeywords), ("normalize", NormalizeKeywords), ("pack", PackKeywords))
 }

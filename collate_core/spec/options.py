@@ -105,7 +105,7 @@ class RunOptions(Struct, frozen=True, omit_defaults=True):
     """Where and how a job runs."""
 
     on_error: Literal["fail", "skip"] | None = None
-    max_skipped: float | None = None  # an int is a count, a float a share
+    max_skipped: int | float | None = None  # an int is a count, a float a share
     device: str = "cpu"
     decoder: Literal["nvdec"] | None = None
     jobs: int | None = None
@@ -241,19 +241,10 @@ class Options(Struct, frozen=True):
 
 
 _GROUPS = (InputOptions, RunOptions, NormalizeOptions, PackOptions, WriteOptions, SideFiles)
-_COMMAND_GROUPS = {"scan": (*_GROUPS[:2], SideFiles), "normalize": (*_GROUPS[:3], SideFiles), "pack": _GROUPS}
-
-
-def keywords(command: str) -> dict[str, str]:
-    """The keywords that a command takes, each with the field that it sets."""
-    fields = [field for group in _COMMAND_GROUPS[command] for field in group.__struct_fields__]
-    if command == "scan":
-        fields.remove("stats_out")
-    return {"normalize" if (command, field) == ("pack", "method") else field: field for field in fields}
 
 
 def parse_options(command: str, given: Mapping[str, Any]) -> Options:
-    known, values = keywords(command), {}
+    known, values = PARSERS[command], {}
     for keyword, value in given.items():
         if keyword not in known:
             near = difflib.get_close_matches(keyword, known, 1)
@@ -261,9 +252,9 @@ def parse_options(command: str, given: Mapping[str, Any]) -> Options:
         if value is None:
             continue
         try:
-            values[known[keyword]] = PARSERS[keyword](value)
+            parsed = values["method" if keyword == "normalize" else keyword] = known[keyword](value)
             if keyword not in SideFiles.__struct_fields__:
-                msgspec.json.encode(values[known[keyword]])
+                msgspec.json.encode(parsed)
         except CollateError:
             raise
         except UnicodeEncodeError as problem:

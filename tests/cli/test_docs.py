@@ -11,7 +11,7 @@ import pytest
 
 from clips import moving_clip
 from collate_cli import flags
-from collate_core.spec.options import keywords
+from collate_core.spec.keywords import PARSERS
 from command import sh
 
 ROOT = Path(__file__).parents[2]
@@ -53,4 +53,4 @@ def test_the_flag_reference_is_current():
 @pytest.mark.parametrize(("command", "own"), [("scan", {}), ("normalize", flags.NORMALIZE), ("pack", flags.PACK)])
 def test_every_keyword_is_a_flag_and_every_flag_a_keyword(command, own):
     panels = [*own.values(), *flags.INPUT.values(), *flags.RUN.values()]
-    assert {flag.keyword for panel in panels for flag in panel} == set(keywords(command))
+    assert {flag.keyword for panel in panels for flag in panel} == set(PARSERS[command])

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from collate_core.jobs.writing.shard_writer import Written
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Shard
-from collate_core.spec.options import NormalizeOptions, Options, PackOptions
+from collate_core.spec.options import NormalizeOptions, Options, PackOptions, RunOptions, WriteOptions
 from collate_core.spec.sequences import shown
 
 T = TypeVar("T")
@@ -34,10 +34,8 @@ class Receipt(msgspec.Struct):
 class _Job(msgspec.Struct):
     normalize: NormalizeOptions
     pack: PackOptions
-    max_skipped: int | float | None
-    device: str
-    decoder: Literal["nvdec"] | None
-    overwrite: bool
+    run: RunOptions
+    write: WriteOptions
 
 
 def journal_path(folder: Folder, job: str, part: tuple[int, int] | None) -> str:
@@ -51,14 +49,7 @@ def receipt_path(staging: str, part: int, parts: int) -> str:
 def remember(staging: str, listing: Listing, options: Options) -> None:
     """So that `pack --finish -o DIR` needs no other flag."""
     if not os.path.exists(path := os.path.join(staging, _JOB)):
-        job = _Job(
-            options.normalize,
-            options.pack,
-            options.run.max_skipped,
-            options.run.device,
-            options.run.decoder,
-            options.write.overwrite,
-        )
+        job = _Job(options.normalize, options.pack, options.run, options.write)
         replace_file(os.path.join(staging, _LISTING), b"".join(listing_lines(listing)))
         replace_file(path, msgspec.json.encode(job))
 
@@ -69,9 +60,9 @@ def recall(folder: Folder, options: Options) -> tuple[str, Listing, Options] | N
     if name is None or not all(os.path.exists(os.path.join(folder.staging(name), each)) for each in (_JOB, _LISTING)):
         return None
     job = _read(os.path.join(folder.staging(name), _JOB), _Job)
-    cap = job.max_skipped if options.run.max_skipped is None else options.run.max_skipped
-    run = replace(options.run, max_skipped=cap, device=job.device, decoder=job.decoder)
-    write = replace(options.write, overwrite=options.write.overwrite or job.overwrite)
+    cap = job.run.max_skipped if options.run.max_skipped is None else options.run.max_skipped
+    run = replace(options.run, max_skipped=cap, device=job.run.device, decoder=job.run.decoder)
+    write = replace(options.write, overwrite=options.write.overwrite or job.write.overwrite)
     with open(path := os.path.join(folder.staging(name), _LISTING), "rb") as file:
         listing = read_listing(file, shown(path))
     return name, listing, replace(options, run=run, normalize=job.normalize, pack=job.pack, write=write)
