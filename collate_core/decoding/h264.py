@@ -76,7 +76,8 @@ class Decoder:
         calls = ffmpeg.avcodec_send_packet, ffmpeg.avcodec_receive_frame, ffmpeg.av_crc
         functions = [ctypes.cast(call, ctypes.c_void_p).value or 0 for call in calls]
         # In the order of CONTEXT and the names after it, in `engines/kernels/tables`.
-        self.addresses: list[int] = [*owned, *functions, ffmpeg.av_crc_get_table(_CRC_32_IEEE_LE)]
+        self._table = np.array([*owned, *functions, ffmpeg.av_crc_get_table(_CRC_32_IEEE_LE)], np.int64)
+        self.address = self._table.ctypes.data
 
 
 def _free(*owned: int) -> None:

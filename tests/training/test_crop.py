@@ -9,6 +9,7 @@ from torch.nn.functional import interpolate
 
 from clips import moving_clip
 from collate_core import CollateError, Crop, UsageError, open_pack, pack
+from collate_core.training.memory import new_tensor
 from packs import packed, same, save
 
 SIZES = (41, 63), (56, 40), (41, 63)
@@ -81,6 +82,20 @@ def test_a_crop_depends_on_the_seed_epoch_and_sample_alone_and_resumes():
         (expected,) = again
         same({name: torch.cat([batch[name] for batch in epoch]) for name in expected}, dict(expected))
     assert not {tuple(box) for b in first for box in b.box.tolist()} & {tuple(box) for box in expected.box.tolist()}
+
+
+def test_what_would_cross_to_a_gpu_is_bytes_that_finish_as_the_same_batch():
+    write("video", normalize="imagenet")
+    reader, samples = open_pack("packed", crop=Crop.random(16))._reader, np.arange(6)
+    raw = reader.raw_batch(samples, samples, new_tensor)
+    assert raw.x.dtype == torch.uint8
+    same(reader.finish(raw), reader.batch(samples, samples))
+
+
+def test_forked_workers_decode_after_their_parent_has():
+    data = write("video")
+    expected = list(data)
+    same(list(torch.utils.data.DataLoader(data, None, num_workers=2, multiprocessing_context="fork")), expected)
 
 
 def test_one_draw_serves_every_picture_stream_and_comes_before_the_transform_and_normalizing():

@@ -20,7 +20,7 @@ def assert_same_batches(data, **arguments):
         same(found.to("cpu"), expected)
 
 
-@pytest.mark.parametrize("store", STORES)
+@pytest.mark.parametrize("store", [*STORES, {"store": "video"}])
 @pytest.mark.parametrize("transform", [None, flip])
 def test_pictures_on_the_gpu_equal_those_on_the_cpu(store, transform):
     flags = {"axes": "THWC", "normalize": "imagenet", "label_from": "parent", "layout": "CTHW", "short": "pad"}

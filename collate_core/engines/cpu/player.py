@@ -24,11 +24,10 @@ def _address_of(*name_and_dtypes: str) -> int:
     return ctypes.cast(kernel(*name_and_dtypes), ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
-def _play(entries: np.ndarray, views: list[list[int]], render: int, decoder: Sequence[int] = ()) -> int:
+def _play(entries: np.ndarray, views: list[list[int]], render: int) -> int:
     """Each entry's VIEW is a position in `views`."""
-    table, records = np.zeros(t.CRC_TABLE + 1, np.int64), np.array(views)
-    places = np.empty(2 * views[0][t.PLANE_COUNT], np.int64)
-    table[: t.CONTEXT + len(decoder)] = render, places.ctypes.data, *decoder
+    records, places = np.array(views), np.empty(2 * views[0][t.PLANE_COUNT], np.int64)
+    table = np.array([render, places.ctypes.data])
     entries[:, t.VIEW] = records.ctypes.data + records[0].nbytes * entries[:, t.VIEW]
     return kernel("play")(table.ctypes.data, len(entries), entries.ctypes.data)
 
@@ -42,7 +41,7 @@ def play_raw(entries: np.ndarray, shapes: Shapes, cuts: Cuts, dtype: str) -> Non
             transform = Transform((sides,) * channels, same, (1 << 8 * size) - 1, None, False)
             renderers[sides] = Renderer(transform, Form(height, width, "bands", (1,) * channels, 8 * size), 8 * size)
         corner = (rows.shown.start * width + columns.shown.start) * size
-        views.append([renderers[sides].table, channels, height, width * size, corner])
+        views.append([renderers[sides].table, channels, height, width * size, corner, 0])
     _play(entries, views, _address_of("render", dtype, dtype))
 
 
@@ -65,10 +64,10 @@ def _weights(length: int, resized: int, kept: range) -> _Weights:
     return _Weights(table, table.ctypes.data, taps.span, reach)
 
 
-def play_packets(entries: np.ndarray, shapes: Shapes, cuts: Cuts, decoder: Sequence[int]) -> int:
+def play_packets(entries: np.ndarray, shapes: Shapes, cuts: Cuts, decoders: Sequence[int]) -> int:
     """Decode and crop, and return how many of the entries came before any damage."""
     held, plans, views, size = [], [], [], 0
-    for (channels, height, width), cut in zip(shapes, cuts, strict=True):
+    for (channels, height, width), cut, decoder in zip(shapes, cuts, decoders, strict=True):
         down, across = (_weights(len(shown), resized, kept) for shown, resized, kept in cut)
         start, stop = (cut[1].shown.start + edge for edge in across.span)
         # From a whole macroblock, so that no more is read past a plane than the 16 bytes that FFmpeg allows for.
@@ -79,8 +78,8 @@ def play_packets(entries: np.ndarray, shapes: Shapes, cuts: Cuts, decoder: Seque
         size = max(size, 3 * (columns * (down.reach + 2 * t.STRIP) + 2 * t.STRIP * (len(across.table) + 16)))
         held.append((down, across))
         plans.append(plan)
-        views.append([channels, height, width, 0])
+        views.append([channels, height, width, 0, decoder])
     scratch = aligned(size)
     tables = np.column_stack([plans, np.full(len(plans), scratch.ctypes.data)]).copy()
     first, pitch = tables.ctypes.data, tables[0].nbytes
-    return _play(entries, [[first + n * pitch, *view] for n, view in enumerate(views)], _address_of("scale"), decoder)
+    return _play(entries, [[first + n * pitch, *view] for n, view in enumerate(views)], _address_of("scale"))

@@ -21,12 +21,14 @@ def play_kernel() -> Any:
 
     def play(table: int, count: int, entries: int) -> int:
         plan = int64s(table)
-        places, context, packet, frame = int64s(plan[t.PLACES]), plan[t.CONTEXT], plan[t.PACKET], plan[t.FRAME]
+        places, frame = int64s(plan[t.PLACES]), 0
         chain = decoded = 0  # the keyframe that the decoder last began at, and the frames that it has had since
         for number in range(count):
             entry = int64s(entries + 8 * t.ENTRY * number)
             view = int64s(entry[t.VIEW])
-            if context:
+            if view[t.DECODER]:
+                ffmpeg = int64s(view[t.DECODER])
+                context, packet, frame = ffmpeg[t.CONTEXT], ffmpeg[t.PACKET], ffmpeg[t.FRAME]
                 if entry[t.STORED] != chain or entry[t.DEPTH] + 1 < decoded:
                     chain, decoded = entry[t.STORED], 0
                 while decoded <= entry[t.DEPTH]:
@@ -34,18 +36,19 @@ def play_kernel() -> Any:
                     if not 0 <= offsets[0] < offsets[1] <= entry[t.PACKET_BYTES]:
                         return number
                     data, size = entry[t.PACKETS] + offsets[0], offsets[1] - offsets[0]
-                    if ~call_at(plan[t.CRC], plan[t.CRC_TABLE], _ONES, data, size) & _ONES != offsets[2]:
+                    if ~call_at(ffmpeg[t.CRC], ffmpeg[t.CRC_TABLE], _ONES, data, size) & _ONES != offsets[2]:
                         return number
                     # FFmpeg copies a packet that owns no buffer, and pads the copy.
                     int64s(packet + _PACKET_DATA)[0], _int32s(packet + _PACKET_SIZE)[0] = data, np.int32(size)
-                    if call_at(plan[t.SEND], context, packet, 0, 0) or call_at(plan[t.RECEIVE], context, frame, 0, 0):
+                    failed = call_at(ffmpeg[t.SEND], context, packet, 0, 0)
+                    if failed or call_at(ffmpeg[t.RECEIVE], context, frame, 0, 0):
                         return number
                     decoded += 1
                 height, width = _int32s(frame + _FRAME_HEIGHT)[0], _int32s(frame + _FRAME_WIDTH)[0]
                 if height != view[t.STORED_ROWS] or width != view[t.ROW_BYTES]:
                     return number
             for plane in range(view[t.PLANE_COUNT]):
-                if context:
+                if view[t.DECODER]:
                     places[2 * plane] = int64s(frame + _FRAME_DATA)[plane]
                     places[2 * plane + 1] = _int32s(frame + _FRAME_LINESIZE)[plane]
                 else:

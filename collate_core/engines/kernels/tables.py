@@ -16,11 +16,12 @@ TILE_ROWS = 64
 TOTAL, ORIGIN, MEAN, SQUARES, LOW, HIGH, STATE_FIELDS = range(7)  # MEAN is measured from ORIGIN
 
 
-# Playing: a table, whose CONTEXT is 0 if pictures are stored raw; an entry for each picture; and the views they name.
-RENDER, PLACES, CONTEXT, PACKET, FRAME, SEND, RECEIVE, CRC, CRC_TABLE = range(9)
+# Playing: a table; an entry for each picture; the views that those name; and their decoders, or 0 for raw pictures.
+RENDER, PLACES = range(2)
 # STORED is the picture, or the offsets of its keyframe, which it follows by DEPTH frames that are PHASES rows apart.
 VIEW, OUT, STORED, DEPTH, PHASES, PACKETS, PACKET_BYTES, ENTRY = range(8)
-RENDERING, PLANE_COUNT, STORED_ROWS, ROW_BYTES, CORNER = range(5)  # CORNER: the bytes to skip in a raw plane
+RENDERING, PLANE_COUNT, STORED_ROWS, ROW_BYTES, CORNER, DECODER = range(6)  # CORNER: the bytes to skip in a raw plane
+CONTEXT, PACKET, FRAME, SEND, RECEIVE, CRC, CRC_TABLE = range(7)
 
 # Scaling a decoded picture. COLUMN_COUNT columns are read from FIRST_COLUMN on, and what is shown begins at MARGIN.
 COLOURS, OUT_ROWS, OUT_COLUMNS, CODED_ROWS, CODED_COLUMNS, FIRST_ROW, FIRST_COLUMN, COLUMN_COUNT, MARGIN = range(9)

@@ -109,7 +109,7 @@ class FramesReader:
             conversion = raw if finisher.normalizes and not normalize else finished
             emit = partial(finisher.emit, conversion)
             if stream in cuts:
-                addresses = self._pictures.render(stream, lines, steps, cuts[stream])
+                addresses, _held = self._pictures.render(stream, lines, steps, cuts[stream])
                 fields[name] = allocate((len(lines), *tensor.shape), getattr(torch, conversion.target))
                 emit(addresses if padded is None else np.where(padded, PADDING, addresses), as_array(fields[name]))
             else:
