@@ -35,16 +35,16 @@ class Listed:
     def __len__(self) -> int:
         return int(self.table.bounds[-1])
 
-    def column(self, rows: Selection, name: str, allocate: Allocate) -> torch.Tensor:
+    def column(self, rows: Selection, name: str) -> np.ndarray:
         """As each sample's own pack has it."""
-        return gathered(rows, name, (), self._columns[name], allocate)
+        copy_from(rows.addresses(name), values := np.empty(len(rows), self._columns[name]))
+        return values
 
-    def fields(self, rows: Selection, allocate: Allocate) -> Fields:
-        fields, packs = {name: self.column(rows, name, allocate) for name in self._columns}, self._packs
-        owners = packs.shard_bounds.searchsorted(rows.numbers[:, 0], "right") - 1
-        for pack in set(owners.tolist()) - {0}:
-            fields["sequence"].numpy()[owners == pack] += packs.sequence_bounds[pack]
-            if "label" in fields:
-                labels = fields["label"].numpy()
-                labels[owners == pack] = packs.labels(pack, labels[owners == pack])
-        return fields
+    def fields(self, rows: Selection) -> Fields:
+        columns, packs = {name: self.column(rows, name) for name in self._columns}, self._packs
+        if len(packs.manifests) > 1:
+            owners = packs.shard_bounds.searchsorted(rows.numbers[:, 0], "right") - 1
+            columns["sequence"] += packs.sequence_bounds[owners]
+            for pack in set(owners.tolist()) - {0} if "label" in columns else ():
+                columns["label"][owners == pack] = packs.labels(pack, columns["label"][owners == pack])
+        return {name: torch.from_numpy(values) for name, values in columns.items()}

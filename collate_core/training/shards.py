@@ -105,33 +105,44 @@ class Table:
         """`counts` has the rows in each of these shards, by its number."""
         self.shards, self.numbers, self.bounds = shards, np.array(list(counts)), np.cumsum([0, *counts.values()])
 
+    def part_of(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's shard, as a position in `numbers`."""
+        return self.bounds[1:].searchsorted(rows, "right")
+
 
 class Selection:
     """Some rows of a table. Where they are is worked out once, for all the tensors that are read there."""
 
     def __init__(self, table: Table, index: np.ndarray, padded: np.ndarray | None = None) -> None:
         """`index` is (samples, rows a sample). Where it is `padded`, it repeats a row that is not."""
-        if index.min() < 0 or index.max() >= table.bounds[-1]:
+        lowest, highest = index.min(), index.max()
+        if lowest < 0 or highest >= table.bounds[-1]:
             raise CollateError(f"{shown(table.shards.folders[0])} names steps that it does not hold", "verify it")
-        # Most samples lie in one shard, and need one look-up each.
-        parts = table.bounds.searchsorted(index[:, :1], "right") - 1
-        rows = index - table.bounds[parts]
-        straddles = len(table.numbers) > 1 and (rows.min() < 0 or (index >= table.bounds[parts + 1]).any())
-        if straddles:
-            parts = table.bounds.searchsorted(index, "right") - 1
-            rows = index - table.bounds[parts]
-        self.numbers, self.rows, self._padded = table.numbers[parts], rows, padded
-        self._maps = table.shards.holding(self.numbers)
+        # One look-up for all rows if they share a shard, or else one for each sample, or else one for each row.
+        parts = table.part_of(lowest)
+        if highest >= table.bounds[parts + 1]:
+            parts = table.part_of(index[:, :1])
+            if index.shape[1] > 1 and ((index < table.bounds[parts]) | (index >= table.bounds[parts + 1])).any():
+                parts = table.part_of(index)
+        self._index, self._padded = index, padded
+        self._numbers, self._firsts = table.numbers[parts], table.bounds[parts]
+        self._maps = table.shards.holding(self._numbers.reshape(-1))
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self._index)
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """The shard of each row."""
+        return self._numbers + np.zeros_like(self._index)
 
     def extent(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The address and the rows of all of a tensor, in each row's shard."""
-        return self._maps.addresses[name][self.numbers], self._maps.rows[name][self.numbers]
+        return self._maps.addresses[name][self._numbers], self._maps.rows[name][self._numbers]
 
     def addresses(self, name: str) -> np.ndarray:
         """With PADDING. They are valid while this is held."""
-        addresses = self.rows * self._maps.row_bytes[name][self.numbers]
-        addresses += self._maps.addresses[name][self.numbers]
+        row_bytes = self._maps.row_bytes[name][self._numbers]
+        addresses = self._index * row_bytes
+        addresses += self._maps.addresses[name][self._numbers] - self._firsts * row_bytes
         return addresses if self._padded is None else np.where(self._padded, PADDING, addresses)

@@ -1,5 +1,6 @@
 """Drives the value kernels."""
 
+import ctypes
 import math
 
 import numpy as np
@@ -14,6 +15,7 @@ from collate_core.spec.dtypes import bits_dtype, is_float
 from collate_core.spec.sequences import Stream
 from collate_core.system.memory import aligned
 
+_Table = ctypes.c_int64 * (t.PITCH + 1)
 _SCRATCH_BYTES = 1 << 19
 _PAST_CACHE_BYTES = 8 << 20  # so much output would only push everything else out of the cache
 
@@ -109,6 +111,6 @@ class CpuAccumulator(Sums):
 
 def copy_from(addresses: np.ndarray, out: np.ndarray) -> None:
     """Fill each row of C-contiguous `out` from its address, which the caller vouches for."""
-    table = np.zeros(t.PITCH + 1, np.int64)
+    table = _Table()
     table[t.INDEX], table[t.STEP], table[t.PITCH] = addresses.ctypes.data, out.nbytes // addresses.size, 1
-    kernel("copy")(table.ctypes.data, addresses.size, out.ctypes.data)
+    kernel("copy")(ctypes.addressof(table), addresses.size, out.ctypes.data)

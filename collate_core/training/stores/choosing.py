@@ -19,7 +19,6 @@ from collate_core.spec.sequences import shown
 from collate_core.spec.windows import Windows
 from collate_core.training.asked import Asked
 from collate_core.training.listed import Listed
-from collate_core.training.memory import new_tensor
 from collate_core.training.packs import Packs
 from collate_core.training.shards import Selection
 from collate_core.training.stores.index import Arrays
@@ -48,7 +47,7 @@ class ListedWindows:
 
     def at(self, samples: np.ndarray, draws: np.ndarray) -> Chosen:
         rows = Selection(self._listed.table, samples[:, None])
-        lines, starts = (self._listed.column(rows, name, new_tensor).numpy() for name in ("sequence", "start"))
+        lines, starts = (self._listed.column(rows, name) for name in ("sequence", "start"))
         limits = (self._index[name][lines] for name in ("low", "begin", "end"))
         return Chosen(lines, self._buckets[rows.numbers[:, 0]], np.zeros_like(lines), starts, *limits)
 
@@ -198,7 +197,10 @@ class Choice:
 
     def at(self, samples: np.ndarray, draws: np.ndarray | None) -> Chosen:
         """Here a `rank` counts each crop."""
-        (samples, crops), draws = np.divmod(samples, self._crops), np.zeros_like(samples) if draws is None else draws
+        draws = np.zeros(len(samples), np.int64) if draws is None else draws
+        if len(self._choosers) == self._crops == 1:
+            return Chosen(*np.array(self._choosers[0].at(samples, draws), np.int64))
+        samples, crops = np.divmod(samples, self._crops)
         packs, fields = self._samples.searchsorted(samples, "right") - 1, np.empty((7, len(samples)), np.int64)
         for pack in set(packs.tolist()):
             mine = packs == pack

@@ -40,7 +40,7 @@ class WindowsReader:
 
     def kinds(self, samples: np.ndarray) -> np.ndarray:
         """A number for each sample's shape."""
-        return self._kinds[self._listed.table.bounds.searchsorted(samples, "right") - 1]
+        return self._kinds[self._listed.table.part_of(samples)]
 
     def shape(self, kind: int) -> Manifest:
         """The pack as it would be if every sample were of this kind."""
@@ -75,4 +75,4 @@ class WindowsReader:
                 fields[finisher.observed] = gathered(rows, finisher.observed, tensor.shape, "bool", allocate)
             if now:
                 finisher.fill(fields)
-        return fields | self._listed.fields(rows, allocate)
+        return fields | self._listed.fields(rows)

@@ -27,7 +27,7 @@ def test_parquet_keeps_its_types_and_leaves_out_dates_and_the_index():
         ([1, 2**60 + 1], pa.int64(), "int64", [[1], [2**60 + 1]]),
         ([1, None], pa.int8(), "float64", [[1], [np.nan]]),
         ([True, False], pa.bool_(), "bool", [[True], [False]]),
-        ([1.5, None], pa.float16(), "float16", [[1.5], [np.nan]]),
+        ([np.float16(1.5), None], pa.float16(), "float16", [[1.5], [np.nan]]),
         ([[1, 2], [3, None]], pa.list_(pa.int32()), "float64", [[1, 2], [3, np.nan]]),
         ([[1, 2], [3, 4]], pa.list_(pa.float32(), 2), "float32", [[1, 2], [3, 4]]),
     ],
