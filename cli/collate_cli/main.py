@@ -85,6 +85,8 @@ def main() -> NoReturn:
     _open_closed_streams()
     # --jobs is the whole budget: no library starts threads of its own.
     os.environ.update(dict.fromkeys(_THREAD_POOLS, "1"))
+    # A model's thread that waits for another leaves its core to the decoders, where it would spin.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Imports and listings make many objects and little garbage: by default a tenth of start-up goes to looking for it.
     gc.set_threshold(200_000)
     for number in (signal.SIGINT, signal.SIGTERM):

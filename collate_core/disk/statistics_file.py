@@ -17,6 +17,7 @@ _HINT = (
     "give a file written by --stats-out, a preprocessor_config.json with image_mean and image_std, "
     "or LeRobot's meta/stats.json"
 )
+_TEXT_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
 Figures = dict[str, dict[str, Any]]  # by feature: its mean, std, min, max, q01 and so on, with no method chosen
 
 
@@ -49,6 +50,8 @@ def read_statistics(path: str) -> Statistics | StreamStatistics | Figures:
     """Statistics by stream; from a Hugging Face file, those of any picture; or LeRobot's figures."""
     with open(path, "rb") as file:
         data = file.read().removeprefix(codecs.BOM_UTF8)
+    if b"NaN" in data or b"Infinity" in data:  # Python writes these, perhaps for a feature that is not read
+        data = _TEXT_OR_NOT_FINITE.sub(lambda match: match[1] or b"null", data)
     if re.match(rb'\s*\{\s*"episode_index"', data):
         lines = enumerate(data.splitlines(), 1)
         return _pooled([decode(line, _Episode, f"{shown(path)} line {n}", _HINT) for n, line in lines if line], path)

@@ -100,11 +100,12 @@ class Recordings:
         return [self.sources[number] for number in np.flatnonzero(np.bincount(self.pieces[stream].source)).tolist()]
 
     def timeline(self, stream: str, recording: int) -> Timeline | None:
-        """When the stream's rows are shown, if they are frames."""
+        """When the stream's rows are shown, if they are frames; or recorded, if they have a rate."""
         times, end, tick = [], 0.0, None
         for number, first, count in self.pieces[stream].of(recording):
             if (showing := self.sources[number].showing) is None:
-                return None
+                rate = self.sources[number].rate
+                return Timeline(np.arange(count), count, 1 / Fraction(rate)) if rate else None
             own = showing.times.at(np.arange(first, min(first + count + 1, len(showing.times))))
             tick = tick or Fraction(*showing.tick)
             own = (np.append(own, showing.end)[: count + 1] - own[0]) * float(Fraction(*showing.tick) / tick) + end

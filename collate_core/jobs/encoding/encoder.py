@@ -24,8 +24,8 @@ from collate_core.system import quotas
 if TYPE_CHECKING:
     from collate_core.jobs.encoding.model import Model, Pending
 
-# The workers' niceness. On a CPU, whenever one of the model's threads waits for a core, all the others stand idle.
-_BEHIND_A_CPU, _BEHIND_A_GPU = 15, 5
+# The workers' niceness. The model goes first, but they keep a quarter of a core that another program wants too.
+_BEHIND_THE_MODEL = 5
 _SHARE_OF_MEMORY = 1 / 4  # for the batches that are made ahead
 _resident: dict[str, "Model"] = {}  # on a node of a cluster, where a process serves one job
 
@@ -78,8 +78,7 @@ class Encoder:
         room = max(batches.room(task.batches[0]) for task in tasks)
         workers = max(1, min(run.cores, len(tasks), int(quotas.memory() * _SHARE_OF_MEMORY / room)))
         shared = replace(batches, supply=replace(batches.supply, threads=max(1, run.cores // workers)))
-        niceness = (_BEHIND_A_CPU if run.device == "cpu" else _BEHIND_A_GPU) * run.forks
-        crew = Crew(partial(BatchMaker, shared, tasks, niceness), workers, room=room)
+        crew = Crew(partial(BatchMaker, shared, tasks, _BEHIND_THE_MODEL * run.forks), workers, room=room)
         if run.forks:
             pieces = stream_tasks(crew, range(len(tasks)), run.patience, self._take)
         else:

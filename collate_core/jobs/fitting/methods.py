@@ -180,14 +180,16 @@ def _chosen_among(
     figures: Figures, listing: Listing, options: NormalizeOptions, subject: str
 ) -> dict[str, StreamStatistics]:
     """Each stream's method picks its figures, and a stream without one takes the mean and std."""
-    features = {name: name if name in figures else listing.reading(name).key for name in listing.streams}
+    patterns = listing.options.stream
+    keys = {name: patterns.get(name, "").partition("::")[2] or listing.reading(name).key for name in listing.streams}
+    features = {name: key if key in figures else name for name, key in keys.items()}
     if not figures.keys() & features.values():
         return {}
     found, methods = {}, replace(options, method={EVERY: "zscore"} | options.method, per={})
     for name, stream in listing.streams.items():
         found[name] = _for_stream(name, listing.streams, methods, None, None)
         if (method := found[name].method) in FITTED:
-            found[name] = from_figures(figures.get(features[name] or name, {}), method, name, stream, subject)
+            found[name] = from_figures(figures.get(features[name], {}), method, name, stream, subject)
     return found
 
 
@@ -234,7 +236,8 @@ def _for_stream(
     if not stream.framing:
         raise UsageError(
             f"{method} is for pictures, and stream {name} is an array of {stream.dtype}",
-            f"use zscore, minmax or quantile for it; name streams as in video={method}",
+            f"use zscore, minmax or quantile for it; name streams as in video={method}"
+            + f"; if it holds levels from 0 to 255, add --kind {name}=picture" * (set("HW") <= set(stream.axes)),
         )
     return _fixed(str(method), "C", stream, *_PRESETS[str(method)])
 

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 from collate_core.jobs.inputs.labels import classes_of, parent_name, with_labels
 from collate_core.jobs.inputs.list_lines import RESERVED, described, match_lines
 from collate_core.jobs.inputs.list_times import in_steps
-from collate_core.jobs.inputs.skipping import Skips
+from collate_core.jobs.inputs.skipping import Skips, require_any
 from collate_core.plan.splits import check_splits, split_by_hash
 from collate_core.plan.time_splits import by_ranges, split_by_time
 from collate_core.sources.lists.entries import Entry, read_lists
 from collate_core.sources.lists.sidefiles import read_classes, read_text, text_files
 from collate_core.sources.lists.stored_ids import list_file
-from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import UNSPLIT, Listing, objects
 from collate_core.spec.options import InputOptions
-from collate_core.spec.sequences import Dropped, shown
+from collate_core.spec.sequences import Dropped, Skipped, shown
 
 
 def annotate(listing: Listing, options: InputOptions, skips: Skips) -> Listing:
@@ -44,7 +44,7 @@ def annotate(listing: Listing, options: InputOptions, skips: Skips) -> Listing:
     if options.label_from or options.classes or any(listed_labels):
         listing = _labelled(listing, listed_labels, entries, options, root)
     for name, pattern in options.text.items():
-        listing = _with_text(listing, name, pattern, root)
+        listing = _with_text(listing, name, pattern, root, skips)
 
     empty_hint = "name at least one sequence for it that can be read"
     if options.split:
@@ -127,16 +127,18 @@ def _labelled(
     return replace(listing, lines=with_labels(listing, labels, classes), classes=classes)
 
 
-def _with_text(listing: Listing, name: str, pattern: str, root: str) -> Listing:
+def _with_text(listing: Listing, name: str, pattern: str, root: str, skips: Skips) -> Listing:
     columns, stems, texts = listing.lines.dicts(), _stems(listing), {}
     if name in RESERVED or any(name in own for own in columns):
         raise UsageError(f"--text {name}={pattern} names a column that is taken", "choose another name")
+    skips.sequences = max(skips.sequences, len(listing) + len(skips.items))
     for id, path in text_files(pattern, stems, root).items():
-        if not os.path.exists(path):
-            raise CollateError(
-                f"{id} has no {name}: {shown(path)} does not exist",
-                "add the file, or leave the sequence out with --list",
-            )
-        texts[id] = read_text(path)
-    added = objects([{**own, name: texts[stem]} for own, stem in zip(columns, stems, strict=True)])
-    return replace(listing, lines=dataclasses.replace(listing.lines, columns=added))
+        if os.path.exists(path):
+            texts[id] = read_text(path)
+        else:
+            absent = Skipped(id, f"{id} has no {name}: {shown(path)} does not exist")
+            skips.add(absent, "add the file, or leave the sequence out with --on-error skip")
+    require_any(len(texts), skips)
+    added = objects([{**own, name: texts.get(stem)} for own, stem in zip(columns, stems, strict=True)])
+    listing = replace(listing, lines=dataclasses.replace(listing.lines, columns=added), skipped=list(skips.items))
+    return listing.without([line for line, stem in enumerate(stems) if stem not in texts])

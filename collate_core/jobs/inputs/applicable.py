@@ -24,7 +24,7 @@ _FORMATS = {
     "join_time": (_ALL - {"lerobot"}, "files that follow one another"),
     "cut_gaps": (_ALL - {"images", "video"}, "arrays and tables"),
     "allow_gaps": (_ALL - {"video"}, "folders of frames, arrays and tables"),
-    "fps": ({"video"}, "video"),
+    "fps": ({"video", "lerobot"}, "video"),
     "hdr": ({"video"}, "video"),
 }
 

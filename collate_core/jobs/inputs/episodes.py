@@ -63,6 +63,8 @@ def probe_episodes(found: Found, options: InputOptions, runner: Runner, skips: S
             continue
         for name, first in zip(names, firsts, strict=True):
             pieces[name].append((numbers[name], first))
+            if not videos:  # with a video, every stream keeps that one's time
+                shelf.sources[numbers[name]] = msgspec.structs.replace(shelf.sources[numbers[name]], rate=dataset.fps)
         kept.append((stem, episode.described.number, run.length))
         columns.append({"task": _task(dataset, episode, run)})
     require_any(len(kept), skips)

@@ -35,7 +35,8 @@ def refreshed(listing: Listing, runner: Runner) -> Listing:
     sources = list(recordings.sources)
     for number, source in zip(readings, probed, strict=True):
         assert isinstance(source, Source)
-        old, sources[number] = sources[number], source
+        old = sources[number]
+        sources[number] = replace(source, rate=source.rate or old.rate)  # a dataset's metadata may have given it
         for field, change in _COMPARED.items():
             _require(getattr(old, field) == getattr(source, field), source, change)
         _require((old.dtype, old.look is None) == (source.dtype, source.look is None), source, "other values")

@@ -67,7 +67,9 @@ def _array_stream(group: list[Source], averaged: bool) -> Stream:
         if source.channels not in ((), channels):
             raise CollateError(
                 f"{source.file} has the channels {', '.join(source.channels)}, but others have {', '.join(channels)}",
-                f"choose and order them by name, as in --key {','.join(channels)}",
+                "if they are the same in the same order, give them the same names in each meta/info.json"
+                if source.file.format == "lerobot"
+                else f"choose and order them by name, as in --key {','.join(channels)}",
             )
         if bool(source.classes) != bool(first.classes):
             text, numbers = (source, first) if source.classes else (first, source)

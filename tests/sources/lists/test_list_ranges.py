@@ -181,3 +181,14 @@ def test_a_list_that_comes_later_in_a_pipe_knows_of_fps():
     assert column(scan(listing, list=rows, columns="from=a,to=b"), "begin", "end") == [(5, 10)]
     with pytest.raises(UsageError, match="count the file's frames"):
         scan(listing, list=rows, columns="begin=a,end=b")
+
+
+def test_a_clip_without_its_caption_is_bad_data():
+    for name in "abc":
+        np.save(f"{name}.npy", np.zeros(2))
+    write("first", "a.txt"), write("last", "c.txt")
+    with pytest.raises(DataError, match=r"b\.npy has no caption"):
+        scan("*.npy", text="caption={id}.txt", jobs=1)
+    listing = scan("*.npy", text="caption={id}.txt", on_error="skip", jobs=1)
+    assert [line.columns["caption"] for line in listing.sequences] == ["first", "last"]
+    assert [each.id for each in listing.skipped] == ["b.npy"]

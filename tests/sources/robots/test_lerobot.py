@@ -198,3 +198,25 @@ def test_a_depth_map_keeps_its_units_and_a_footer_is_read_once(monkeypatch):
     pack(listing, window=1, jobs=1)
     assert np.array_equal(load()["depth"][:, 0, 0], depths) and not manifest()["streams"]["depth"].get("framing")
     assert footers and not any(footer is None for footer in footers)
+
+
+def test_datasets_without_video_keep_time_by_their_rate():
+    write_dataset("filmed", lengths=[7])
+    info = Path(write_dataset("drawn", lengths=[7], cameras="image"), "meta/info.json")
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"fps": 20}))
+    scan(["drawn", "filmed"], fps=10, listing_out="listing.jsonl", jobs=1)
+    pack("listing.jsonl", window=3, jobs=1)
+    assert load()[STATE][:, :, 0].tolist() == [[0, 2, 4], [0, 3, 6]]
+    assert [ids(clip) for clip in load()[TOP][:, :, 0, 0, 0]] == [[0, 2, 4], [0, 3, 6]]
+    Path("list.csv").write_text("id,from,to\nfilmed#0,0.1,0.2\n")
+    assert column(scan("filmed", key=STATE, list="list.csv", jobs=1), "begin", "end") == [(3, 6)]
+
+
+def test_saved_figures_follow_a_renamed_feature_and_others_may_be_nan():
+    figures = {STATE: {"mean": [1, 0], "std": [2, 1]}, "action": {"mean": [9, 9], "std": [np.nan, np.inf]}}
+    Path("stats.json").write_text(json.dumps(figures))
+    flags = {"stats": "stats.json", "window": 3, "jobs": 1}
+    pack(stream={"action": f"{write_dataset(lengths=[3], cameras=None)}::{STATE}"}, **flags)
+    assert load()["action"][0, :, 0].tolist() == [-0.5, 0, 0.5]
+    with pytest.raises(UsageError, match="not finite"):
+        pack("so101", "other", key="action", **flags)
