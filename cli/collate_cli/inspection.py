@@ -102,7 +102,7 @@ def _time_line(manifest: Manifest, folder: str) -> str:
 
 def show_pack(manifest: Manifest, folder: str) -> None:
     out, split = console(stderr=False), next(iter(manifest.splits))
-    samples, total = sum(manifest.splits.values()), sum(file.bytes for file in (*manifest.shards, *manifest.files))
+    samples, total = sum(manifest.splits.values()), sum(file.bytes for file in manifest.all_files)
     headline = f"{counted(samples, 'sample')} from {counted(manifest.sequences, 'sequence')}, {size(total)}"
     out.print(
         Text.assemble((printable(shown(folder)), "bold green"), f": {headline}, {manifest.store} store\n"),

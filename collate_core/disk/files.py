@@ -31,6 +31,22 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def has_size(path: str, size: int) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) == size
+
+
+def all_there(folder: str, files: Iterable[File]) -> bool:
+    return all(has_size(os.path.join(folder, file.file), file.bytes) for file in files)
+
+
+def start_of(path: str) -> bytes:
+    """The first bytes, by which this tool tells its own files. It writes no links, so those have none."""
+    if os.path.islink(path) or not os.path.isfile(path):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(1 << 16)
+
+
 def write_file(path: str, pieces: Iterable[Any]) -> File:
     crc = 0
     try:
@@ -65,13 +81,10 @@ def require_replaceable(path: str, flag: str, kind: str, is_kind: Callable[[byte
     """A file that a flag names replaces only an empty one, or one of its own kind, as told by its first bytes."""
     if os.path.isdir(path):
         raise UsageError(f"{flag} {shown(path)} is a folder", "name a file")
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            start = file.read(1 << 16)
-        if start and not is_kind(start):
-            raise UsageError(
-                f"{flag} {shown(path)} would replace a file that is not {kind}", "choose another name, or remove it"
-            )
+    if (start := start_of(os.path.realpath(path))) and not is_kind(start):
+        raise UsageError(
+            f"{flag} {shown(path)} would replace a file that is not {kind}", "choose another name, or remove it"
+        )
 
 
 def replace_file(path: str, data: bytes) -> None:

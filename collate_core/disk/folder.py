@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from collate_core.disk.documents import decode
-from collate_core.disk.files import remove, replace_file, sync
+from collate_core.disk.files import all_there, remove, replace_file, start_of, sync
 from collate_core.disk.lock import locked
 from collate_core.disk.manifest import read_manifest
 from collate_core.spec.errors import CollateError
@@ -83,10 +83,6 @@ class Folder:
             return read_manifest(self.path)
         except CollateError as error:
             raise CollateError(error.message, "it will not be replaced: move it away, or choose another -o") from None
-
-    def is_whole(self, manifest: Manifest | _Listed) -> bool:
-        paths = {os.path.join(self.path, file.file): file.bytes for file in (*manifest.shards, *manifest.files)}
-        return all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in paths.items())
 
     def check_free_of(self, names: list[str]) -> None:
         """Refuse to go on if one of these names is taken by a file that this tool did not write."""
@@ -174,7 +170,7 @@ class Folder:
             # Someone may have deleted files since the swap began. Then there is no pack, and the job runs again.
             with open(os.path.join(source, MANIFEST), "rb") as file:
                 listed = msgspec.json.decode(file.read(), type=_Listed)
-            if self.is_whole(listed):
+            if all_there(self.path, listed.shards + listed.files):
                 os.replace(os.path.join(source, MANIFEST), manifest)
                 sync(self.path)
                 with contextlib.suppress(PermissionError):
@@ -185,14 +181,11 @@ class Folder:
 
 
 def _names(manifest: Manifest | None) -> list[str]:
-    return [file.file for file in (*manifest.shards, *manifest.files)] if manifest else []
+    return [file.file for file in manifest.all_files] if manifest else []
 
 
 def _looks_ours(path: str) -> bool:
-    if os.path.islink(path) or not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        start = file.read(1 << 16)
+    start = start_of(path)
     if os.path.basename(path) == SEQUENCES:
         return bool(re.match(rb'\{"id":".*","steps":[0-9]+,"split":".*","begin":[0-9]+,"end":[0-9]', start))
     return start.startswith(b'{"__metadata__":{"format":"pt","data_checksum":"crc32:', 8)

@@ -1,4 +1,4 @@
-"""Reads and writes `manifest.json`."""
+"""Reads and writes `manifest.json`, and reads the small files that it lists."""
 
 import os
 from collections import Counter
@@ -53,11 +53,33 @@ def read_manifest(folder: str, checked: bool = False) -> Manifest:
     return manifest
 
 
-def read_times(folder: str, manifest: Manifest) -> Times | None:
-    if not any(entry.file == TIMES for entry in manifest.files):
+def read_side_file(folder: str, manifest: Manifest, name: str) -> bytes | None:
+    """The checked bytes of one of the pack's other files, if it has that one."""
+    entry = next((file for file in manifest.files if file.file == name), None)
+    if entry is None:
         return None
-    with open(path := os.path.join(folder, TIMES), "rb") as file:
-        return decode(file.read(), Times, shown(path), REPACK_HINT)
+    path = os.path.join(folder, name)
+    if not os.path.isfile(path):
+        raise CollateError(f"{shown(path)} is missing", REPACK_HINT)
+    with open(path, "rb") as file:
+        data = file.read(entry.bytes + 1)
+    if checksum_of(data) != entry.checksum:
+        raise CollateError(f"{shown(path)} is damaged, or belongs to another pack", REPACK_HINT)
+    return data
+
+
+def read_times(folder: str, manifest: Manifest) -> Times | None:
+    data = read_side_file(folder, manifest, TIMES)
+    return None if data is None else decode(data, Times, shown(os.path.join(folder, TIMES)), REPACK_HINT)
+
+
+class _Named(msgspec.Struct, gc=False):
+    id: str
+
+
+def sequence_ids(lines: bytes) -> list[str]:
+    """Those in `sequences.jsonl`."""
+    return [line.id for line in msgspec.json.Decoder(_Named).decode_lines(lines)]
 
 
 def _contradiction(manifest: Manifest) -> str | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collate_core.system import quotas
+from collate_core.system.descriptors import grow
 
 _growing = threading.Lock()  # a file's lock keeps out only other processes
 
@@ -32,10 +33,7 @@ class Scratch:
             try:
                 if offset + size > quotas.memory() / 4 or size > (quotas.free_bytes(self.descriptor) - spare) / 2:
                     return None
-                # The space is taken now, so that no quota or limit can stop the writing.
-                os.ftruncate(self.descriptor, offset + size)
-                if hasattr(os, "posix_fallocate"):
-                    os.posix_fallocate(self.descriptor, offset, size)
+                grow(self.descriptor, offset, size)
                 return offset
             except OSError:
                 os.ftruncate(self.descriptor, offset)

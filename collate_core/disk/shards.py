@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from collate_core.disk.checksums import checksum_of, share_of, spelled
-from collate_core.disk.files import remove
-from collate_core.disk.tensorfile import Shapes, TensorFile, as_bytes, byte_count
-from collate_core.system.descriptors import read_all, write_exactly
+from collate_core.disk.files import has_size, remove
+from collate_core.disk.tensorfile import Shapes, TensorFile, byte_count
+from collate_core.system.descriptors import as_bytes, read_exactly, write_exactly
 
 _fallocate = getattr(ctypes.CDLL(None, use_errno=True), "fallocate64", None)
 
@@ -76,7 +76,7 @@ class ShardFiles:
             row += rows
 
     def exists(self, shard: int) -> bool:
-        return os.path.isfile(self.path(shard)) and os.path.getsize(self.path(shard)) == self.layout(shard).size
+        return has_size(self.path(shard), self.layout(shard).size)
 
     @property
     def size(self) -> int:
@@ -130,8 +130,3 @@ class ShardFiles:
             raise
         finally:
             os.close(descriptor)
-
-
-def read_exactly(descriptor: int, out: np.ndarray, offset: int) -> None:
-    if not read_all(descriptor, out, offset):
-        raise OSError(errno.EIO, "the file ends too early")

@@ -13,6 +13,7 @@ from collate_core.spec.dtypes import SAFETENSORS_CODES, SAFETENSORS_DTYPES, bits
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import Shard
 from collate_core.spec.sequences import shown
+from collate_core.system.descriptors import as_bytes
 
 _WORTH_ALIGNING = 1 << 20
 _ALIGNMENT = 4096  # not this machine's page size, so that every machine writes the same bytes
@@ -67,10 +68,6 @@ def header_allowance(row_shapes: Shapes, budget: int) -> int:
     """The most header that a file of up to `budget` bytes can need, given one row of each tensor."""
     roomy = TensorFile({name: (dtype, (budget, *shape)) for name, (dtype, shape) in row_shapes.items()})
     return len(roomy._json(0)) + 16 + (_ALIGNMENT if budget >= _WORTH_ALIGNING else 0)
-
-
-def as_bytes(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def whole_file(arrays: dict[str, np.ndarray]) -> Iterator[bytes | np.ndarray]:

@@ -34,7 +34,7 @@ def verify(path: str | os.PathLike[str], progress: Progress = silent) -> Verdict
     """Read a whole pack from the disk itself, past the page cache, and compare it with its checksums."""
     folder = pack_folder(path)
     manifest = read_manifest(folder)
-    files: list[File] = [*manifest.shards, *manifest.files]
+    files = manifest.all_files
     with open(os.path.join(folder, MANIFEST), "rb") as text:
         problems = {} if is_intact(text.read()) else {MANIFEST: "does not match its checksum"}
     for file in files:

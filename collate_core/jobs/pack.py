@@ -6,6 +6,7 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
+from collate_core.disk.files import all_there
 from collate_core.disk.folder import Folder
 from collate_core.disk.journal import Journal
 from collate_core.disk.scratch import Scratch, open_scratch
@@ -66,7 +67,7 @@ def pack(
         if options.write.dry_run:
             return _dry_run(inputs, options, job, folder, progress)
         with folder.locked(options.write.part):
-            if (finished := folder.finished()) and finished.job == job and folder.is_whole(finished):
+            if (finished := folder.finished()) and finished.job == job and all_there(folder.path, finished.all_files):
                 return _unchanged(folder, finished, inputs, options, progress)
             if finished and finished.job != job and not options.write.overwrite:
                 cause = difference(folder, finished, inputs, options)

@@ -34,7 +34,7 @@ class Report(Struct, kw_only=True):
 
 
 def report_on(manifest: Manifest, status: str, out: str, **known: object) -> Report:
-    size = sum(file.bytes for file in (*manifest.shards, *manifest.files))
+    size = sum(file.bytes for file in manifest.all_files)
     shared = ("splits", "sequences", "tensors", "buckets", "store", "statistics", "skipped", "dropped")
     fields = {name: getattr(manifest, name) for name in shared}
     fields |= {"samples": sum(manifest.splits.values()), "shards": len(manifest.shards), "bytes": size}

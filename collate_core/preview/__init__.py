@@ -50,7 +50,7 @@ def draw_preview(
 
 def _check_target(path: str, folder: str, manifest: Manifest) -> None:
     hint = "name a PNG file, as in -o preview.png"
-    names = [MANIFEST, *(entry.file for entry in (*manifest.shards, *manifest.files))]
+    names = [MANIFEST, *(entry.file for entry in manifest.all_files)]
     if os.path.realpath(path) in (os.path.realpath(os.path.join(folder, name)) for name in names):
         raise UsageError(f"-o {shown(path)} would replace a file of the pack", hint)
     if not path.lower().endswith(".png") and not os.path.isdir(path):

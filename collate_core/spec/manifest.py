@@ -115,6 +115,11 @@ class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
     versions: dict[str, str]
     checksum: str  # of the file's bytes before this key, which comes last
 
+    @property
+    def all_files(self) -> list[File]:
+        """All but the manifest itself."""
+        return [*self.shards, *self.files]
+
     def by_bucket(self) -> list["Manifest"]:
         """The pack as each bucket sees it. The shards stay those of all buckets."""
         return [replace(self, **asdict(bucket)) for bucket in self.buckets] or [self]

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch.utils.data import Dataset
 
-from collate_core.disk.manifest import pack_folder
+from collate_core.disk.manifest import pack_folder, read_side_file
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.keywords import Path
 from collate_core.spec.manifest import STATIC, Manifest
@@ -24,7 +24,6 @@ from collate_core.training.loader import Loader
 from collate_core.training.order import order_for, whole_number
 from collate_core.training.packs import Packs
 from collate_core.training.reader import Reader
-from collate_core.training.shards import read_side_file
 
 
 def open_pack(

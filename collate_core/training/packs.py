@@ -1,5 +1,6 @@
 """One or several packs, read as one: their shards and their sequences run on, and classes go by name."""
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -8,19 +9,17 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from collate_core.disk.manifest import read_manifest
+from collate_core.disk.files import all_there
+from collate_core.disk.manifest import read_manifest, read_side_file, sequence_ids
+from collate_core.disk.tensorfile import open_shard
 from collate_core.spec.errors import UsageError
 from collate_core.spec.manifest import SEQUENCES, STATIC, Manifest
 from collate_core.spec.runs import bounds_of
 from collate_core.spec.sequences import shown
 from collate_core.spec.windows import Windows
-from collate_core.training.shards import Shards, read_side_file, require_present
+from collate_core.training.shards import Shards
 
 SAME_FLAGS = "pack them with the same flags, and give the later one --stats with the first one's manifest.json"
-
-
-class _Named(msgspec.Struct, gc=False):
-    id: str
 
 
 class Packs:
@@ -38,8 +37,10 @@ class Packs:
         self.shard_bounds = bounds_of(np.array([len(each.shards) for each in self.manifests]))
         self.sequence_bounds = bounds_of(np.array([each.sequences for each in self.manifests]))
         for pack in range(len(folders)):
-            for number in self.shards_of(pack):
-                require_present(folders[pack], self.shards.entries[number])
+            for shard in (self.shards.entries[number] for number in self.shards_of(pack)):
+                # A missing or cut shard should stop training before it starts. Only such a one is opened, to say why.
+                if not all_there(folders[pack], [shard]):
+                    os.close(open_shard(folders[pack], shard)[0])
         self.classes = dict(self.manifests[0].classes)
         for name in (name for manifest in self.manifests[1:] for name in manifest.classes):
             self.classes.setdefault(name, max(self.classes.values()) + 1)
@@ -76,7 +77,7 @@ class Packs:
 
     def terms_by_sequence(self, stream: str) -> tuple[np.ndarray, np.ndarray]:
         """The shift and the scale of each sequence, where each has its own."""
-        ids, terms = [line.id for line in msgspec.json.Decoder(_Named).decode_lines(self._lines[0])], []
+        ids, terms = sequence_ids(self._lines[0]), []
         for manifest, first in zip(self.manifests, self.sequence_bounds.tolist(), strict=False):
             assert manifest.statistics
             own = ids[first : first + manifest.sequences]

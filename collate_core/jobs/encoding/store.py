@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from collate_core.disk.shards import RowShapes, ShardFiles
-from collate_core.disk.tensorfile import as_bytes, byte_count
+from collate_core.disk.tensorfile import byte_count
 from collate_core.disk.writer import RowWriter
 from collate_core.engines import BLOCK_BYTES, open_engine
 from collate_core.jobs.encoding.batches import Task
@@ -29,6 +29,7 @@ from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import RESERVED, Spread, Tensor
 from collate_core.spec.moments import Moments
 from collate_core.spec.sequences import Stream
+from collate_core.system.descriptors import as_bytes
 
 _TASKS_A_CORE, _MOST_UNITS_A_TASK = 4, 8  # a task that begins inside a video decodes from the key frame before
 # Parts share out shards. A shard ends once its inputs would fill this many, or small features would leave most idle.

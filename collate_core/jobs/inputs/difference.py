@@ -6,16 +6,13 @@ from collections.abc import Iterator
 import msgspec
 
 from collate_core.disk.folder import Folder
+from collate_core.disk.manifest import sequence_ids
 from collate_core.jobs.inputs.gathering import Inputs
 from collate_core.jobs.inputs.identity import recorded_options
 from collate_core.spec.manifest import MANIFEST, SEQUENCES, Manifest
 from collate_core.spec.options import Options, flag
 from collate_core.spec.sequences import shown
 from collate_core.system.libraries import library_versions
-
-
-class _Line(msgspec.Struct):
-    id: str
 
 
 def difference(folder: Folder, manifest: Manifest, inputs: Inputs, options: Options) -> str:
@@ -58,6 +55,6 @@ def _differences(folder: Folder, manifest: Manifest, inputs: Inputs, options: Op
 def _packed_ids(folder: Folder) -> set[str]:
     try:
         with open(os.path.join(folder.path, SEQUENCES), "rb") as file:
-            return {line.id for line in msgspec.json.Decoder(_Line).decode_lines(file.read())}
+            return set(sequence_ids(file.read()))
     except (OSError, msgspec.DecodeError):
         return set()

@@ -8,13 +8,12 @@ import numpy as np
 
 from collate_core import sources
 from collate_core.disk.scratch import Scratch
-from collate_core.disk.shards import read_exactly
-from collate_core.disk.tensorfile import as_bytes, byte_count
+from collate_core.disk.tensorfile import byte_count
 from collate_core.plan.needs import Ranges
 from collate_core.plan.samples import Samples
 from collate_core.spec.listing import Listing
 from collate_core.spec.runs import bounds_of, consecutive_runs
-from collate_core.system.descriptors import write_exactly
+from collate_core.system.descriptors import as_bytes, read_exactly, write_exactly
 
 ABSENT = np.iinfo(np.int64).min
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from collate_core.disk.files import remove, sync
+from collate_core.disk.files import remove, start_of, sync
 from collate_core.disk.folder import Folder
 from collate_core.disk.journal import Journal
 from collate_core.disk.shards import RowShapes, ShardFiles
@@ -147,7 +147,4 @@ def _file_name(id: str) -> str:
 
 
 def _is_ours(path: str) -> bool:
-    if os.path.islink(path) or not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return b'"collate_tool":"normalized"' in file.read(256)
+    return b'"collate_tool":"normalized"' in start_of(path)[:256]

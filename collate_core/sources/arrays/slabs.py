@@ -13,6 +13,7 @@ from collate_core.sources.arrays.layout import NamedArrays, Part
 from collate_core.sources.arrays.stored import Box, Chunked
 from collate_core.spec import limits
 from collate_core.system import pulse
+from collate_core.system.descriptors import grow
 
 _SMALL = 1 << 20  # smaller slabs cost more in calls than they save
 _LARGE = 8 << 20  # starting in the middle of a slab this large is no longer cheap
@@ -53,8 +54,7 @@ def _decode(data: Chunked, dtype: np.dtype, box: Box) -> np.ndarray:
         slab = np.empty(shape, dtype, data.order)
     else:
         with tempfile.TemporaryFile() as file:
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, size)  # a full disk is an error here, but a crash once mapped
+            grow(file.fileno(), 0, size)
             slab = np.memmap(file, dtype, "r+", shape=shape, order=data.order)
     data.read_into(box, slab)
     pulse.beat()

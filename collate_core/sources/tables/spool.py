@@ -1,6 +1,5 @@
 """A table's values as plain rows in a temporary file, so that its text is parsed only once."""
 
-import os
 import tempfile
 from bisect import bisect_right
 from itertools import accumulate
@@ -8,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from collate_core.spec.sequences import Shelf, Spooled
-from collate_core.system.descriptors import read_all, write_exactly
+from collate_core.system.descriptors import as_bytes, grow, read_exactly, write_exactly
 
 
 class OwnShelf:
@@ -20,9 +19,7 @@ class OwnShelf:
 
     def reserve(self, size: int) -> int:
         offset, self._size = self._size, self._size + size
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(self.descriptor, offset, size)  # a full disk is an error here, but a crash once mapped
-        os.ftruncate(self.descriptor, self._size)
+        grow(self.descriptor, offset, size)
         return offset
 
     def __del__(self) -> None:
@@ -33,7 +30,7 @@ def shelve(shelf: Shelf | None, values: np.ndarray) -> int | None:
     """Where they went, if there was room."""
     if shelf is None or not values.size or (offset := shelf.reserve(values.nbytes)) is None:
         return None
-    write_exactly(shelf.descriptor, np.ascontiguousarray(values).reshape(-1).view(np.uint8), offset)
+    write_exactly(shelf.descriptor, as_bytes(values), offset)
     return offset
 
 
@@ -69,8 +66,7 @@ class SpoolReader:
             part = bisect_right(spool.bounds, start) - 1
             piece, rest = np.split(rest, [spool.bounds[part + 1] - start])
             offset = spool.offsets[part] + (start - spool.bounds[part]) * piece[0].nbytes
-            if not read_all(spool.descriptor, piece.reshape(-1).view(np.uint8), offset):
-                raise OSError("a temporary file ends too early")
+            read_exactly(spool.descriptor, as_bytes(piece), offset)
             start += len(piece)
         if values is not out:
             out[...] = values

@@ -3,12 +3,13 @@
 import numpy as np
 import safetensors.numpy
 
+from collate_core.disk.manifest import read_side_file
 from collate_core.disk.tensorfile import REPACK_HINT
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import INDEX, Manifest
 from collate_core.spec.sequences import Stream, shown
 from collate_core.training.packs import Packs
-from collate_core.training.shards import Table, read_side_file
+from collate_core.training.shards import Table
 
 Arrays = dict[str, np.ndarray]
 

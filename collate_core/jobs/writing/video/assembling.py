@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from collate_core.disk.checksums import checksum_of, crc32, share_of, spelled
 from collate_core.disk.files import drafted, sync
-from collate_core.disk.shards import read_exactly
-from collate_core.disk.tensorfile import TensorFile, as_bytes, byte_count
+from collate_core.disk.tensorfile import TensorFile, byte_count
 from collate_core.jobs.writing.video.unit_encoder import UnitEncoded, VideoJob
 from collate_core.spec.manifest import Shard
 from collate_core.spec.runs import bounds_of
 from collate_core.spec.video import OFFSETS
+from collate_core.system.descriptors import as_bytes, read_exactly
 
 _PIECE = 8 << 20
 

@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from collate_core.disk.files import remove
+from collate_core.disk.files import all_there, remove
 from collate_core.disk.journal import Journal
 from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.reading.preparation import prepare
@@ -30,7 +30,7 @@ def encode_shards(job: VideoJob, planned: list[Shard], shards: range, runner: Ru
     files, journal = job.work.files, runner.journal
     os.makedirs(files.folder, exist_ok=True)
     earlier = {n: msgspec.msgpack.decode(record, type=Written) for n, record in journal.earlier(BY_SHARD).items()}
-    done = {n: written for n, written in earlier.items() if n in shards and _is_there(files.folder, written.shards)}
+    done = {n: written for n, written in earlier.items() if n in shards and all_there(files.folder, written.shards)}
     if done.keys() != earlier.keys():  # some files were lost
         journal.forget(BY_SHARD)
         for shard, written in done.items():
@@ -47,11 +47,6 @@ def encode_shards(job: VideoJob, planned: list[Shard], shards: range, runner: Ru
     total = summed(results(), job.work.supply.listing, skips)
     total.shards = [entry for shard in shards for entry in done[shard].shards]
     return total
-
-
-def _is_there(folder: str, shards: list[Shard]) -> bool:
-    paths = {os.path.join(folder, shard.file): shard.bytes for shard in shards}
-    return all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in paths.items())
 
 
 def _on_cluster(

@@ -11,7 +11,7 @@ import numpy as np
 from collate_core.decoding.h264 import Encoder
 from collate_core.disk.checksums import crc32
 from collate_core.disk.files import drafted
-from collate_core.disk.tensorfile import Shapes, as_bytes, byte_count
+from collate_core.disk.tensorfile import Shapes, byte_count
 from collate_core.engines import BLOCK_BYTES
 from collate_core.engines.cpu.renderer import Renderer
 from collate_core.jobs.reading.cursor import Cursor
@@ -24,6 +24,7 @@ from collate_core.spec.pictures import Form
 from collate_core.spec.sequences import Stream
 from collate_core.spec.video import OFFSETS, Video, even, halving
 from collate_core.spec.windows import Windows
+from collate_core.system.descriptors import as_bytes
 
 _RENDERED_BYTES = 1 << 20  # at a time, so that they are still in the cache when their chroma is halved
 
