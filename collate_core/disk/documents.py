@@ -5,7 +5,6 @@ from string import ascii_uppercase
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 
 from collate_core.spec import limits
 from collate_core.spec.dtypes import SAFETENSORS_CODES
@@ -20,8 +19,7 @@ class _Versioned(msgspec.Struct):
 
 
 def decode(data: bytes, kind: type[T], subject: str, hint: str) -> T:
-    if data.count(b"[") + data.count(b"{") > limits.NESTING:
-        limits.enforce(subject, _depth(data), limits.NESTING, "levels of nesting", hint, CollateError)
+    limits.enforce_nesting(subject, data, hint)
     return _decode(data, kind, subject, hint)
 
 
@@ -58,9 +56,3 @@ def _is_sound(axes: str, shape: tuple[int, ...], dtype: str) -> bool:
 
 def encode_pretty(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
-
-
-def _depth(data: bytes) -> int:
-    outside_strings = b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    brackets = np.frombuffer(outside_strings.translate(None, bytes(set(range(256)) - set(b"[]{}"))), np.uint8)
-    return int(np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0))

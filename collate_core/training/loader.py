@@ -1,9 +1,6 @@
 """Batches in the order of an epoch, read ahead by threads, with a position that can be saved."""
 
-import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -13,12 +10,12 @@ import torch
 
 from collate_core.spec.errors import UsageError
 from collate_core.spec.options import RunOptions
+from collate_core.system.threads import map_ahead
 from collate_core.training.batch import Batch
 from collate_core.training.delivery import delivery_to
 from collate_core.training.order import Order, draws, whole_number
 from collate_core.training.reader import Reader
 
-_THREAD_NAME = "collate-loader"
 # Each thread holds a batch. A few fill the memory bus, unless they decode or crop.
 _MOST_THREADS, _MOST_RENDERING_THREADS = 4, 16
 
@@ -85,7 +82,7 @@ class Loader:
         self._spent, self._turn = True, object()
         order, turn, used = self._order, self._turn, self._used
         read = partial(self._read, self._epoch)
-        with closing(_read_ahead(read, order.batches(self._epoch, used), self._threads)) as batches:
+        with closing(map_ahead(read, order.batches(self._epoch, used), self._threads)) as batches:
             for step, batch in enumerate(batches, 1):
                 if turn is self._turn:
                     self._move_to(order.used_after(used, step))
@@ -100,22 +97,3 @@ class Loader:
 
     def _read(self, epoch: int, samples: np.ndarray) -> Batch:
         return self._delivery.prepare(samples, draws(samples, self._order.seed, epoch) if self._reader.random else None)
-
-
-def _read_ahead(read: Callable[[np.ndarray], Batch], work: Iterable[np.ndarray], threads: int) -> Generator[Batch]:
-    """`map(read, work)`, with one more batch under way than there are threads."""
-    if not threads:
-        yield from map(read, work)
-        return
-    pool = ThreadPoolExecutor(threads, _THREAD_NAME)
-    pending: deque[Future[Batch]] = deque()
-    try:
-        for samples in work:
-            pending.append(pool.submit(read, samples))
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        # The garbage collector may close an abandoned pass on one of these threads, which cannot wait for itself.
-        pool.shutdown(wait=not threading.current_thread().name.startswith(_THREAD_NAME), cancel_futures=True)

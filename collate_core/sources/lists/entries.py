@@ -138,27 +138,16 @@ def _step(text: str | None, column: str) -> int | None:
 
 def _json_records(lines: Iterable[str], path: str) -> Iterator[Record]:
     hint = 'write one JSON object a line, as in {"path": "a.mp4", "label": 0}'
+    subject = shown(path)
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
+        limits.enforce_nesting(f"{subject} line {number}", line.encode(), hint)
         try:
             values = msgspec.json.decode(line, type=dict[str, Any])
-            too_deep = line.count("[") + line.count("{") > limits.NESTING and _nests_too_deeply(values)
         except msgspec.DecodeError as problem:
             raise CollateError(f"{_place(path, number)} is not a JSON object: {problem}", hint) from None
-        except RecursionError:
-            too_deep = True
-        if too_deep:
-            raise CollateError(f"{_place(path, number)} nests past the limit of {limits.NESTING} levels", hint)
         yield number, {column(name): value for name, value in values.items()}
-
-
-def _nests_too_deeply(value: Any) -> bool:
-    level = [value]
-    for _ in range(limits.NESTING):
-        children = chain.from_iterable(item.values() if isinstance(item, dict) else item for item in level)
-        level = [child for child in children if isinstance(child, list | dict)]
-    return bool(level)
 
 
 def _table_records(lines: Iterable[str], sample: list[str], given: Columns, path: str) -> Iterator[Record]:

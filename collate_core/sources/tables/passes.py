@@ -1,6 +1,5 @@
 """One pass over all rows of a table, on several threads, and the clock that it finds."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,6 +13,7 @@ from collate_core.spec.calendars import STANDARD
 from collate_core.spec.errors import DataError
 from collate_core.spec.ramps import Ramps
 from collate_core.spec.sequences import DOUBT_HINT, Clock, Location
+from collate_core.system.threads import map_ahead
 
 T = TypeVar("T")
 Times = dict[str, Ramps]  # of a chunk, in each way that it can be read
@@ -22,18 +22,7 @@ Times = dict[str, Ramps]  # of a chunk, in each way that it can be read
 def each_chunk(
     table: Table, numbers: tuple[int, ...], others: tuple[int, ...], take: Callable[[Chunk], T], threads: int
 ) -> list[T]:
-    chunks = table.chunks(numbers, others)
-    if threads == 1:
-        return [take(read()) for read in chunks]
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    results, pending = [], deque[Future[T]]()
-    with ThreadPoolExecutor(threads) as pool:
-        for read in chunks:
-            pending.append(pool.submit(lambda read: take(read()), read))
-            if len(pending) > threads + 1:
-                results.append(pending.popleft().result())
-        return results + [future.result() for future in pending]
+    return list(map_ahead(lambda read: take(read()), table.chunks(numbers, others), threads if threads > 1 else 0))
 
 
 def timed(ways: Ways) -> Times:
