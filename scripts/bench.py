@@ -56,10 +56,10 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "ucf": Workload("UCF-101, {} clips", "ucf", 270, "spdl"),
     "kinetics": Workload("Kinetics, {} clips, dilation 4", "kinetics", 180, "spdl", SPARSE, "--step 4"),
-    "720p": Workload("720p, {} clips", "720p", 42, "video_reader_rs"),
+    "720p": Workload("720p, {} clips", "720p", 36, "video_reader_rs"),
     "720p-sparse": Workload("720p, {} clips, dilation 4", "720p", 60, "video_reader_rs", SPARSE, "--step 4"),
-    "avi": Workload("1080p AVI with B-frames, {} clips", "avi", 80, "video_reader_rs"),
-    "pipe": Workload("`normalize \\| pack`, 720p, {} clips", "720p", 36, "video_reader_rs", PIPE, "--fit first"),
+    "avi": Workload("1080p AVI with B-frames, {} clips", "avi", 70, "video_reader_rs"),
+    "pipe": Workload("`normalize \\| pack`, 720p, {} clips", "720p", 32, "video_reader_rs", PIPE, "--fit first"),
     "jpeg": Workload("720p JPEG, {} folders", "jpeg", 24, "pillow", script="video.py images"),
     "grids": Workload("{} grids, fit and pack", "grids", 240, "torch", f"{FITTED} --axes THWC", script="arrays.py"),
     "csv": Workload("{} CSV files of 4M rows, fit and pack", "csv", 8, "polars", FITTED, script="tables.py"),
