@@ -1,6 +1,6 @@
 """Puts the installed command through real faults, on inputs that it generates. Linux only.
 
-python scripts/faults.py kills     # SIGKILL at 100 random moments
+python scripts/faults.py kills     # SIGKILL at 100 random moments, over the three stores and --encode
 python scripts/faults.py resume    # the time of a rerun after a kill at 90%
 python scripts/faults.py power     # power cuts, on an ext4 image of its own; needs root
 python scripts/faults.py scale     # 100,000 files and a 10 GB array; needs 20 GB of disk
@@ -22,6 +22,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -31,13 +32,37 @@ from collate_core import verify
 
 COMMAND = Path(sys.executable).with_name("collate-tool")
 SMALL = "--batch-size 4 --shard-size 8MB"
+ENCODE = "--normalize signed --encode model.py:load --batch-size 4 --shard-size 256KB"
+# Each kind gets an equal share of the faults.
 JOBS = {
-    "plain": f"clips --resize 64 --window 8 --stride 4 {SMALL}",
-    "shuffled": f"clips --resize 64 --normalize imagenet --dtype float16 --window 8 --stride 4 --shuffle {SMALL}",
-    "fitted": f"clips --resize 48 --normalize zscore --window 8 --shuffle --split train=0.7,val=0.3 {SMALL}",
-    "frames": f"clips --resize 64 --normalize zscore --window 8 --stride 1 --store frames {SMALL}",
-    "skipping": f"arrays --window 16 --stride 8 --shuffle --on-error skip {SMALL}",
+    "windows": [
+        f"clips --resize 64 --window 8 --stride 4 {SMALL}",
+        f"clips --resize 64 --normalize imagenet --dtype float16 --window 8 --stride 4 --shuffle {SMALL}",
+        f"clips --resize 48 --normalize zscore --window 8 --shuffle --split train=0.7,val=0.3 {SMALL}",
+        f"arrays --window 16 --stride 8 --shuffle --on-error skip {SMALL}",
+    ],
+    "frames": [
+        f"clips --resize 64 --normalize zscore --window 8 --stride 1 --store frames {SMALL}",
+        f"arrays --normalize quantile --window 16 --store frames --on-error skip {SMALL}",
+    ],
+    "video": [
+        "clips --resize 64 --normalize imagenet --window 8 --store video --shard-size 64KB",
+        "clips tall --resize 48 --normalize zscore --window 8 --split train=0.7,val=0.3 --store video",
+    ],
+    "encode": [
+        f"clips tall --resize cover:48x64,64x48 --window 8,48 --stride 4 --shuffle {ENCODE}",
+        f"arrays --window 16 --stride 128 --on-error skip {ENCODE.replace('signed', 'zscore')}",
+    ],
 }
+MODEL = """import time, torch
+
+def load(device):
+    def encode(batch):
+        time.sleep(0.1)  # or most faults would come while torch is imported
+        return {"z": batch["x"].flatten(1)[:, ::37] + torch.rand(len(batch["x"]), 1)}
+
+    return encode
+"""
 OLD_JOB = "clips --resize 32 --window 4 --batch-size 4 --shard-size 256KB"  # more shards than any of those
 SHUT_DOWN, WITHOUT_FLUSHING = 0x8004587D, struct.pack("I", 2)  # EXT4_IOC_SHUTDOWN, EXT4_GOING_FLAGS_NOLOGFLUSH
 MOST_BYTES, MOST_FILES = 10**9, 256
@@ -107,7 +132,7 @@ def write_clips(folder: str, count: int, frames: int, size: tuple[int, int]) -> 
     for clip in range(count):
         with av.open(f"{folder}/{clip}.mp4", "w") as container:
             stream = container.add_stream("libx264", 25, {"preset": "ultrafast", "g": "16"})
-            stream.height, stream.width = size
+            stream.codec_context.height, stream.codec_context.width = size
             for frame in range(frames):
                 picture = np.roll(texture, (frame + 7 * clip, 3 * frame), (0, 1))
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
@@ -116,6 +141,8 @@ def write_clips(folder: str, count: int, frames: int, size: tuple[int, int]) -> 
 
 def write_small_inputs() -> None:
     write_clips("clips", 12, 96, (240, 320))
+    write_clips("tall", 4, 40, (320, 240))
+    Path("model.py").write_text(MODEL)
     Path("arrays").mkdir()
     for number in range(24):
         values = np.random.default_rng(number).standard_normal((1500, 256), np.float32)
@@ -131,23 +158,25 @@ def begin(flags: str, out: str) -> Job:
     return job
 
 
-def interrupt_often(count: int, seed: int, out: str, strike: Callable[[Job], bool]) -> None:
+def interrupt_often(arguments: argparse.Namespace, out: str, strike: Callable[[Job], bool]) -> None:
+    kinds, count = arguments.kinds, arguments.count
     write_small_inputs()
     Job(OLD_JOB, "old").finish()
     clean, seconds, old = {}, {}, digests("old")
-    for name, flags in JOBS.items():
-        Job(flags, name).finish()  # it may compile kernels
-        clean[name] = digests(name)
-        shutil.rmtree(name)
-        job = begin(flags, out)
+    for name in chain(*map(JOBS.__getitem__, kinds)):
+        Job(name, "clean").finish()  # it may compile kernels
+        clean[name] = digests("clean")
+        shutil.rmtree("clean")
+        job = begin(name, out)
         started = time.monotonic()
         job.finish()
         seconds[name] = time.monotonic() - started
         shutil.rmtree(out)
-    chance, seen = random.Random(seed), Counter[str]()
+    chance, seen = random.Random(arguments.seed), Counter[str]()
     while (number := seen.total()) < count:
-        name, overwrite = list(JOBS)[number % len(JOBS)], number % 2
-        flags = JOBS[name] + " --overwrite" * overwrite
+        kind = kinds[number % len(kinds)]
+        name, overwrite = chance.choice(JOBS[kind]), chance.random() < 0.5
+        flags = name + " --overwrite" * overwrite
         if overwrite:
             shutil.copytree("old", out)
         subprocess.run(["sync", "--file-system", Path(out).absolute().parent], check=True)
@@ -160,19 +189,20 @@ def interrupt_often(count: int, seed: int, out: str, strike: Callable[[Job], boo
                 require(verify(out), f"{which}, left a pack that does not verify")
                 state = "the old pack" if digests(out)["manifest.json"] == old["manifest.json"] else "the new pack"
             Job(flags, out).finish()
-            seen[state] += 1
+            seen[f"{kind}, {state}:"] += 1
         else:
             seconds[name] *= 0.95  # too late: it had finished
         differing = {file for file, _ in digests(out).items() ^ clean[name].items()}
         # A power cut just after a job may bring back its work folder, which the next run clears.
         require(differing <= (set() if struck else {".collate"}), f"{which}, ended with other {sorted(differing)}")
         shutil.rmtree(out)
-    print(f"{count} reruns gave the bytes of a clean run. The faults left:", *(f"{s} {n};" for s, n in seen.items()))
+    print(f"{count} reruns gave the bytes of a clean run. The faults left:")
+    print(*(f"  {state} {times}" for state, times in sorted(seen.items())), sep="\n")
 
 
 def kills(arguments: argparse.Namespace) -> None:
     chance = random.Random(arguments.seed)
-    interrupt_often(arguments.count, arguments.seed, "out", lambda job: job.kill(workers_too=chance.random() < 0.5))
+    interrupt_often(arguments, "out", lambda job: job.kill(workers_too=chance.random() < 0.5))
 
 
 def power(arguments: argparse.Namespace) -> None:
@@ -193,7 +223,7 @@ def power(arguments: argparse.Namespace) -> None:
     subprocess.run(["mkfs.ext4", "-q", "image", "1G"], check=True, stdout=subprocess.DEVNULL)
     subprocess.run(mount, check=True)
     try:
-        interrupt_often(arguments.count, arguments.seed, "disk/out", cut)
+        interrupt_often(arguments, "disk/out", cut)
     finally:
         subprocess.run(["umount", "disk"], check=False)
 
@@ -256,6 +286,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("trial", nargs="?", default="kills", choices=trials)
     parser.add_argument("--count", type=int, default=100, help="kills or power cuts")
+    parser.add_argument("--kinds", nargs="+", choices=JOBS, default=list(JOBS), help="of job, for those")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="collate-faults-") as folder, contextlib.chdir(folder):

@@ -68,7 +68,8 @@ def test_the_command_casts_the_output_alone_and_inspect_and_preview_show_it():
     assert "real 0.875 0.330719" in " ".join(sh("collate-tool inspect packed").stdout.split())
     assert "weights are not checked" in sh(f"{command} --encode pool.py:load").stderr
     sh("echo '# edited' >> pool.py")
-    assert "pool.py has changed" in sh(f"{command} --encode pool.py:load", 1).stderr
+    with pytest.raises(CollateError, match=r"pool\.py has changed"):
+        pack("series", axes="TC", window=4, short="pad", dtype="bfloat16", encode="pool.py:load")
     draw_preview("packed")
     colours = {colour for _, colour in Image.open("preview.png").getcolors(1 << 20)}
     assert colours >= set(map(tuple, Scale(0, 1).colours(np.array([0.0, 1.0])).tolist()))

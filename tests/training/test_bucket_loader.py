@@ -54,7 +54,12 @@ def test_exact_gives_each_sample_once_and_each_epoch_has_another_order(data):
     assert [len(batch["x"]) for batch in data.batches()] == [4, 4, 4, 4, 1, 1, *[4] * 7, 2, 4, 4]
 
 
-@pytest.mark.parametrize("settings", [{}, {"drop_last": True}, {"exact": True}], ids=str)
+@pytest.mark.parametrize(
+    ("data", "settings"),
+    [("windows", {}), ("frames", {"drop_last": True}), ("windows", {"exact": True})],
+    indirect=["data"],
+    ids=str,
+)
 def test_ranks_resume_from_the_state_of_rank_0(data, settings):
     whole = [[*loader, *loader] for loader in ranks(data, **settings)]
     last = len(ranks(data, **settings)[0])
