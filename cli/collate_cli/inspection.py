@@ -12,7 +12,7 @@ from collate_cli.summaries import bucket_shape, channel_name, flat, shape_in_any
 from collate_cli.terminal import console, counted, printable, size
 from collate_core.disk.manifest import read_times
 from collate_core.spec.calendars import spelled_times
-from collate_core.spec.manifest import MASK, OBSERVED, Manifest
+from collate_core.spec.manifest import MASK, OBSERVED, Manifest, keeping_own_sizes
 from collate_core.spec.sequences import shown
 from collate_core.spec.statistics import StreamStatistics
 
@@ -112,9 +112,10 @@ def show_pack(manifest: Manifest, folder: str) -> None:
         out.print(section)
     name, tensor = next(iter(manifest.tensors.items()))
     out.print(Text("Load it\n", "bold"))
+    cropped = bool(keeping_own_sizes([bucket.streams for bucket in manifest.buckets]))
     lines = [
-        "from collate_core import open_pack",
-        f"data = open_pack({shown(folder)!r}, split={split!r})",
+        f"from collate_core import {'Crop, ' * cropped}open_pack",
+        f"data = open_pack({shown(folder)!r}, split={split!r}{', crop=Crop.random(224)' * cropped})",
         f"for batch in data.loader(batch_size={manifest.batch_size}, shuffle=True):",
         f"    batch[{name!r}]" + (f"  # B{tensor.axes}" if tensor.axes else ""),
     ]

@@ -129,6 +129,17 @@ def is_pack_file(name: str) -> bool:
     return name in (MANIFEST, SEQUENCES, STATIC, INDEX, TIMES) or bool(SHARD_NAME.fullmatch(name))
 
 
+def keeping_own_sizes(sizes: list[dict[str, Stream]]) -> list[str]:
+    """The picture streams that differ in size, though no list of sizes asked for buckets. Batches need a crop."""
+    return [
+        name
+        for name, stream in (sizes[0] if sizes else {}).items()
+        if stream.framing
+        and not (stream.framing.resize and stream.framing.resize.others)
+        and any(each[name] != stream for each in sizes)
+    ]
+
+
 def conversion_for(stream: Stream, axes: str, dtype: str, **settings: Any) -> Conversion:
     """The conversion of a stream's steps to samples with these axes and this dtype."""
     return Conversion(stream.dtype, dtype, stream.shape, tuple(map(("T" + stream.axes).index, axes)), **settings)

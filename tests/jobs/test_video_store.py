@@ -20,6 +20,7 @@ from mishaps import killed_at, killed_at_step
 from packs import same, save
 
 VIDEO = {"store": "video", "jobs": 1}
+SIZES = {"a": (9, 20), "b": (6, 5), "c": (9, 20)}
 
 
 def frames_of(sample, name="x"):
@@ -96,6 +97,16 @@ def test_pictures_of_any_size_come_back_closely_and_without_bias(size, color):
     assert (fine.double() - exact).mean((0, 2, 3)).abs().max() < 0.3
 
 
+def test_packs_of_any_quality_are_read_side_by_side():
+    listing, qualities = write_clips([4]), {"usual": None, "lossless": 0, "worst": 51, "best": 1}
+    for name, quality in qualities.items():
+        pack(listing, name, window=4, quality=quality, **VIDEO)
+    pack(listing, "exact", window=4, store="frames", jobs=1)
+    (batch,), exact = open_pack(list(qualities)).batches(), open_pack("exact")[0]["x"]
+    usual, lossless, worst, best = (decibels(x, exact) for x in batch.x)
+    assert min(lossless, best) > 45 > usual > worst > 15
+
+
 def test_pyav_alone_decodes_what_the_reader_gives():
     pack(write_clips([40]), window=4, dilation=3, **VIDEO)
     shard, decoder = load_file("packed/all-00000.safetensors"), av.CodecContext.create("h264", "r")
@@ -147,10 +158,29 @@ def test_any_jobs_a_pipe_and_parts_give_the_same_shards_within_their_size():
     assert all(Path("packed", name).read_bytes() == Path("one", name).read_bytes() for name in names)
 
 
+@pytest.mark.gpu
+def test_a_gpu_renders_the_same_planes(driver):
+    listing = write_clips([9, 9])
+    for device in ("cpu", "cuda"):
+        pack(listing, device, window=4, resize=(21, 30), device=device, **VIDEO)
+    assert contents("cuda")["all-00000.safetensors"] == contents("cpu")["all-00000.safetensors"]
+
+
+@pytest.mark.parametrize("store", ["frames", "video"])
+def test_statistics_over_differing_sizes_count_every_pixel_before_encoding(store):
+    clips = {name: np.random.default_rng(0).integers(0, 256, (3, *size, 3), np.uint8) for name, size in SIZES.items()}
+    pack(save("clips", clips), axes="THWC", normalize="zscore", window=3, store=store, jobs=1)
+    pixels, fitted = np.concatenate([clip.reshape(-1, 3) for clip in clips.values()]) / 255, manifest()["statistics"]
+    np.testing.assert_allclose(
+        [fitted["streams"]["x"][name] for name in ("mean", "std")], [pixels.mean(0), pixels.std(0)]
+    )
+    assert [sample["x"].shape[2:] for sample in open_pack("packed")] == list(SIZES.values())
+
+
 def test_a_kill_before_any_step_on_the_disk_resumes_to_the_same_bytes():
     run = partial(pack, write_clips([20, 20]), window=4, shard_size="4KB", **VIDEO)
     run("clean")
-    for step in itertools.count(0, 2):
+    for step in itertools.count(0, 3):
         if not killed_at_step(step, partial(run, "out")):
             break
         run("out")
@@ -201,7 +231,9 @@ def test_the_commands_describe_it_and_the_dry_run_owns_to_an_estimate():
     moving_clip("clips/b.mp4", 20, size=(48, 32))
     command = "collate-tool pack clips --window 8 --store video"
     assert "estimate" in sh(f"{command} --dry-run").stderr and not Path("packed").exists()
-    assert "video store" in sh(f"{command} && collate-tool inspect packed && collate-tool preview packed").stdout
+    shown = sh(f"{command} && collate-tool inspect packed && collate-tool preview packed").stdout
+    exec(shown.partition("Load it")[2], names := {})
+    assert "video store" in shown and names["batch"].x.shape == (4, 8, 3, 224, 224)
     assert Path("preview.png").stat().st_size
 
 

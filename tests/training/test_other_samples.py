@@ -37,7 +37,7 @@ def test_windows_that_cannot_be_cut_are_refused():
     packed(series, "frames", window=3, store="frames")
     packed(series, "horizon", window=3, horizon=1, store="frames")
     for path, asked, words in (
-        ("frames", {"window": 9}, "s1.npy has 8 steps in frames, but a window spans 9"),
+        ("frames", {"window": 9}, "s1.npy in frames has 8 steps, but a window spans 9"),
         ("frames", {"window": 0}, "window=0"),
         ("frames", {"windows": "spread:0"}, "not valid"),
         ("frames", {"windows": "random", "stride": 2}, "does nothing"),

@@ -12,7 +12,7 @@ from collate_core.plan.samples import Group, Samples, cut_samples
 from collate_core.plan.steps import sample_steps
 from collate_core.spec.clocks import Breaks
 from collate_core.spec.errors import UsageError
-from collate_core.spec.manifest import BREAK_SEQUENCE, BREAK_STEP, Manifest
+from collate_core.spec.manifest import BREAK_SEQUENCE, BREAK_STEP, Manifest, keeping_own_sizes
 from collate_core.spec.options import PackOptions
 from collate_core.spec.runs import bounds_of
 from collate_core.spec.sequences import shown
@@ -135,17 +135,6 @@ def chooser_for(packs: Packs, pack: int, index: Arrays, asked: Asked) -> Chooser
     return PlannedWindows(
         plan, options.batch_size if options.drop_last else 1, options.seed if options.shuffle else None
     )
-
-
-def keeping_own_sizes(sizes: list[dict[str, Any]]) -> list[str]:
-    """The picture streams that differ in size, though no list of sizes asked for buckets."""
-    return [
-        name
-        for name, stream in (sizes[0] if sizes else {}).items()
-        if stream.framing
-        and not (stream.framing.resize and stream.framing.resize.others)
-        and any(each[name] != stream for each in sizes)
-    ]
 
 
 def _stored_steps(manifest: Manifest, split: str, index: Arrays) -> Samples:

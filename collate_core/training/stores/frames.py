@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import PADDING, Conversion
 from collate_core.spec.errors import UsageError
-from collate_core.spec.manifest import OBSERVED, Manifest, conversion_for
+from collate_core.spec.manifest import OBSERVED, Manifest, conversion_for, keeping_own_sizes
 from collate_core.spec.sequences import Stream
 from collate_core.spec.windows import Windows
 from collate_core.training.asked import Asked
@@ -21,7 +21,7 @@ from collate_core.training.listed import Allocate, Fields, gathered
 from collate_core.training.memory import as_array
 from collate_core.training.packs import Packs
 from collate_core.training.shards import Selection
-from collate_core.training.stores.choosing import Choice, Chosen, keeping_own_sizes
+from collate_core.training.stores.choosing import Choice, Chosen
 from collate_core.training.stores.index import Index
 from collate_core.training.stores.pictures import Pictures
 

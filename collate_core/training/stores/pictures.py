@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _SIZES_KEPT = 16
 
 
-def _new_decoder(shape: tuple[int, ...]) -> "Decoder":
+def _new_decoder(shape: tuple[int, ...], quality: int) -> "Decoder":
     from collate_core.decoding.h264 import Decoder
 
     return Decoder()
@@ -32,7 +32,8 @@ def _new_decoder(shape: tuple[int, ...]) -> "Decoder":
 
 class _Own(threading.local):
     def __init__(self) -> None:
-        # One for each size, since at every change of size a decoder gives up its memory.
+        # One for each size, since at every change of size a decoder gives up its memory. And one for each quality:
+        # after a lossy stream, FFmpeg decodes a lossless one of the same size wrongly, and does not say so.
         self.decoder = lru_cache(_SIZES_KEPT)(_new_decoder)
 
 
@@ -43,7 +44,7 @@ class Pictures:
     def __init__(self, packs: Packs, index: Index) -> None:
         videos = [manifest.video for manifest in packs.manifests if manifest.video]
         self.coded, self._index, self._bounds = videos[0].streams if videos else [], index, packs.sequence_bounds
-        self._chains = np.array([(video.phases, video.keyframe_interval) for video in videos])
+        self._settings = np.array([(video.phases, video.keyframe_interval, video.quality) for video in videos])
 
     def render(self, name: str, lines: np.ndarray, steps: np.ndarray, cuts: list[Cut]) -> tuple[np.ndarray, object]:
         """The addresses of a stream's (samples, T) steps, and what keeps them valid."""
@@ -59,14 +60,14 @@ class Pictures:
             entries[..., t.STORED] = rows.addresses(name)
             play_raw(entries.reshape(-1, t.ENTRY), shapes, cuts, streams[0].dtype)
             return addresses, levels
-        phases, interval = self._chains[self._bounds.searchsorted(lines, "right") - 1].T[..., None]
+        phases, interval, quality = self._settings[self._bounds.searchsorted(lines, "right") - 1].T[..., None]
         depths = passed // phases % interval
         rows = Selection(index.steps, keyframes := index.row[lines, None] + passed - depths * phases)
         entries[..., t.STORED], entries[..., t.DEPTH] = rows.addresses(OFFSETS.format(name)), depths
         entries[..., t.PHASES], entries[..., t.PACKETS], entries[..., t.PACKET_BYTES] = phases, *rows.extent(name)
         # Each chain is decoded once, from its start, however a window loops or windows overlap.
         order = np.lexsort((depths.ravel(), keyframes.ravel()))
-        decoders = list(map(_own.decoder, shapes))
+        decoders = list(map(_own.decoder, shapes, quality.ravel().tolist()))
         done = play_packets(entries.reshape(-1, t.ENTRY)[order], shapes, cuts, [each.address for each in decoders])
         if done < len(order):
             _own.decoder.cache_clear()

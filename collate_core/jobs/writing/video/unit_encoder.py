@@ -52,6 +52,9 @@ class VideoJob:
 class UnitEncoder:
     def __init__(self, job: VideoJob, device: str) -> None:
         self._job, self._feed = job, Feed(job.work.supply, device)
+        plan = job.work.rows.samples
+        exact = Windows.of_steps([name for name in plan.groups[0].windows.streams if name not in job.video.streams])
+        self._exact = replace(plan, groups=tuple(group._replace(windows=exact) for group in plan.groups))
 
     def __call__(self, task: int, broken: Broken) -> UnitEncoded:
         feed, unit = self._feed, self._job.work.units[task]
@@ -91,13 +94,8 @@ class UnitEncoder:
         return places, underflowed
 
     def _write_exact(self, rows: np.ndarray, sink: Any, row_bytes: int) -> int:
-        work, block = self._job.work, max(1, BLOCK_BYTES // row_bytes)
-        plan = work.rows.samples
-        exact = Windows.of_steps(
-            [name for name in plan.groups[0].windows.streams if name not in self._job.video.streams]
-        )
-        plan = replace(plan, groups=tuple(group._replace(windows=exact) for group in plan.groups))
-        cutter = Cutter(self._feed, plan, work.recipes, rows, block)
+        block = max(1, BLOCK_BYTES // row_bytes)
+        cutter = Cutter(self._feed, self._exact, self._job.work.recipes, rows, block)
         return sum(cutter.cut(sink, rows[first : first + block] - rows[0]) for first in range(0, len(rows), block))
 
     def _write_packets(self, name: str, rows: np.ndarray, file: BinaryIO) -> np.ndarray:
