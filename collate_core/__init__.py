@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     from collate_core.jobs.scan import scan
     from collate_core.plan.windows import windows
     from collate_core.spec.errors import CollateError, DataError, UsageError
+    from collate_core.training.batch import Batch
     from collate_core.training.crop import Crop
     from collate_core.training.dataset import open_pack
     from collate_core.training.normalize import Normalize
-    from collate_core.training.stack import Batch, stack
+    from collate_core.training.stack import stack
     from collate_core.training.unflatten import unflatten
 
 __all__ = [
@@ -38,7 +39,7 @@ __all__ = [
 
 # Names load on first use: importing torch takes longer than many whole jobs.
 _MODULES = {
-    "Batch": "training.stack",
+    "Batch": "training.batch",
     "CollateError": "spec.errors",
     "Crop": "training.crop",
     "DataError": "spec.errors",

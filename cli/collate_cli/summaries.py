@@ -1,7 +1,6 @@
 """What each command says when it is done."""
 
 import os
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,9 +20,8 @@ _RANGES = {"unit": "0..1", "signed": "-1..1"}
 _DECODERS = {"nvdec": "on the GPU with NVDEC", "cpu": "on the CPU"}
 
 
-def flat(values: list) -> Iterator[float]:
-    for value in values:
-        yield from flat(value) if isinstance(value, list) else [value]
+def flat(values: list) -> list[float]:
+    return np.ravel(values).tolist()
 
 
 def _few(items: list[str]) -> str:

@@ -36,7 +36,7 @@ def _records(path: str) -> Iterator[tuple[_Record, int]]:
 class Journal:
     """Records are committed in the background, each only after the files that it vouches for are on disk."""
 
-    def __init__(self, path: str | None, optional: bool = False) -> None:
+    def __init__(self, path: str | None = None, optional: bool = False) -> None:
         """Without a path nothing is kept. An optional journal that cannot be written does not fail its job."""
         self._path, self._optional, self._length = path, optional, 0
         self._earlier: dict[str, dict[int, bytes]] = defaultdict(dict)
@@ -162,7 +162,7 @@ def cached_journal(job: str) -> Iterator[Journal]:
         release(lock)
         lock = None
     if lock is None:  # there is no cache of our own, or the same job is running elsewhere
-        yield Journal(None)
+        yield Journal()
         return
     try:
         yield Journal(path, optional=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from collate_core.disk.checksums import checksum_of, share_of, spelled
+from collate_core.disk.checksums import share_of
 from collate_core.disk.files import has_size, remove
 from collate_core.disk.tensorfile import Shapes, TensorFile, byte_count
 from collate_core.system.descriptors import as_bytes, read_exactly, write_exactly
@@ -47,15 +47,14 @@ class ShardFiles:
     def path(self, shard: int) -> str:
         return os.path.join(self.folder, self.names[shard])
 
+    def rows(self, shard: int) -> range:
+        return range(*self.row_bounds[shard : shard + 2])
+
     def shapes_at(self, row: int) -> RowShapes:
         return self.shapes[bisect_right(self.row_bounds, row) - 1]
 
     def layout(self, shard: int) -> TensorFile:
-        key = shapes, *counts = (
-            self.shapes[shard],
-            self.row_bounds[shard + 1] - self.row_bounds[shard],
-            self.sample_counts[shard],
-        )
+        key = shapes, *counts = self.shapes[shard], len(self.rows(shard)), self.sample_counts[shard]
         if key not in self._layouts:
             tensors = {
                 name: (dtype, (count, *shape))
@@ -118,7 +117,7 @@ class ShardFiles:
                     crc ^= share_of(piece, layout.size - offset - len(piece))
             header = layout.header(crc)
             write_exactly(descriptor, np.frombuffer(header, np.uint8), 0)
-        return spelled(crc ^ share_of(header, layout.size - len(header))), checksum_of(header)
+        return layout.checksums(header, crc)
 
     @contextlib.contextmanager
     def _opened(self, shard: int, flags: int) -> Iterator[int]:

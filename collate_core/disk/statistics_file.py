@@ -81,10 +81,10 @@ def _pooled(episodes: list[_Episode], path: str) -> Figures:
                 for field in ("count", "mean", "std", "min", "max")
             )
             count = np.broadcast_to(count.reshape(-1, *[1] * (mean.ndim - 1)), mean.shape)
-            count, mean, squares, low, high = Moments(count, mean, std**2 * count, low, high).pooled((0,))
+            total = Moments(count, mean, std**2 * count, low, high).pooled((0,))
         except (KeyError, TypeError, ValueError):
             raise CollateError(f"{shown(path)} lacks like figures of {feature} for some episode", _HINT) from None
-        pooled[feature] = {"mean": mean, "std": np.sqrt(squares / np.maximum(count, 1)), "min": low, "max": high}
+        pooled[feature] = {"mean": total.mean, "std": total.std, "min": total.low, "max": total.high}
     return pooled
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from collate_core.disk.checksums import checksum_of, crc32, spelled
+from collate_core.disk.checksums import checksum_of, crc32, share_of, spelled
 from collate_core.spec.dtypes import SAFETENSORS_CODES, SAFETENSORS_DTYPES, bits_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import Shard
@@ -62,6 +62,10 @@ class TensorFile:
 
     def header(self, data_crc: int) -> bytes:
         return (self.data_start - 8).to_bytes(8, "little") + self._json(data_crc).ljust(self.data_start - 8)
+
+    def checksums(self, header: bytes, data_crc: int) -> tuple[str, str]:
+        """Of the whole file, and of its header."""
+        return spelled(data_crc ^ share_of(header, self.size - len(header))), checksum_of(header)
 
 
 def header_allowance(row_shapes: Shapes, budget: int) -> int:

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -34,8 +35,11 @@ def open_direct(path: str, flags: int) -> int | None:
         return None
 
 
+_plain_bytes = partial(np.empty, dtype=np.uint8)
+
+
 class RowWriter:
-    def __init__(self, files: ShardFiles, allocate: Callable[[int], np.ndarray]) -> None:
+    def __init__(self, files: ShardFiles, allocate: Callable[[int], np.ndarray] = _plain_bytes) -> None:
         self._files, self._allocate = files, allocate
         self._thread = ThreadPoolExecutor(1)
         self._in_flight: deque[tuple[Future[None], np.ndarray]] = deque()

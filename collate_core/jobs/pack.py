@@ -148,7 +148,7 @@ def _unchanged(folder: Folder, manifest: Manifest, inputs: Inputs, options: Opti
     if options.write.part:
         folder.note_latest(manifest.job)
     if options.files.listing_out:
-        with open_runner(_decoding(options), Journal(None), progress) as runner:
+        with open_runner(_decoding(options), Journal(), progress) as runner:
             blueprint, to_fit = _plan(inputs, options, runner)
         _write_side_files(blueprint.listing, bool(to_fit), manifest, options)
     write_side_files(options, None, manifest.statistics)
@@ -168,7 +168,7 @@ def _write_side_files(listing: Listing, fitted: bool, manifest: Manifest, option
 
 
 def _dry_run(inputs: Inputs, options: Options, job: str, folder: Folder, progress: Progress) -> Report:
-    with open_runner(_decoding(options), Journal(None), progress) as runner:
+    with open_runner(_decoding(options), Journal(), progress) as runner:
         blueprint, _ = _plan(inputs, options, runner)
     static, files = load_static(options.pack), blueprint.files(folder.path)
     size = files.size + sum(a.nbytes for a in static.values())

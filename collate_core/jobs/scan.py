@@ -32,7 +32,7 @@ def scan(paths: Given = None, *, progress: Progress = silent, **flags: Unpack[Sc
     """
     options = parse_options("scan", flags)
     inputs = gather(paths, options)
-    with open_runner(options.run, Journal(None), progress) as runner:
+    with open_runner(options.run, Journal(), progress) as runner:
         listing = list_sequences(inputs, runner, to_read=False)
     write_side_files(options, listing)
     return listing

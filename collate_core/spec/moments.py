@@ -14,6 +14,10 @@ class Moments(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(np.maximum(self.squares, 0) / np.maximum(self.total, 1))
+
     def pooled(self, axes: tuple[int, ...]) -> "Moments":
         """Merge the entries along these axes (Chan, Golub and LeVeque)."""
         total = self.total.sum(axes, keepdims=True)

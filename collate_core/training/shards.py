@@ -9,11 +9,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from collate_core.disk.checksums import checksum_of
-from collate_core.disk.tensorfile import REPACK_HINT, open_shard
+from collate_core.disk.tensorfile import open_shard
 from collate_core.spec.conversion import PADDING
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import Manifest, Shard
+from collate_core.spec.manifest import Shard
 from collate_core.spec.sequences import shown
 
 _MOST_MAPS = 1 << 14  # Linux allows a process four times as many
@@ -23,28 +22,6 @@ _libc.mmap.restype, _libc.munmap.argtypes = ctypes.c_ssize_t, (ctypes.c_void_p, 
 _mapping = threading.Lock()
 # A DataLoader may fork while another thread maps.
 os.register_at_fork(before=_mapping.acquire, after_in_parent=_mapping.release, after_in_child=_mapping.release)
-
-
-def read_side_file(folder: str, manifest: Manifest, name: str) -> bytes | None:
-    """The checked bytes of one of the pack's other files, if it has that one."""
-    entry = next((file for file in manifest.files if file.file == name), None)
-    if entry is None:
-        return None
-    path = os.path.join(folder, name)
-    if not os.path.isfile(path):
-        raise CollateError(f"{shown(path)} is missing", REPACK_HINT)
-    with open(path, "rb") as file:
-        data = file.read(entry.bytes + 1)
-    if checksum_of(data) != entry.checksum:
-        raise CollateError(f"{shown(path)} is damaged, or belongs to another pack", REPACK_HINT)
-    return data
-
-
-def require_present(folder: str, shard: Shard) -> None:
-    """A missing or cut shard should stop training before it starts. Only such a shard is opened, to say why."""
-    path = os.path.join(folder, shard.file)
-    if not os.path.isfile(path) or os.path.getsize(path) != shard.bytes:
-        os.close(open_shard(folder, shard)[0])
 
 
 class _Maps:

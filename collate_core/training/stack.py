@@ -14,8 +14,6 @@ from collate_core.spec.errors import DataError, UsageError
 from collate_core.training.batch import PLAIN, Batch, Origin, map_tensors, tuple_like
 from collate_core.training.join import Padding, holds, join_arrays, join_tensors
 
-__all__ = ["Batch", "stack"]
-
 _TENSOR, _ARRAY, _DICT, _TUPLE, _NONE, _OTHER = "a tensor", "an array", "a dict", "a tuple", "None", "another object"
 _KINDS = {torch.Tensor: _TENSOR, np.ndarray: _ARRAY, Mapping: _DICT, tuple: _TUPLE, type(None): _NONE}
 _NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from collate_core.disk.journal import Journal
+from collate_core.disk.tensorfile import Shapes
 from collate_core.jobs.encoding.batches import Batches, BatchMaker, Made, Task
 from collate_core.jobs.encoding.code import Code
 from collate_core.jobs.reading.preparation import prepare
@@ -18,7 +18,6 @@ from collate_core.jobs.running.pool import Crew
 from collate_core.jobs.running.runner import Runner
 from collate_core.jobs.running.streaming import stream_in_this_process, stream_tasks
 from collate_core.spec.options import RunOptions
-from collate_core.spec.progress import silent
 from collate_core.system import quotas
 
 if TYPE_CHECKING:
@@ -32,6 +31,10 @@ _resident: dict[str, "Model"] = {}  # on a node of a cluster, where a process se
 
 class Encoded(Made, kw_only=True):
     outputs: dict[str, tuple[str, tuple[int, ...], memoryview]]  # none if every sample has bad data
+
+    @property
+    def shapes(self) -> Shapes:
+        return {name: (dtype, shape) for name, (dtype, shape, _) in self.outputs.items()}
 
 
 @dataclass
@@ -77,7 +80,7 @@ class Encoder:
         prepare(runner, batches.inputs.listing, conversions=conversions)
         room = max(batches.room(task.batches[0]) for task in tasks)
         workers = max(1, min(run.cores, len(tasks), int(quotas.memory() * _SHARE_OF_MEMORY / room)))
-        shared = replace(batches, supply=replace(batches.supply, threads=max(1, run.cores // workers)))
+        shared = replace(batches, supply=batches.supply.sharing(run.cores, workers))
         crew = Crew(partial(BatchMaker, shared, tasks, _BEHIND_THE_MODEL * run.forks), workers, room=room)
         if run.forks:
             pieces = stream_tasks(crew, range(len(tasks)), run.patience, self._take)
@@ -113,7 +116,7 @@ class Encoder:
 
 
 def _on_node(encoder: Encoder, tasks: list[Task], numbers: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
-    runner = Runner(msgspec.structs.replace(run, device="cpu"), Journal(None), silent)
+    runner = Runner(msgspec.structs.replace(run, device="cpu"))
     encoder = replace(encoder, run=run, models=_resident)
     results: Iterator[Encoded] = encoder.here([tasks[number] for number in numbers], runner) if numbers else iter(())
     return [(result.batch, msgspec.msgpack.encode(result)) for result in results]

@@ -44,16 +44,11 @@ def with_model(inputs: Blueprint, to_fit: list[str], job: Job, code: Code) -> En
             yield from ((result.batch, msgspec.msgpack.encode(result)) for result in results)
 
     sizes = {batch: float(len(rows)) for batch, rows in by_batch.items()}
-    firsts = dict(
-        job.runner.journalled(
-            Stage(f"first {plan_digest(inputs)}", "Trying the model", "samples", sizes), start, Encoded
-        )
-    )
+    stage = Stage(f"first {plan_digest(inputs)}", "Trying the model", "samples", sizes)
+    firsts = dict(job.runner.journalled(stage, start, Encoded))
     job.runner.journal.commit()
     outputs = {
-        shape: {
-            name: Tensor("", size, dtype, False, False) for name, (dtype, size, _) in firsts[rows.start].outputs.items()
-        }
+        shape: {name: Tensor("", size, dtype, False, False) for name, (dtype, size) in firsts[rows[0]].shapes.items()}
         for shape, rows in heads.items()
     }
     _check(encoder, [firsts[batch] for batch in by_batch])
@@ -77,7 +72,7 @@ def _store(inputs: Blueprint, outputs: Outputs, encoder: Encoder | None, firsts:
 
 
 def _check(encoder: Encoder, firsts: list[Encoded]) -> None:
-    shapes = [{name: (dtype, shape) for name, (dtype, shape, _) in each.outputs.items()} for each in firsts]
+    shapes = [each.shapes for each in firsts]
     kinds = [{name: (dtype, len(shape)) for name, (dtype, shape) in each.items()} for each in shapes]
     for at in (at for at, kind in enumerate(kinds) if kind != kinds[0]):
         samples = encoder.batches.named(np.frombuffer(firsts[at].rows, np.int64))

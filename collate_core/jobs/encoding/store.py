@@ -87,7 +87,7 @@ class EncodedStore(WindowsStore):
     def _write(self, files: ShardFiles, shards: range, runner: Runner, due: list[int]) -> Iterator[tuple[int, bytes]]:
         assert self.encoder
         wanted = set(due)
-        with closing(RowWriter(files, partial(np.empty, dtype=np.uint8))) as writer:
+        with closing(RowWriter(files)) as writer:
             store = partial(self._store, writer)
             yield from (store(first) for first in self.firsts if first.batch in wanted)
             if tasks := self._tasks(shards, wanted - {first.batch for first in self.firsts}, runner):
@@ -98,12 +98,9 @@ class EncodedStore(WindowsStore):
         assert self.encoder
         batches, rows = self.encoder.batches, np.frombuffer(result.rows, np.int64)
         expected = self.row_shapes[batches.group(result.batch)].data
-        if (found := {name: (dtype, shape) for name, (dtype, shape, _) in result.outputs.items()}) not in (
-            {},
-            expected,
-        ):
+        if result.shapes not in ({}, expected):
             raise CollateError(
-                f"{self.encoder.code} returned {spelled(found)} for each of {batches.named(rows)}, "
+                f"{self.encoder.code} returned {spelled(result.shapes)} for each of {batches.named(rows)}, "
                 f"but {spelled(expected)} before",
                 "inputs of one shape must give outputs of one shape and dtype: pad texts to a fixed length",
             )
@@ -136,7 +133,7 @@ class EncodedStore(WindowsStore):
         spreads = {}
         for name in shards[0]:
             total = reduce(Moments.merged, (Moments(*np.array(shard[name])) for shard in shards))
-            spreads[name] = Spread(float(total.mean), float(np.sqrt(max(total.squares, 0) / total.total)))
+            spreads[name] = Spread(float(total.mean), float(total.std))
         return spreads
 
 
@@ -150,7 +147,7 @@ def _copy(data: memoryview, out: np.ndarray) -> None:
 
 def _measured(files: ShardFiles, shard: int) -> dict[str, list[float]]:
     """The moments of all of each tensor's values."""
-    engine, rows, found = open_engine("cpu"), range(*files.row_bounds[shard : shard + 2]), {}
+    engine, rows, found = open_engine("cpu"), files.rows(shard), {}
     for name, (dtype, shape) in files.shapes[shard].data.items():
         sums = engine.accumulator(Stream("C", (1,), dtype), (1,), None)
         block = np.empty((min(len(rows), max(1, BLOCK_BYTES // byte_count(dtype, shape))), *shape), bits_dtype(dtype))

@@ -18,7 +18,7 @@ from collate_core.jobs.reading.feed import Supply
 from collate_core.jobs.reading.kept import Spill, reserve_spill
 from collate_core.jobs.reading.preparation import prepare
 from collate_core.jobs.running.devices import DeviceWork
-from collate_core.jobs.running.runner import Runner, Stage
+from collate_core.jobs.running.runner import Runner
 from collate_core.plan.reading_order import reading_order
 from collate_core.plan.samples import Samples, every_step
 from collate_core.plan.units import cut_units
@@ -65,20 +65,17 @@ def fit(
     thorough = skips.allowed and bool(listing.options.split_time or len(names) < len(listing.streams))
     steps = _training_steps(listing, list(listing.streams) if thorough and not bad else names, bad)
     per = {name: chosen[name].per for name in names}
-    cells = sum(math.prod(statistic_shape(listing.streams[name], per[name])) for name in names)
-    units = cut_units(steps, listing, [0] * len(steps.groups), cheapest=cells * _COST_A_CELL)
+    cells = {name: math.prod(statistic_shape(listing.streams[name], per[name])) for name in names}
+    units = cut_units(steps, listing, [0] * len(steps.groups), cheapest=sum(cells.values()) * _COST_A_CELL)
     # A resumed fit does not see every step.
     fresh = not (runner.cluster or runner.journal.has_earlier("fit"))
     spill = reserve_spill(listing, steps, names, scratch, spare) if scratch is not None and fresh else None
 
     prepare(runner, listing, fitted=steps.groups[0].windows.streams)
-    threads = max(1, runner.options.cores // max(1, len(units)))
-    job = FitJob(
-        replace(supply, threads=threads), per, steps, units, thorough and bool(listing.options.split_time), spill
-    )
+    other_splits = thorough and bool(listing.options.split_time)
+    job = FitJob(supply.sharing(runner.options.cores, len(units)), per, steps, units, other_splits, spill)
     work = DeviceWork(partial(UnitMoments, job), supply.suits_nvdec)
-    sizes = {task: float(unit.stop - unit.start) for task, unit in enumerate(units)}
-    stage = Stage(f"fit {thorough} {sorted(bad)}", "Fitting", "steps", sizes)
+    stage = job.stage(f"fit {thorough} {sorted(bad)}", "Fitting")
     totals: dict[str, Moments] = {}
     pending: dict[str, Moments] = {}  # of a sequence that spans several units, until all of it is known to be sound
     found: set[int] = set()
@@ -99,9 +96,7 @@ def fit(
     if not steps.without(list(found)).count.any():
         raise CollateError("every sequence that the fit needs has bad data", "mend or replace them")
     for name, packed in by_line.items():
-        totals[name] = by_recording(
-            listing, packed, math.prod(statistic_shape(listing.streams[name], per[name])), found
-        )
+        totals[name] = by_recording(listing, packed, cells[name], found)
     fitted = {name: _statistics(name, chosen[name], listing.streams[name], totals[name]) for name in names}
     if ranked := {name: per[name] for name in names if chosen[name].method == "quantile"}:
         again = replace(supply, kept=spill or supply.kept)
@@ -146,7 +141,7 @@ def _statistics(name: str, chosen: StreamStatistics, stream: Stream, moments: Mo
     low, high = (np.where(seen, bound, 0) / stream.peak for bound in (moments.low, moments.high))
     constant = low == high
     mean = np.where(constant, low, moments.mean / stream.peak)
-    std = np.where(constant, 1, np.sqrt(np.maximum(moments.squares, 0) / np.maximum(moments.total, 1)) / stream.peak)
+    std = np.where(constant, 1, moments.std / stream.peak)
     fields = {"mean": mean, "std": std, "min": low, "max": high, "count": moments.total.astype(np.int64)}
     lists = {field: nested(values, stream, chosen.per) for field, values in fields.items()}
     result = msgspec.structs.replace(chosen, constant=np.flatnonzero(constant).tolist(), **lists)

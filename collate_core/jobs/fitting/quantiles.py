@@ -1,7 +1,7 @@
 """The further passes of a fit that find its 1st and 99th percentiles."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
@@ -9,14 +9,14 @@ import msgspec
 import numpy as np
 
 from collate_core.jobs.fitting.narrowing import BINS, Histogram, Search
-from collate_core.jobs.fitting.unit_moments import ranges_of
-from collate_core.jobs.reading.cursor import Cursor
+from collate_core.jobs.fitting.unit_moments import FitJob, ranges_of
+from collate_core.jobs.reading.cursor import in_blocks
 from collate_core.jobs.reading.feed import Feed, Read, Supply
 from collate_core.jobs.reading.missing import missing_in
-from collate_core.jobs.running.runner import Runner, Stage
+from collate_core.jobs.running.runner import Runner
 from collate_core.jobs.running.worker import Broken
 from collate_core.plan.samples import Samples
-from collate_core.plan.units import Unit, cut_units
+from collate_core.plan.units import cut_units
 from collate_core.spec.moments import Moments
 from collate_core.spec.statistics import statistic_shape
 
@@ -29,15 +29,6 @@ class Counted(Read):
     histograms: dict[str, bytes] = msgspec.field(default_factory=dict)
 
 
-@dataclass
-class _Pass:
-    supply: Supply
-    per: dict[str, str]
-    steps: Samples
-    units: list[Unit]
-    searches: dict[str, Search]
-
-
 def find_quantiles(
     supply: Supply, steps: Samples, per: dict[str, str], moments: dict[str, Moments], runner: Runner, stage: str
 ) -> dict[str, dict[str, np.ndarray]]:
@@ -45,14 +36,13 @@ def find_quantiles(
     searches = {name: Search.start(moments[name], tuple(SHARES.values())) for name in per}
     bins = sum(max(BINS, search.sought.sum() * search.bins) for search in searches.values())
     units = cut_units(steps, supply.listing, [0] * len(steps.groups), cheapest=bins * _COST_A_BIN)
-    sizes = {task: float(unit.stop - unit.start) for task, unit in enumerate(units)}
+    job = FitJob(replace(supply, skip=False), per, steps, units)
     for number in count(1):
         if not (sought := {name: search for name, search in searches.items() if search.sought.any()}):
             break
-        work = partial(_UnitHistograms, _Pass(replace(supply, skip=False), per, steps, units, sought))
         totals = {name: Histogram(search) for name, search in sought.items()}
-        this = Stage(f"{stage} quantiles {number}", f"Quantiles, pass {number}", "steps", sizes)
-        for _, result in runner.run(this, work, Counted):
+        this = job.stage(f"{stage} quantiles {number}", f"Quantiles, pass {number}")
+        for _, result in runner.run(this, partial(_UnitHistograms, job, sought), Counted):
             for name, packed in result.histograms.items():
                 totals[name].merge(packed)
         searches |= {name: search.narrowed(totals[name]) for name, search in sought.items()}
@@ -60,23 +50,19 @@ def find_quantiles(
 
 
 class _UnitHistograms:
-    def __init__(self, job: _Pass) -> None:
-        self._job, self._feed = job, Feed(job.supply, "cpu")
+    def __init__(self, job: FitJob, searches: dict[str, Search]) -> None:
+        self._job, self._searches, self._feed = job, searches, Feed(job.supply, "cpu")
 
     def __call__(self, task: int, broken: Broken) -> Counted:
         job, feed, histograms = self._job, self._feed, {}
         feed.begin(broken)
         ranges, listing = ranges_of(job.steps, job.units[task], ()), job.supply.listing
-        for name, search in job.searches.items():
+        for name, search in self._searches.items():
             stream, histogram, missing = listing.streams[name], Histogram(search), missing_in(listing, name)
             cell = np.arange(math.prod(shape := statistic_shape(stream, job.per[name]))).reshape(shape)
-            firsts = (
-                listing.lines.recording[ranges.line].repeat(ranges.length).reshape(-1, *[1] * len(shape)) * cell.size
-            )
-            size, total = max(1, _BLOCK_VALUES // math.prod(stream.shape)), int(ranges.length.sum())
-            cursor, room = Cursor(feed, name, stream, ranges), feed.room(name, stream, size)
-            for start in range(0, total, size):
-                cursor.read(block := room[: total - start])
+            firsts = listing.lines.recording[ranges.line].repeat(ranges.length) * cell.size
+            firsts, size = firsts.reshape(-1, *[1] * len(shape)), max(1, _BLOCK_VALUES // math.prod(stream.shape))
+            for start, block in in_blocks(feed, name, stream, ranges, size):
                 values = block.astype(np.float64)
                 values[missing.find(values)] = np.nan
                 histogram.add(values, cell + firsts[start : start + size] if "S" in job.per[name] else cell)

@@ -10,10 +10,11 @@ import numpy as np
 from collate_core.disk.tensorfile import byte_count
 from collate_core.engines import BLOCK_BYTES
 from collate_core.jobs.fitting.by_sequence import LineSums
-from collate_core.jobs.reading.cursor import Cursor
+from collate_core.jobs.reading.cursor import in_blocks
 from collate_core.jobs.reading.feed import Feed, Read, Supply
 from collate_core.jobs.reading.kept import Spill
 from collate_core.jobs.reading.missing import missing_in
+from collate_core.jobs.running.runner import Stage
 from collate_core.jobs.running.worker import Broken
 from collate_core.plan.needs import Ranges
 from collate_core.plan.samples import Samples
@@ -32,8 +33,12 @@ class FitJob:
     per: dict[str, str]  # of each fitted stream. The other streams of `steps` are only checked.
     steps: Samples
     units: list[Unit]
-    check_other_splits: bool
-    spill: Spill | None
+    check_other_splits: bool = False
+    spill: Spill | None = None
+
+    def stage(self, name: str, title: str) -> Stage:
+        sizes = {task: float(unit.stop - unit.start) for task, unit in enumerate(self.units)}
+        return Stage(name, title, "steps", sizes)
 
 
 def ranges_of(steps: Samples, unit: Unit, bad: Collection[int]) -> Ranges:
@@ -81,10 +86,8 @@ class UnitMoments:
         sums, own = self._accumulator(stream, shape, missing.value), LineSums(shape, missing) if "S" in per else None
         owners = ranges.line.repeat(ranges.length if own else 0)
         sums.clear()
-        size, total = max(1, BLOCK_BYTES // 8 // byte_count(stream.dtype, stream.shape)), int(ranges.length.sum())
-        cursor, room = Cursor(feed, name, stream, ranges), feed.room(name, stream, size)
-        for start in range(0, total, size):
-            cursor.read(block := room[: total - start])
+        size = max(1, BLOCK_BYTES // 8 // byte_count(stream.dtype, stream.shape))
+        for start, block in in_blocks(feed, name, stream, ranges, size):
             lacks = own.add(feed.engine.to_host(block), owners[start : start + size]) if own else sums.add(block)
             if lacks and not missing.masked:
                 values, (lines, steps) = feed.engine.to_host(block), ranges.at(np.arange(start, start + len(block)))

@@ -22,13 +22,13 @@ class _Probed(Outcome):
     found: list[Source] = field(default_factory=list)
 
 
-def probe_all(wanted: Wanted, runner: Runner, skip: bool, stage: str = "probe") -> list[Source | Skipped]:
+def probe_all(wanted: Wanted, runner: Runner, skip: bool) -> list[Source | Skipped]:
     """A Skipped has no id yet."""
     size = min(max(1, len(wanted) // _WANTED_TASKS), _LARGEST_TASK)
     batches = [wanted[start : start + size] for start in range(0, len(wanted), size)]
     sources.preload({file.format for file, _ in wanted})
     work = partial(_prober, batches, skip)
-    results = dict(runner.run(Stage(stage, "Probing", "files", dict(enumerate(map(len, batches)))), work, _Probed))
+    results = dict(runner.run(Stage("probe", "Probing", "files", dict(enumerate(map(len, batches)))), work, _Probed))
     probed: list[Source | Skipped] = []
     for task, batch in enumerate(batches):
         found, bad = iter(results[task].found), results[task].bad

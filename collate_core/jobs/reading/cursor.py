@@ -155,6 +155,14 @@ class Cursor:
             pictures.close()
 
 
+def in_blocks(feed: Feed, name: str, stream: Stream, ranges: Ranges, size: int) -> Iterator[tuple[int, Steps]]:
+    """All steps of these ranges, so many at a time in one room, each with the position of its first."""
+    cursor, room, total = Cursor(feed, name, stream, ranges), feed.room(name, stream, size), int(ranges.length.sum())
+    for start in range(0, total, size):
+        cursor.read(block := room[: total - start])
+        yield start, block
+
+
 def read_rows(read: Callable[[int, np.ndarray], None], rows: np.ndarray | range, out: np.ndarray) -> None:
     if isinstance(rows, range):
         read(rows.start, out)

@@ -1,5 +1,6 @@
 """What a worker thread keeps from task to task in order to read: its engine, its room and its open files."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,6 +32,10 @@ class Supply:
     trust_nvdec: bool
     threads: int = 1  # for each decoder
     kept: Kept | None = None
+
+    def sharing(self, cores: int, tasks: int) -> "Supply":
+        """Decoders get the cores that so few tasks leave idle."""
+        return dataclasses.replace(self, threads=max(1, cores // max(1, tasks)))
 
     def allows_nvdec(self, stream: str, lines: np.ndarray | int) -> bool:
         """NVDEC patches damage without a word, so unless it is trusted it gets only what a CPU has found sound."""

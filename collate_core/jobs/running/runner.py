@@ -13,7 +13,7 @@ from collate_core.jobs.running.devices import DeviceWork, check_device, check_dr
 from collate_core.jobs.running.pool import Crew, Results, run_in_this_process, run_tasks
 from collate_core.jobs.running.worker import Outcome, Work
 from collate_core.spec.options import RunOptions
-from collate_core.spec.progress import Progress
+from collate_core.spec.progress import Progress, silent
 
 if TYPE_CHECKING:
     from collate_core.jobs.running.cluster import Cluster
@@ -34,8 +34,8 @@ class Stage(NamedTuple):
 @dataclass
 class Runner:
     options: RunOptions
-    journal: Journal
-    progress: Progress
+    journal: Journal = field(default_factory=Journal)
+    progress: Progress = silent
     cluster: "Cluster | None" = None
     resumed: bool = False
     used_device: bool = False

@@ -115,7 +115,7 @@ def _of_files(listing: Listing, kept: np.ndarray, paths: list[str], runner: Runn
     options = replace(listing.options, resize={}, crop={}, color={}, bits={}, missing_value={}, fps=None)
     options = replace(options, time={}, series={}, every=None, join_time=False)
     listing = replace(listing, options=options, checked=(), skipped=skips.items, normalized=True)
-    runner, files = dataclasses.replace(runner, journal=Journal(None)), list(map(locate, paths))
+    runner, files = dataclasses.replace(runner, journal=Journal()), list(map(locate, paths))
     probed = {
         name: probe_all([(file, listing.reading(name)) for file in files], runner, False) for name in listing.streams
     }

@@ -3,6 +3,7 @@
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 
 import msgspec
@@ -43,16 +44,8 @@ def seal(blueprint: Blueprint, files: ShardFiles, shards: range, written: Writte
 
 def _entry(blueprint: Blueprint, files: ShardFiles, shard: int, checksum: str, header_checksum: str) -> Shard:
     span, size = blueprint.spans[shard], files.layout(shard).size
-    return Shard(
-        span.file,
-        size,
-        checksum,
-        blueprint.data.samples.groups[span.group].split,
-        len(span.samples),
-        len(span.rows),
-        header_checksum,
-        blueprint.bucket_of[span.group],
-    )
+    split, bucket = blueprint.data.samples.groups[span.group].split, blueprint.bucket_of[span.group]
+    return Shard(span.file, size, checksum, split, len(span.samples), len(span.rows), header_checksum, bucket)
 
 
 def close_gaps(blueprint: Blueprint, written: ShardFiles, files: ShardFiles, runner: Runner) -> list[Shard]:
@@ -102,13 +95,11 @@ def _copy_rows(rows: SurvivingRows, written: ShardFiles, files: ShardFiles, shar
         for start, stop in consecutive_runs(old):
             written.read(tensor, int(old[start]), out[start:stop])
 
-    writer, mine = RowWriter(files, partial(np.empty, dtype=np.uint8)), range(*files.row_bounds[shard : shard + 2])
-    try:
+    mine = files.rows(shard)
+    with closing(RowWriter(files)) as writer:
         for tensor, row in files.shapes[shard].data.items():
             size = max(1, _BLOCK_BYTES // max(8, byte_count(*row)))
             for first in mine[::size]:
                 new = np.arange(first, min(first + size, mine.stop))
                 writer.write(tensor, new, partial(read, tensor, rows.written_at(new)))
         return writer.then(lambda shares: shares.get(shard, 0)).result()
-    finally:
-        writer.close()

@@ -22,7 +22,6 @@ from collate_core.plan.units import cut_units
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Shard, Tensor
 from collate_core.spec.options import RunOptions
-from collate_core.spec.progress import silent
 
 GAPS = "gaps"
 BY_UNIT, BY_SHARD = "fill", "fill by shard"
@@ -130,7 +129,7 @@ def _share(job: WriteJob, shards: range, cores: int) -> tuple[WriteJob, dict[int
         counts += np.bincount(np.searchsorted(starts, samples, "right") - 1, minlength=len(counts))
     # The dearest go first, so that no core is left alone with one at the end. Units of like cost keep their order.
     tasks = sorted(np.flatnonzero(counts).tolist(), key=lambda task: -int(job.units[task].cost).bit_length())
-    supply = replace(job.supply, threads=max(1, cores // max(1, len(tasks))))
+    supply = job.supply.sharing(cores, len(tasks))
     return replace(job, supply=supply, owned=owned), {task: float(counts[task]) for task in tasks}
 
 
@@ -142,7 +141,7 @@ def _on_cluster(
     files = job.files
     if not all(map(files.exists, runner.journal.earlier(BY_SHARD))):
         runner.journal.forget(BY_SHARD)
-    sizes = {shard: float(files.row_bounds[shard + 1] - files.row_bounds[shard]) for shard in shards}
+    sizes = {shard: float(len(files.rows(shard))) for shard in shards}
     group = max(1, _BYTES_A_GROUP // max((files.layout(shard).size for shard in shards), default=1))
     start = partial(runner.cluster.map, partial(_write_whole_shards, job, index), on_device=True, group=group)
     return runner.journalled(Stage(BY_SHARD, "Writing", unit, sizes), start, Written)
@@ -151,7 +150,7 @@ def _on_cluster(
 def _write_whole_shards(
     job: WriteJob, index: Index | None, shards: list[int], run: RunOptions
 ) -> list[tuple[int, bytes]]:
-    _prepare(job, Runner(run, Journal(None), silent))
+    _prepare(job, Runner(run))
     files, done = job.files, []
     for shard in shards:
         files.create(shard)

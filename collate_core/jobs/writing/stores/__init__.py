@@ -33,11 +33,8 @@ def draw_blueprint(listing: Listing, options: PackOptions) -> Blueprint:
     blueprint = _STORES[options.store](listing, options, samples, sorted(whole.line[whole.count == 0].tolist()))
     for group in samples.groups:
         blueprint.tensors(group)  # a wrong flag comes before a short sequence
-    if (
-        options.short == "error"
-        and too_short.any()
-        and (short := sorted(samples.line[too_short & ~samples.broken].tolist()))
-    ):
+    short = sorted(samples.line[too_short & ~samples.broken].tolist()) if too_short.any() else []
+    if short and options.short == "error":
         others = f" ({len(short) - 1:,} more sequences are too short as well)" if len(short) > 1 else ""
         raise CollateError(
             replace(blueprint, short=short[:1]).too_short()[0].reason + others,

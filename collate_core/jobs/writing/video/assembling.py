@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from msgspec.structs import replace
 
-from collate_core.disk.checksums import checksum_of, crc32, share_of, spelled
+from collate_core.disk.checksums import crc32
 from collate_core.disk.files import drafted, sync
 from collate_core.disk.tensorfile import TensorFile, byte_count
 from collate_core.jobs.writing.video.unit_encoder import UnitEncoded, VideoJob
@@ -96,4 +96,4 @@ def _write(path: str, layout: TensorFile, pieces: dict[str, Iterable[np.ndarray]
         file.seek(0)
         file.write(header := layout.header(crc))
     sync(path)
-    return spelled(crc ^ share_of(header, layout.size - len(header))), checksum_of(header)
+    return layout.checksums(header, crc)

@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 
 from collate_core.disk.files import all_there, remove
-from collate_core.disk.journal import Journal
 from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.reading.preparation import prepare
 from collate_core.jobs.running.devices import DeviceWork
@@ -21,7 +20,6 @@ from collate_core.jobs.writing.video.assembling import assemble
 from collate_core.jobs.writing.video.unit_encoder import UnitEncoded, UnitEncoder, VideoJob
 from collate_core.spec.manifest import Shard
 from collate_core.spec.options import RunOptions
-from collate_core.spec.progress import silent
 
 _SORTED_UNITS = 256  # the dearest of so many go first; few shards are under way at once
 
@@ -60,7 +58,7 @@ def _on_cluster(
 
 
 def _whole_shards(job: VideoJob, planned: list[Shard], shards: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
-    runner = Runner(run, Journal(None), silent)
+    runner = Runner(run)
     with runner.started:
         return [(shard, msgspec.msgpack.encode(written)) for shard, written in _here(job, planned, shards, runner)]
 
@@ -73,7 +71,7 @@ def _here(job: VideoJob, planned: list[Shard], shards: list[int], runner: Runner
         journal.forget(BY_UNIT)
     tasks.sort(key=lambda task: (task // _SORTED_UNITS, -int(work.units[task].cost).bit_length()))
     prepare(runner, work.supply.listing, conversions=work.conversions())
-    supply = replace(work.supply, threads=max(1, runner.options.cores // max(1, len(tasks))))
+    supply = work.supply.sharing(runner.options.cores, len(tasks))
     encode = DeviceWork(partial(UnitEncoder, replace(job, work=replace(work, supply=supply))), supply.suits_nvdec)
     stage = Stage(BY_UNIT, "Encoding", "steps", {t: float(work.units[t].stop - work.units[t].start) for t in tasks})
 
