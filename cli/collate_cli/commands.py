@@ -84,7 +84,7 @@ def _root(
 
 
 def _given(paths: list[str] | None, null: bool, keywords: dict[str, Any]) -> Any:
-    from collate_core.jobs.inputs.gathering import Piped
+    from collate_core.jobs.inputs.given import Piped
     from collate_core.spec.options import TIMEOUT
 
     keywords["timeout"] = keywords["timeout"] or TIMEOUT  # the command always outlives its decoders

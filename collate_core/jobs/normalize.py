@@ -10,7 +10,8 @@ from collate_core.disk.folder import Folder
 from collate_core.disk.journal import Journal, cached_journal
 from collate_core.jobs.fitting.fit import fit
 from collate_core.jobs.fitting.methods import choose_methods
-from collate_core.jobs.inputs.gathering import Given, Inputs, check_files, gather
+from collate_core.jobs.inputs.gathering import Inputs, check_files, gather
+from collate_core.jobs.inputs.given import Given
 from collate_core.jobs.inputs.identity import job_id
 from collate_core.jobs.inputs.streams import require_one_size, settle_streams
 from collate_core.jobs.reading.feed import Supply
@@ -20,9 +21,9 @@ from collate_core.jobs.scan import list_sequences
 from collate_core.jobs.side_files import write_side_files
 from collate_core.jobs.writing.export import export
 from collate_core.spec import parsing
-from collate_core.spec.keywords import FitKeywords, NormalizeKeywords, Path, PerStream
+from collate_core.spec.keywords import FitKeywords, NormalizeKeywords, Path, PerStream, parse_options
 from collate_core.spec.listing import Listing
-from collate_core.spec.options import Options, parse_options
+from collate_core.spec.options import Options
 from collate_core.spec.progress import Progress, silent
 from collate_core.spec.statistics import Statistics
 

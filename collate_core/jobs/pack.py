@@ -14,7 +14,8 @@ from collate_core.jobs.encoding.code import Code, find_code
 from collate_core.jobs.encoding.planning import from_parts, with_model
 from collate_core.jobs.fitting.methods import choose_methods
 from collate_core.jobs.inputs.difference import difference
-from collate_core.jobs.inputs.gathering import Given, Inputs, Piped, gather
+from collate_core.jobs.inputs.gathering import Inputs, gather
+from collate_core.jobs.inputs.given import Given, Piped
 from collate_core.jobs.inputs.identity import digest, job_id
 from collate_core.jobs.inputs.streams import settle_streams
 from collate_core.jobs.reading.feed import Supply
@@ -30,10 +31,10 @@ from collate_core.jobs.writing.staging import Job, stage_pack, stage_part
 from collate_core.jobs.writing.stores import draw_blueprint, size_as_video
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError, UsageError
-from collate_core.spec.keywords import PackKeywords, Path
+from collate_core.spec.keywords import PackKeywords, Path, parse_options
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import MANIFEST, Manifest
-from collate_core.spec.options import Options, PackOptions, RunOptions, parse_options
+from collate_core.spec.options import Options, PackOptions, RunOptions
 from collate_core.spec.progress import Progress, silent
 from collate_core.spec.sequences import Skipped, shown
 

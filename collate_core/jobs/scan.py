@@ -11,15 +11,15 @@ from collate_core.jobs.inputs.annotate import annotate
 from collate_core.jobs.inputs.applicable import check_applicable
 from collate_core.jobs.inputs.assembling import assemble, check_guessed_axes
 from collate_core.jobs.inputs.episodes import probe_episodes
-from collate_core.jobs.inputs.gathering import Given, Inputs, gather
+from collate_core.jobs.inputs.gathering import Inputs, gather
+from collate_core.jobs.inputs.given import Given
 from collate_core.jobs.inputs.probing import probe_all
 from collate_core.jobs.inputs.refreshing import refreshed
 from collate_core.jobs.inputs.skipping import require_any
 from collate_core.jobs.running.runner import Runner, open_runner
 from collate_core.jobs.side_files import write_side_files
-from collate_core.spec.keywords import ScanKeywords
+from collate_core.spec.keywords import ScanKeywords, parse_options
 from collate_core.spec.listing import Lines, Listing, Spools
-from collate_core.spec.options import parse_options
 from collate_core.spec.progress import Progress, silent
 from collate_core.spec.recordings import Recordings
 from collate_core.spec.sequences import Candidate, Skipped, Source

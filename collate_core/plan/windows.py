@@ -6,7 +6,8 @@ from typing import overload
 
 from collate_core.spec import limits
 from collate_core.spec.errors import UsageError
-from collate_core.spec.options import PackOptions, for_stream, parse_options
+from collate_core.spec.keywords import parse_options
+from collate_core.spec.options import PackOptions, for_stream
 from collate_core.spec.windows import Take, Windows
 
 _LONGEST_SPAN = 1 << 60  # steps are planned in int64

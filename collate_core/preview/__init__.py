@@ -39,11 +39,11 @@ def draw_preview(
 
     # Only now, so that a mistake is reported without the wait for torch and Matplotlib.
     from collate_core.preview.page import draw_page
-    from collate_core.preview.tracks import spread
+    from collate_core.preview.tracks import evenly_spaced
     from collate_core.training.dataset import open_pack
 
     data = open_pack(folder, split)
-    chosen = spread(len(data), wanted).tolist()
+    chosen = evenly_spaced(len(data), wanted).tolist()
     replace_file(path, draw_page(data, chosen))
     return len(chosen)
 

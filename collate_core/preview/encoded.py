@@ -6,7 +6,7 @@ import torch
 from collate_core.preview.scales import Scale
 from collate_core.preview.sheet import INPUT, LEFT, MARGIN, RIGHT, Sheet
 from collate_core.preview.tiles import GAP, tile_size
-from collate_core.preview.tracks import TILES, spread
+from collate_core.preview.tracks import TILES, evenly_spaced
 
 _MOST_CELLS = 512  # along a side
 
@@ -14,8 +14,8 @@ _MOST_CELLS = 512  # along a side
 def draw_encoded(sheet: Sheet, name: str, tensor: torch.Tensor) -> None:
     *others, rows, columns = torch.atleast_2d(tensor).shape
     planes = tensor.reshape(-1, rows, columns)
-    chosen = spread(len(planes), TILES)
-    cells = np.ix_(chosen, spread(rows, _MOST_CELLS), spread(columns, _MOST_CELLS))
+    chosen = evenly_spaced(len(planes), TILES)
+    cells = np.ix_(chosen, evenly_spaced(rows, _MOST_CELLS), evenly_spaced(columns, _MOST_CELLS))
     values = (planes.float() if planes.dtype == torch.bfloat16 else planes).numpy()[cells].astype(np.float64)
     width, height = tile_size(rows, columns) if others else (RIGHT - LEFT, min(max(4 * rows, 36), 128))
     scale = Scale.over([values])

@@ -36,7 +36,7 @@ class Track:
     omitted: list[str]  # such as "8 of 16 steps"
 
 
-def spread(count: int, most: int) -> np.ndarray:
+def evenly_spaced(count: int, most: int) -> np.ndarray:
     """Up to `most` positions, evenly from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
@@ -48,7 +48,7 @@ def read_track(data: PackDataset, manifest: Manifest, sample: dict[str, Any], na
     stream = manifest.streams[take.stream]
     kind = _kind_of(stream)
     real = sample[f"{name}_mask"].numpy() if windows.masked else np.ones(take.length, bool)
-    positions = _tile_positions(real) if kind in ("picture", "grid") else spread(take.length, _MOST_STEPS)
+    positions = _tile_positions(real) if kind in ("picture", "grid") else evenly_spaced(take.length, _MOST_STEPS)
     channels, names = _channels_of(stream, kind)
 
     # A few steps at a time: large frames in float64 are held only until they are thinned.
@@ -92,7 +92,7 @@ def _channel_count(stream: Stream, kind: Kind) -> int:
 
 def _channels_of(stream: Stream, kind: Kind) -> tuple[np.ndarray, list[str]]:
     count = _channel_count(stream, kind)
-    chosen = spread(count, {"lines": _MOST_LINES, "heat": _MOST_FEATURES}.get(kind, _MOST_MAPS))
+    chosen = evenly_spaced(count, {"lines": _MOST_LINES, "heat": _MOST_FEATURES}.get(kind, _MOST_MAPS))
     if len(stream.channels) == count:
         return chosen, [stream.channels[channel] for channel in chosen]
     return chosen, [str(channel) if count > 1 else "" for channel in chosen]
@@ -101,9 +101,9 @@ def _channels_of(stream: Stream, kind: Kind) -> tuple[np.ndarray, list[str]]:
 def _tile_positions(real: np.ndarray) -> np.ndarray:
     """Real steps come first; padding at either end keeps one tile."""
     if len(real) <= TILES or not real.any():
-        return spread(len(real), TILES)
+        return evenly_spaced(len(real), TILES)
     inside, padded_ends = np.flatnonzero(real), [at for at in (0, len(real) - 1) if not real[at]]
-    return np.sort([*inside[spread(len(inside), TILES - len(padded_ends))], *padded_ends])
+    return np.sort([*inside[evenly_spaced(len(inside), TILES - len(padded_ends))], *padded_ends])
 
 
 def _in_own_units(data: PackDataset, sample: dict[str, Any], name: str, positions: np.ndarray) -> np.ndarray:

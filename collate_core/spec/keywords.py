@@ -3,12 +3,26 @@
 Each also takes the text of its flag, which `docs/flags.md` explains.
 """
 
+import difflib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
+import msgspec
+
 from collate_core.spec import parsing as p
+from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.intervals import Every
+from collate_core.spec.options import (
+    InputOptions,
+    NormalizeOptions,
+    Options,
+    PackOptions,
+    RunOptions,
+    SideFiles,
+    WriteOptions,
+    flag,
+)
 from collate_core.spec.statistics import Statistics
 
 T = TypeVar("T")
@@ -119,3 +133,36 @@ PARSERS: dict[str, dict[str, p.Parser]] = {
     command: {name: kind.__metadata__[0] for name, kind in keywords.__annotations__.items()}
     for command, keywords in (("scan", ScanKeywords), ("normalize", NormalizeKeywords), ("pack", PackKeywords))
 }
+
+
+_GROUPS = (InputOptions, RunOptions, NormalizeOptions, PackOptions, WriteOptions, SideFiles)
+
+
+def parse_options(command: str, given: Mapping[str, Any]) -> Options:
+    known, values = PARSERS[command], {}
+    for keyword, value in given.items():
+        if keyword not in known:
+            near = difflib.get_close_matches(keyword, known, 1)
+            raise UsageError(f"{command} has no option {keyword!r}", f"did you mean {near[0]}?" if near else "")
+        if value is None:
+            continue
+        try:
+            parsed = values["method" if keyword == "normalize" else keyword] = known[keyword](value)
+            if keyword not in SideFiles.__struct_fields__:
+                msgspec.json.encode(parsed)
+        except CollateError:
+            raise
+        except UnicodeEncodeError as problem:
+            p.require_utf8(problem.object, flag(keyword), "type it in UTF-8, and rename any file that is named so")
+        except (ValueError, TypeError) as problem:
+            typed = " ".join(map(str, value)) if isinstance(value, list) else value
+            expected = problem if isinstance(problem, ValueError) else "text, as on the command line"
+            raise UsageError(f"{flag(keyword)} {typed} is not valid", f"expected {expected}") from None
+    groups: list[Any] = [kind(**{f: values[f] for f in kind.__struct_fields__ if f in values}) for kind in _GROUPS]
+    for group in groups:
+        # Windows are checked when they are planned: `pack --finish` may come without any.
+        if not isinstance(group, PackOptions):
+            group.check()
+    options = Options(*groups)
+    options.check()
+    return options

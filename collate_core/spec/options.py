@@ -4,16 +4,13 @@ A keyword has its flag's name, with underscores. An option that was not given is
 contradicts a listing can be told from a default.
 """
 
-import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NoReturn, TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from collate_core.spec import parsing as p
-from collate_core.spec.errors import CollateError, UsageError
-from collate_core.spec.keywords import PARSERS
+from collate_core.spec.errors import UsageError
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.pictures import Resize
 from collate_core.spec.sequences import Reading
@@ -239,44 +236,12 @@ class Options(Struct, frozen=True):
     write: WriteOptions
     files: SideFiles
 
-
-_GROUPS = (InputOptions, RunOptions, NormalizeOptions, PackOptions, WriteOptions, SideFiles)
-
-
-def parse_options(command: str, given: Mapping[str, Any]) -> Options:
-    known, values = PARSERS[command], {}
-    for keyword, value in given.items():
-        if keyword not in known:
-            near = difflib.get_close_matches(keyword, known, 1)
-            raise UsageError(f"{command} has no option {keyword!r}", f"did you mean {near[0]}?" if near else "")
-        if value is None:
-            continue
-        try:
-            parsed = values["method" if keyword == "normalize" else keyword] = known[keyword](value)
-            if keyword not in SideFiles.__struct_fields__:
-                msgspec.json.encode(parsed)
-        except CollateError:
-            raise
-        except UnicodeEncodeError as problem:
-            p.require_utf8(problem.object, flag(keyword), "type it in UTF-8, and rename any file that is named so")
-        except (ValueError, TypeError) as problem:
-            typed = " ".join(map(str, value)) if isinstance(value, list) else value
-            expected = problem if isinstance(problem, ValueError) else "text, as on the command line"
-            raise UsageError(f"{flag(keyword)} {typed} is not valid", f"expected {expected}") from None
-    groups: list[Any] = [kind(**{f: values[f] for f in kind.__struct_fields__ if f in values}) for kind in _GROUPS]
-    for group in groups:
-        # Windows are checked when they are planned: `pack --finish` may come without any.
-        if not isinstance(group, PackOptions):
-            group.check()
-    _check_device(options := Options(*groups))
-    return options
-
-
-def _check_device(options: Options) -> None:
-    run, encode = options.run, options.pack.encode
-    if run.device.partition(":")[0] not in ("cpu", "cuda") and (run.ray or not encode):
-        _refuse(
-            f"--device {run.device} is not valid", "expected cpu, cuda or cuda:N; others need --encode, without --ray"
-        )
-    if run.decoder and encode:
-        _refuse("with --encode the GPU runs the model, and the CPU decodes", "drop --decoder")
+    def check(self) -> None:
+        run, encode = self.run, self.pack.encode
+        if run.device.partition(":")[0] not in ("cpu", "cuda") and (run.ray or not encode):
+            _refuse(
+                f"--device {run.device} is not valid",
+                "expected cpu, cuda or cuda:N; others need --encode, without --ray",
+            )
+        if run.decoder and encode:
+            _refuse("with --encode the GPU runs the model, and the CPU decodes", "drop --decoder")

@@ -109,3 +109,8 @@ class Statistics(Struct, frozen=True):
 def statistic_shape(stream: Stream, per: str) -> tuple[int, ...]:
     """A CHW step of (3, 224, 224) per C has statistics of shape (3, 1, 1)."""
     return tuple(size if axis in per else 1 for axis, size in zip(stream.axes, stream.shape, strict=True))
+
+
+def nested(values: np.ndarray, stream: Stream, per: str) -> list:
+    shape = [size for axis, size in zip(stream.axes, stream.shape, strict=True) if axis in per]
+    return values.reshape([-1] * ("S" in per) + (shape or [1])).tolist()

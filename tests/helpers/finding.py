@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from collate_core.sources.discovery import discover
-from collate_core.spec.options import parse_options
+from collate_core.spec.keywords import parse_options
 
 
 def touch(*names):

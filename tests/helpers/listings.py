@@ -6,8 +6,8 @@ import numpy as np
 
 from collate_core.jobs.inputs.annotate import annotate
 from collate_core.jobs.inputs.skipping import Skips
+from collate_core.spec.keywords import parse_options
 from collate_core.spec.listing import Lines, Listing
-from collate_core.spec.options import parse_options
 from collate_core.spec.recordings import Ids, Pieces, Recordings
 from collate_core.spec.sequences import Location, Source
 

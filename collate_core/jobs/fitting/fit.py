@@ -10,7 +10,6 @@ import numpy as np
 
 from collate_core.disk.scratch import Scratch
 from collate_core.jobs.fitting.by_sequence import adopted, by_recording
-from collate_core.jobs.fitting.methods import nested
 from collate_core.jobs.fitting.quantiles import find_quantiles
 from collate_core.jobs.fitting.unit_moments import FitJob, Measured, UnitMoments
 from collate_core.jobs.inputs.skipping import Skips, with_siblings
@@ -26,7 +25,7 @@ from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.moments import Moments
 from collate_core.spec.sequences import TRAIN, Skipped, Stream
-from collate_core.spec.statistics import Statistics, StreamStatistics, statistic_shape
+from collate_core.spec.statistics import Statistics, StreamStatistics, nested, statistic_shape
 
 _COST_A_CELL = 0.4  # the least that a unit works for each statistic, since its result is sent and journalled
 

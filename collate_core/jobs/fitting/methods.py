@@ -1,57 +1,42 @@
 """From normalization flags to each stream's statistics, or to the fit that will give them."""
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 from msgspec.structs import replace
 
-from collate_core.disk.statistics_file import Figures, read_statistics
+from collate_core.jobs.fitting.asked import FITTED, PRESETS, UNCHANGED, asked_for, check_per
 from collate_core.jobs.fitting.by_sequence import adopted, require_training_steps
-from collate_core.jobs.fitting.figures import from_figures
+from collate_core.jobs.fitting.saved import saved_statistics
 from collate_core.jobs.inputs.applicable import check_stream_names
 from collate_core.jobs.inputs.meaning import place_of
-from collate_core.jobs.inputs.streams import check_per_fits_all_sizes, is_discrete
+from collate_core.jobs.inputs.streams import check_per_fits_all_sizes
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
-from collate_core.spec.options import NormalizeOptions, for_stream
+from collate_core.spec.options import NormalizeOptions
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.sequences import Stream, shown
-from collate_core.spec.statistics import Statistics, StreamStatistics, statistic_shape
-
-FITTED = ("zscore", "minmax", "quantile")
-_PRESETS = {
-    "unit": ([0.0], [1.0]),
-    "signed": ([0.5], [0.5]),
-    "imagenet": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-    "kinetics": ([0.43216, 0.394666, 0.37645], [0.22803, 0.22145, 0.216989]),
-    "clip": ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]),
-}
-_NONE = StreamStatistics("none")
+from collate_core.spec.statistics import Statistics, StreamStatistics
 
 
-class Choice(NamedTuple):
-    listing: Listing  # with the statistics that are known; those still to fit have only their method and axes
-    to_fit: list[str]
+def choose_methods(listing: Listing, options: NormalizeOptions, default: str | None) -> tuple[Listing, list[str]]:
+    """The listing with its statistics, and the streams still to fit, which have only their method and axes.
 
-
-def choose_methods(listing: Listing, options: NormalizeOptions, default: str | None) -> Choice:
-    """`default` applies if no flag says anything; None leaves the listing as it is."""
+    `default` applies if no flag says anything; None leaves the listing as it is.
+    """
     check_stream_names(options, listing.streams, {} if default else {"method": "normalize"})
     if not (options.method or options.mean or options.stats or default):
         if options.per and not listing.statistics:
             raise UsageError("--per does nothing without a normalization", "add --normalize zscore, or drop it")
         attached = listing.statistics.streams if listing.statistics else {}
         for name, stream in listing.streams.items():
-            _check_per(name, stream, options, attached.get(name, _NONE), "the incoming listing")
+            check_per(name, stream, options, attached.get(name, UNCHANGED), "the incoming listing")
         if not attached and any(stream.classes for stream in listing.streams.values()):
-            unchanged = {name: replace(_NONE, classes=stream.classes) for name, stream in listing.streams.items()}
+            unchanged = {name: replace(UNCHANGED, classes=stream.classes) for name, stream in listing.streams.items()}
             listing = replace(listing, statistics=Statistics.by_stream(unchanged))
-        return Choice(_checked(listing, "in the listing"), [])
-    saved = _saved(listing, options.stats, options) if options.stats else None
+        return _checked(listing, "in the listing"), []
+    saved = saved_statistics(listing, options.stats, options) if options.stats else None
     if saved is None:
         _refuse_whole_numbers(listing, options, default)
-    chosen = {name: _for_stream(name, listing.streams, options, default, saved) for name in listing.streams}
+    chosen = {name: asked_for(name, listing.streams, options, default, saved) for name in listing.streams}
     listing = replace(listing, streams={name: _with_classes(name, listing, each) for name, each in chosen.items()})
     chosen = {name: _tied(name, listing, each, saved is not None) for name, each in chosen.items()}
     for name, statistics in chosen.items():
@@ -63,18 +48,20 @@ def choose_methods(listing: Listing, options: NormalizeOptions, default: str | N
                     "pack it without normalization flags, or start from the original files",
                 )
     if listing.statistics:
-        if default or not all(_agrees(chosen[name], listing.statistics.streams.get(name, _NONE)) for name in chosen):
+        if default or not all(
+            _agrees(chosen[name], listing.statistics.streams.get(name, UNCHANGED)) for name in chosen
+        ):
             raise UsageError(
                 "the incoming listing is already normalized, and these flags contradict it"
                 if default is None
                 else "the incoming listing is already normalized",
                 "normalize once: give the flags to one command of the pipe",
             )
-        return Choice(listing, [])
+        return listing, []
     to_fit = [name for name, item in chosen.items() if item.method in FITTED and saved is None]
     known = replace(listing, statistics=Statistics.by_stream({n: s for n, s in chosen.items() if n not in to_fit}))
     _checked(known, f"in {shown(options.stats)}" if isinstance(options.stats, str) else "given")
-    return Choice(replace(listing, statistics=Statistics.by_stream(chosen)), to_fit)
+    return replace(listing, statistics=Statistics.by_stream(chosen)), to_fit
 
 
 def _refuse_whole_numbers(listing: Listing, options: NormalizeOptions, default: str | None) -> None:
@@ -143,7 +130,7 @@ def _checked(listing: Listing, origin: str) -> Listing:
             continue
         if fault := statistics.mismatch(stream):
             raise UsageError(
-                f"for stream {name}, the {statistics.method if statistics.method in _PRESETS else ''} statistics "
+                f"for stream {name}, the {statistics.method if statistics.method in PRESETS else ''} statistics "
                 f"{origin} {fault}".replace("  ", " "),
                 "give one number, or one for each channel in this stream's order"
                 + (", or add --color rgb" if stream.framing else ""),
@@ -154,125 +141,3 @@ def _checked(listing: Listing, origin: str) -> Listing:
                 "divide the mean and the std by 255",
             )
     return listing
-
-
-def _saved(listing: Listing, given: str | Statistics, options: NormalizeOptions) -> dict[str, StreamStatistics]:
-    saved, subject = (read_statistics(given), shown(given)) if isinstance(given, str) else (given, "--stats")
-    if isinstance(saved, StreamStatistics):
-        found, offered = {name: saved for name, stream in listing.streams.items() if stream.framing}, "pictures"
-    elif isinstance(saved, dict):
-        found, offered = _chosen_among(saved, listing, options, subject), ", ".join(saved)
-    else:
-        found, offered = {n: s for n, s in saved.streams.items() if n in listing.streams}, ", ".join(saved.streams)
-        if len(saved.streams) == len(listing.streams) == 1:
-            found = dict(zip(listing.streams, saved.streams.values(), strict=True))
-        elif found.keys() not in (saved.streams.keys(), listing.streams.keys()):
-            found = {}  # each side has a stream that the other lacks: most likely one was renamed
-    if not found:
-        raise UsageError(
-            f"{subject} has statistics for {offered}, but the streams here are {', '.join(listing.streams)}",
-            "name the streams as they were named then, or fit new statistics",
-        )
-    return found
-
-
-def _chosen_among(
-    figures: Figures, listing: Listing, options: NormalizeOptions, subject: str
-) -> dict[str, StreamStatistics]:
-    """Each stream's method picks its figures, and a stream without one takes the mean and std."""
-    patterns = listing.options.stream
-    keys = {name: patterns.get(name, "").partition("::")[2] or listing.reading(name).key for name in listing.streams}
-    features = {name: key if key in figures else name for name, key in keys.items()}
-    if not figures.keys() & features.values():
-        return {}
-    found, methods = {}, replace(options, method={EVERY: "zscore"} | options.method, per={})
-    for name, stream in listing.streams.items():
-        found[name] = _for_stream(name, listing.streams, methods, None, None)
-        if (method := found[name].method) in FITTED:
-            found[name] = from_figures(figures.get(features[name], {}), method, name, stream, subject)
-    return found
-
-
-def _for_stream(
-    name: str,
-    streams: dict[str, Stream],
-    options: NormalizeOptions,
-    default: str | None,
-    saved: dict[str, StreamStatistics] | None,
-) -> StreamStatistics:
-    stream, method = streams[name], for_stream(options.method, name)
-    passed_over = (
-        (len(streams) > 1 or bool(stream.classes))
-        and is_discrete(stream)
-        and name not in (*options.method, *options.mean)
-    )
-    if saved is not None:
-        known = saved.get(name, _NONE)
-        if not passed_over and method not in (None, known.method):
-            raise UsageError(f"--stats normalizes {name} by {known.method}, not by {method}", "drop one of the two")
-        _check_per(name, stream, options, known, "--stats")
-        return known
-    mean, std = for_stream(options.mean, name), for_stream(options.std, name)
-    if name in options.method and name not in options.mean and method != "zscore":
-        mean = std = None
-    if not (options.method or options.mean):
-        method = default
-    if passed_over or (mean is None and method in (None, "none")):
-        return _NONE
-    per = _per(name, stream, options)
-    if mean is not None and std is not None:
-        if method not in (None, "zscore") and (name in options.method or name not in options.mean):
-            raise UsageError(f"--mean and --std contradict the method {method}", "drop one or the other")
-        return _fixed("given", per, stream, list(mean), list(std))
-    if method == "quantile" and stream.framing:
-        raise UsageError(
-            f"quantile is for arrays, and stream {name} holds pictures",
-            f"name the streams, as in {name}=imagenet and action=quantile",
-        )
-    if method in FITTED:
-        return StreamStatistics(method, per, channels=stream.channels)
-    if "S" in per:
-        return StreamStatistics(str(method), per)
-    if not stream.framing:
-        raise UsageError(
-            f"{method} is for pictures, and stream {name} is an array of {stream.dtype}",
-            f"use zscore, minmax or quantile for it; name streams as in video={method}"
-            + f"; if it holds levels from 0 to 255, add --kind {name}=picture" * (set("HW") <= set(stream.axes)),
-        )
-    return _fixed(str(method), "C", stream, *_PRESETS[str(method)])
-
-
-def _per(name: str, stream: Stream, options: NormalizeOptions) -> str:
-    asked = for_stream(options.per, name)
-    if asked is None:
-        return "C"
-    if unknown := set(asked) - {*stream.axes, "C", "S"}:
-        raise UsageError(
-            f"--per {asked} names {min(unknown)}, but a step of {name} has the axes {stream.axes or 'none'}",
-            "name some of those" + (f", or set one stream, as in --per {name}=C" if EVERY in options.per else ""),
-        )
-    own = asked.replace("S", "")
-    return "S" * (own != asked) + ("C" if own == "C" else "".join(axis for axis in stream.axes if axis in own))
-
-
-def _check_per(name: str, stream: Stream, options: NormalizeOptions, known: StreamStatistics, origin: str) -> None:
-    asked = known.method != "none" and for_stream(options.per, name) is not None
-    if asked and set(_per(name, stream, options)) != set(known.per):
-        raise UsageError(f"--per contradicts {origin}, which is per {known.per or 'none'}", "drop --per")
-
-
-def _fixed(method: str, per: str, stream: Stream, mean: list[float], std: list[float]) -> StreamStatistics:
-    """One number stands for every channel. A wrong count is kept, for the check to name."""
-    wanted = math.prod(statistic_shape(stream, per))
-    if len(mean) not in (1, wanted):
-        std = std[:1] * len(mean)
-    elif len(std) not in (1, wanted):
-        mean = mean[:1] * len(std)
-    else:
-        mean, std = (nested(np.broadcast_to(values, wanted), stream, per) for values in (mean, std))
-    return StreamStatistics(method, per, mean, std)
-
-
-def nested(values: np.ndarray, stream: Stream, per: str) -> list:
-    shape = [size for axis, size in zip(stream.axes, stream.shape, strict=True) if axis in per]
-    return values.reshape([-1] * ("S" in per) + (shape or [1])).tolist()

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from collate_core import sources
 from collate_core.engines import Steps, open_engine
+from collate_core.jobs.reading.computed import ClassReader, Computed
 from collate_core.jobs.reading.kept import Kept
-from collate_core.jobs.reading.resampling import ClassReader, Computed
 from collate_core.jobs.running.worker import Broken, Outcome
 from collate_core.sources.discovery import check_unchanged
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError

@@ -1,14 +1,12 @@
 """Runs numbered tasks in forked workers, and outlives a decoder that crashes or hangs in one of them."""
 
 import contextlib
-import ctypes
 import gc
 import mmap
 import os
 import select
 import signal
 import socket
-import sys
 import threading
 import time
 import warnings
@@ -20,16 +18,13 @@ from dataclasses import dataclass, field
 import msgspec
 
 from collate_core.jobs.running import worker
-from collate_core.jobs.running.worker import NO_TASK, Broken, Reply, Request, Work
+from collate_core.jobs.running.worker import NO_TASK, Broken, Reply, Request, Work, become_worker
 from collate_core.spec.errors import CollateError
 from collate_core.system import pulse
-from collate_core.system.memory import keep_freed_blocks
 
 Results = Generator[tuple[int, bytes]]  # each task's number and encoded result, as they finish
 
 _TICK = 0.25
-_CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
-_SET_PARENT_DEATH_SIGNAL = 1  # from prctl.h
 
 
 @dataclass(eq=False)
@@ -239,23 +234,3 @@ def _collection_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
-
-
-def become_worker(parent: int) -> None:
-    # Ctrl-C reaches the whole process group, and it is for the parent to act on.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # The host's handler, such as faulthandler or Ray's, would print a stack, or hang on a lock that the fork copied.
-    for number in (signal.SIGTERM, *_CRASHES):
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "prctl"):
-        libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    keep_freed_blocks(32 << 20, 128 << 20)
-    if os.getppid() != parent:
-        os._exit(1)
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # as a DataLoader does: the host's thread pool did not come along
-    # What was inherited is never collected. That also spares copying every page of the listing.
-    gc.freeze()
-    gc.enable()

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from collate_core.engines import import_engines
 from collate_core.jobs.running import worker
-from collate_core.jobs.running.pool import Crew, Results, become_worker, run_tasks
-from collate_core.jobs.running.worker import NO_TASK, Failure, Reply
+from collate_core.jobs.running.pool import Crew, Results, run_tasks
+from collate_core.jobs.running.worker import NO_TASK, Failure, Reply, become_worker
 from collate_core.spec.errors import CollateError
 
 # Not multiprocessing's spawn, which would run the user's script again.

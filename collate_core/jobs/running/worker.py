@@ -1,8 +1,12 @@
 """A worker's side of the pool, and the messages that pass between the two."""
 
 import contextlib
+import ctypes
+import gc
 import os
+import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -16,6 +20,7 @@ from msgspec import Struct
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.sequences import Skipped
 from collate_core.system import pulse
+from collate_core.system.memory import keep_freed_blocks
 
 T = TypeVar("T")
 
@@ -26,6 +31,8 @@ Work = Callable[[], Worker]  # called once in each worker thread
 Fill = Callable[[memoryview], Any]  # a worker with a room gives one of these for each piece of its task
 NO_TASK = -1  # in a request, it asks only that the worker be made
 
+_CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
+_SET_PARENT_DEATH_SIGNAL = 1  # from prctl.h
 _ERRORS = {error.__name__: error for error in (CollateError, DataError, UsageError)}
 
 
@@ -159,3 +166,23 @@ def serve(work: Work, channel: socket.socket, fields: memoryview, room: memoryvi
 
     while request := receive(channel, Request):
         reply(request.task, partial(attempt, request))
+
+
+def become_worker(parent: int) -> None:
+    # Ctrl-C reaches the whole process group, and it is for the parent to act on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The host's handler, such as faulthandler or Ray's, would print a stack, or hang on a lock that the fork copied.
+    for number in (signal.SIGTERM, *_CRASHES):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "prctl"):
+        libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    keep_freed_blocks(32 << 20, 128 << 20)
+    if os.getppid() != parent:
+        os._exit(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # as a DataLoader does: the host's thread pool did not come along
+    # What was inherited is never collected. That also spares copying every page of the listing.
+    gc.freeze()
+    gc.enable()
