@@ -132,7 +132,8 @@ class _Probed:
         times, file = self._times(number), self.sources[number].file
         frames = len(times) if place.until is None else (place.until - place.since) * fps
         if not abs(frames - run.times[0] * fps - run.length) < 0.5:
-            raise DataError(f"{file} has {frames:,.0f} frames for it, but the metadata says {run.length:,}")
+            late = f", from the timestamp {run.times[0]:g} s on" * bool(run.times[0])
+            raise DataError(f"{file} has {frames:,.0f} frames for it, but the metadata says {run.length:,}{late}")
         wanted = place.since + np.linspace(run.times[0], run.times[1], run.length)
         first = int(times.searchsorted(wanted[0] - 0.5 / fps))
         if len(found := times[first : first + run.length]) < run.length:

@@ -76,8 +76,8 @@ class Meanings(NamedTuple):
         cutting = {fields[meaning] for meaning in (*STEPS, *TIMES, LENGTH) if meaning in fields}
         told = any(mapped[meaning] is None for meaning in mapped.keys() & {*STEPS, *TIMES, LENGTH})
         # Half of a pair is always a slip. A whole one is spare if other columns give the range.
-        doubts = [] if told else [pair for pair in pairs if len(cutting & set(pair)) == 1 or not cutting]
-        if any(len(cutting & set(pair)) == 2 for pair in pairs):
+        doubts = [] if told else [pair for pair in pairs if cutting & set(pair) or not cutting]
+        if any(cutting >= set(pair) for pair in pairs):
             doubts = []
         if pair := next((pair for pair in doubts if pair != KINETICS or cutting), None):
             raise unmapped(subject, pair)

@@ -18,7 +18,7 @@ from collate_core.sources.delimited import (
     without_comments,
 )
 from collate_core.sources.lists.columns import FIELDS, NAME_COLUMNS, Columns, Meanings, column
-from collate_core.sources.lists.ranges import LENGTH, STEPS, TIMES, seconds
+from collate_core.sources.lists.ranges import LENGTH, STEPS, TIMES, own_end, seconds
 from collate_core.sources.lists.stored_ids import list_file, stored_ids
 from collate_core.sources.suffixes import FORMATS, format_of
 from collate_core.spec import limits
@@ -101,7 +101,7 @@ def _records(path: str, columns: Columns) -> Iterator[Record]:
 
 def _entry(path: str, line: int, values: dict[str, Any], split: str | None, meanings: Meanings) -> Entry:
     fields = meanings.fields | {"path": next((name for name in meanings.names if name in values), "path")}
-    texts = {meaning: _text(values, name) for meaning, name in fields.items()}
+    texts = {meaning: _text(own_end(values.get(name), meaning), name) for meaning, name in fields.items()}
     for each in fields.values():
         values.pop(each, None)
     name, own_split, label = texts["path"], texts.get("split"), texts.get("label")
@@ -121,8 +121,7 @@ def _entry(path: str, line: int, values: dict[str, Any], split: str | None, mean
     return Entry(path, line, name, label, split or own_split, begin, end, values, since, until, meanings.kinetics)
 
 
-def _text(values: dict[str, Any], column: str) -> str | None:
-    value = values.get(column)
+def _text(value: Any, column: str) -> str | None:
     if isinstance(value, list | dict):
         raise CollateError(f"has several values for {column}", "give one, or rename the column to keep it as it is")
     return None if value is None else str(int(value) if isinstance(value, bool) else value).strip() or None

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import product
 from typing import Any
 
@@ -13,11 +13,13 @@ LENGTH = "length"  # in place of `end` or `to`, in the unit of the range's start
 KINETICS = ("time_start", "time_end")  # these may also say where a clip was cut from
 _TIMECODE = re.compile(r"(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-5]?[0-9](?:[.,][0-9]+)?)")
 _SECONDS = re.compile(r"\+?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
-_LIKE_A_PLACE = re.compile(r"[-+]?[0-9.][0-9.,:;]*(?:[eE][-+]?[0-9]+)? ?(?:m?s|sec)?")
+_LIKE_A_PLACE = re.compile(r"(?i)(?:[-+]|PT)?(?:[0-9.][0-9.,:;]*+(?:e[-+]?[0-9]+)? ?(?:days?|min|sec|ms|[hms])? ?)++")
+_BLANK = re.compile(r"(?i)|none|null|nan?|n/a")
+_BOTH_ENDS = re.compile(r"""[\[(] ?["']?([0-9.:]+)["']?, ?["']?([0-9.:]+)["']? ?[\])]""")  # in one cell: [1.5, 4]
+_SPANS = {"segment", "timestamp", "timestamps", "span", "interval", "moment"}  # the names of such a column
 _OPENING = re.compile(r"start(?:s|ing)?|begin(?:ning)?|beg|onset|from|first|in")
 _CLOSING = re.compile(r"end(?:s|ing)?|stop|finish|offset|to|until|last|out")
 _LASTING = re.compile(r"(?:.* )?(?:dur|duration|len|length|n?frames|frames? count)(?: .*)?")
-_INSTANTS = {"offset", "seek", "timecode"}  # a start, if a length is beside it
 _SHORTHANDS = {"t0": "start", "t1": "end", "tmin": "start", "tmax": "end", "st": "start", "ed": "end", "et": "end"}
 # Beside these words, as in `start_x`, they name no place in a sequence.
 _ELSEWHERE = re.compile(
@@ -62,15 +64,29 @@ def _is_length(name: str) -> bool:
 
 def range_pairs(rows: Collection[dict[str, Any]]) -> list[tuple[str, str]]:
     """The pairs of columns that are named like a start and its end or length, and hold numbers or timecodes."""
-    names = dict.fromkeys(name for row in rows for name in row)
-    placed = [name for name in names if any(_LIKE_A_PLACE.fullmatch(str(row.get(name)).strip()) for row in rows)]
-    sides = {name: side for name in placed if (side := _side(_words(name)))}
-    starts, ends = ([name for name, side in sides.items() if side[0] == closes] for closes in (False, True))
+
+    def fits(name: str, form: re.Pattern[str]) -> Iterator[object]:
+        return (form.fullmatch(str(row.get(name)).strip()) for row in rows)
+
+    words = {name: _words(name) for name in dict.fromkeys(name for row in rows for name in row)}
+    sides = {name: side for name in words if (side := _side(words[name]))}
+    placed = [name for name in words if (name in sides or _is_length(name)) and any(fits(name, _LIKE_A_PLACE))]
+    starts = [name for name in placed if name in sides and not sides[name][0]]
+    ends = [name for name in sides if sides[name][0] and (name in placed or all(fits(name, _BLANK)))]
     if pairs := [(start, end) for start in starts for end in ends if sides[start][1] == sides[end][1]]:
         return pairs
-    lengths = list(filter(_is_length, placed))
-    instants = [name for name in placed if name not in lengths and _INSTANTS.intersection(_words(name))]
-    return list(product(starts, ends)) or list(product(starts or instants, lengths))
+    offsets = [name for name in placed if "offset" in words[name]]  # beside a length, that is a start
+    return (
+        list(product(starts, ends))
+        or list(product(starts or offsets, filter(_is_length, placed)))
+        or [(name, name) for name in words if _SPANS.intersection(words[name]) and any(fits(name, _BOTH_ENDS))]
+    )
+
+
+def own_end(value: Any, meaning: str) -> Any:
+    """Of a cell that holds both ends of a range, the one with this meaning."""
+    both = meaning in (*STEPS, *TIMES) and _BOTH_ENDS.fullmatch(str(value))
+    return both[2 if meaning in ("end", "to") else 1] if both else value
 
 
 def unmapped(subject: str, pair: tuple[str, str]) -> CollateError:
@@ -79,7 +95,8 @@ def unmapped(subject: str, pair: tuple[str, str]) -> CollateError:
     ways = [f"--columns {by_time} if they are seconds or timecodes", f"--columns {by_step} if they count from frame 0"]
     if re.search(r"(?i)frame|step|row|sample|idx|index", " ".join(pair)):
         ways.reverse()
+    named = f"{pair[0]}, whose values" if pair[0] == pair[1] else f"{pair[0]} and {pair[1]}, which"
     return CollateError(
-        f"{subject} has {pair[0]} and {pair[1]}, which look like a range, but would not cut the sequence as one",
+        f"{subject} has {named} look like a range, but would not cut the sequence as one",
         f"add {', '.join(ways)}, or --columns from=none if the clips are already cut",
     )

@@ -65,6 +65,14 @@ def test_a_start_and_a_length_are_a_range_too(names):
     assert ranges(rows, columns=f"begin={start},length={length}") == [(1, 2)]
 
 
+@pytest.mark.parametrize("rows", ['{"path": "a.mp4", "segment": [1, 2.5]}', 'path,segment\na.mp4,"(1, 2.5)"'])
+def test_one_column_may_hold_both_ends(rows):
+    id_clip("a.mp4", 30)
+    with pytest.raises(CollateError, match="--columns from=segment,to=segment if"):
+        ranges(rows)
+    assert ranges(rows, columns="from=segment,to=segment") == [(10, 25)]
+
+
 @pytest.mark.parametrize(
     ("names", "cells"),
     [
@@ -124,6 +132,8 @@ def test_a_range_without_frames_is_bad_data():
         ("path,a,b\na.mp4,1,2", {"columns": "from=a,end=b"}, UsageError, "both in steps and in seconds"),
         ("path,start,stop\na.mp4,1,2", {"columns": "from=start"}, CollateError, "look like a range"),
         ("path,from,to\na.mp4,1,00:00:01:05", {}, CollateError, "line 2 has to '00:00:01:05'"),
+        ("path,from,to\na.mp4,1,nan", {}, CollateError, "line 2 has to 'nan'"),
+        ("path,start,stop\na.mp4,0 days 00:00:01,0m2s", {}, CollateError, "look like a range"),
         ("path,from,to\nb.npy,1,2", {}, CollateError, "b.npy has no video"),
         ("youtube_id,time_start,time_end\na,1,2", {"paths": "a.mp4"}, CollateError, "look like a range"),
     ],
