@@ -10,6 +10,7 @@ import pytest
 
 from clips import decoded, id_clip, moving_clip, remux
 from collate_core import scan
+from collate_core.jobs.inputs.streams import settle_streams
 from collate_core.plan.units import _cuts
 from collate_core.sources.video import counting
 from collate_core.spec.sequences import Source
@@ -195,7 +196,7 @@ def test_fps_is_not_misled_by_rounded_or_missing_timestamps(name, rate, b_frames
 
 
 def test_cuts_are_in_steps_of_the_resampled_video():
-    assert _cuts(scan(id_clip("a.mp4", 50, gop=40), fps=25, jobs=1), "x", 0).tolist() == [100]
+    assert _cuts(settle_streams(scan(id_clip("a.mp4", 50, gop=40), fps=25, jobs=1)), "x", 0).tolist() == [100]
 
 
 def test_a_clock_that_starts_again_does_not_lose_or_repeat_frames():
