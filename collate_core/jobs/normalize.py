@@ -70,7 +70,9 @@ def fit_stats(paths: Given = None, method: PerStream[str] = None, **flags: Unpac
 
 
 def _with_statistics(inputs: Inputs, options: Options, runner: Runner, pipe: int | None, exports: bool) -> Listing:
-    listing, to_fit = choose_methods(settle_streams(list_sequences(inputs, runner)), options.normalize, "zscore")
+    listing, to_fit = choose_methods(
+        settle_streams(list_sequences(inputs, runner)), options.normalize, "zscore", inputs.skips
+    )
     require_one_size(listing, listing.streams if exports else ())
     if not to_fit:
         return listing

@@ -94,7 +94,7 @@ def _write(
     run = replace(options.run, device="cpu", ray=None) if options.write.finish else _decoding(options)
     with folder.tidied(id, part is None), open_runner(run, journal, progress) as runner:
         blueprint, to_fit = _plan(inputs, options, runner)
-        job = Job(id, options, folder, runner, inputs.skips, scratch)
+        job = Job(id, options, folder, runner, inputs.skips, scratch, load_static(options.pack, blueprint.listing))
         notes, fitted = _notes(blueprint, options), bool(to_fit)
         if options.pack.encode and options.write.finish:
             blueprint = from_parts(blueprint, job)
@@ -131,7 +131,9 @@ def _already_finished(folder: Folder, options: Options) -> Report:
 
 
 def _plan(inputs: Inputs, options: Options, runner: Runner) -> tuple[Blueprint, list[str]]:
-    listing, to_fit = choose_methods(settle_streams(list_sequences(inputs, runner)), options.normalize, None)
+    listing, to_fit = choose_methods(
+        settle_streams(list_sequences(inputs, runner)), options.normalize, None, inputs.skips
+    )
     if to_fit and (options.write.part or options.write.finish):
         raise UsageError(
             "--part and --finish cannot fit statistics: each part would read all of the data",
@@ -171,7 +173,7 @@ def _write_side_files(listing: Listing, fitted: bool, manifest: Manifest, option
 def _dry_run(inputs: Inputs, options: Options, job: str, folder: Folder, progress: Progress) -> Report:
     with open_runner(_decoding(options), Journal(), progress) as runner:
         blueprint, _ = _plan(inputs, options, runner)
-    static, files = load_static(options.pack), blueprint.files(folder.path)
+    static, files = load_static(options.pack, blueprint.listing), blueprint.files(folder.path)
     size = files.size + sum(a.nbytes for a in static.values())
     manifest = describe_pack(blueprint, job, options, inputs.skips.items, [], [], 0)
     if options.pack.encode:

@@ -9,7 +9,7 @@ import numpy as np
 from collate_core.plan.splits import share_ends
 from collate_core.spec.calendars import period, spelled_times
 from collate_core.spec.clocks import blocks
-from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Lines, Listing
 from collate_core.spec.parsing import REST
 from collate_core.spec.runs import bounds_of
@@ -22,31 +22,35 @@ def by_ranges(sizes: Sizes) -> bool:
 
 
 def split_by_time(listing: Listing, sizes: Sizes) -> Lines:
-    """A line for each split of each, in the order given."""
-    values = [size for _, size in sizes]
-    begins, ends = _by_clock(listing, list(map(str, values))) if by_ranges(sizes) else _by_size(listing, values)
+    """A line for each split of each, in the order given. Each has at least `steps_needed`."""
+    begins, ends = (
+        _by_clock(listing, [str(each) for _, each in sizes]) if by_ranges(sizes) else _by_size(listing, sizes)
+    )
     lines, names = listing.lines, tuple(name for name, _ in sizes)
     line, split = np.nonzero(begins < ends)
     begin, end = (lines.begin[line] + edge[line, split] for edge in (begins, ends))
     return replace(lines.taken(line), begin=begin, end=end, split=split.astype(np.int32), splits=names)
 
 
-def _by_size(listing: Listing, sizes: list[float | str]) -> tuple[np.ndarray, np.ndarray]:
+def steps_needed(sizes: Sizes) -> int:
+    """By counts of steps. Shares and ranges fit any sequence."""
+    given = [size for _, size in sizes if not isinstance(size, str)]
+    counted = sum(given) > 1 + 1e-6 or (len(given) < len(sizes) and all(size % 1 == 0 for size in given))
+    return sum(map(int, given)) * counted
+
+
+def _by_size(listing: Listing, named: Sizes) -> tuple[np.ndarray, np.ndarray]:
     _refuse_files_that_follow_on(listing)
+    sizes = [size for _, size in named]
     lengths, which = np.unique(listing.lines.end - listing.lines.begin, return_inverse=True)
     given = [0.0 if isinstance(size, str) else size for size in sizes]
     rest = np.cumsum([size == REST for size in sizes])
-    if sum(given) > 1 + 1e-6 or (rest.any() and all(size % 1 == 0 for size in given)):
-        counted = np.array([min(end, 2**62) for end in accumulate(map(int, given))])
+    if steps_needed(named):
+        counted = np.array(list(accumulate(map(int, given))))
         ends = counted + rest * np.maximum(lengths - counted[-1], 0)[:, None]
     else:
         shares = share_ends(tuple(("", size or 1 - sum(given)) for size in given))
         ends = np.array([[n * end.numerator // end.denominator for end in shares] for n in lengths.tolist()])
-    for line in np.flatnonzero((ends[:, -1] > lengths)[which])[:1].tolist():
-        raise CollateError(
-            f"{listing.id(line)} has {lengths[which[line]]:,} steps, but --split-time asks for {ends[0, -1]:,}",
-            "give smaller counts, or shares such as train=0.8,val=0.2",
-        )
     edges = np.pad(ends, ((0, 0), (1, 0)))[which]
     return edges[:, :-1], edges[:, 1:]
 

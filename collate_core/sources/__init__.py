@@ -18,7 +18,7 @@ from collate_core.sources.foreign import foreign_kind
 from collate_core.sources.image_rows import find_image_rows
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.pictures import Picture
-from collate_core.spec.sequences import Format, Location, Reading, Source
+from collate_core.spec.sequences import Coordinate, Format, Location, Reading, Source
 
 _MODULES: dict[Format, str] = {
     "video": "video",
@@ -83,11 +83,11 @@ def open_array(source: Source) -> ArrayReader:
     return _reader_of(source).open_array(source)
 
 
-def load_whole(location: Location) -> np.ndarray:
-    """An array of any rank, or a table's numeric columns."""
+def load_whole(location: Location, like: Iterable[tuple[str, Coordinate]] = ()) -> np.ndarray:
+    """An array of any rank, with its axes in the order of these coordinates; or a table's numeric columns."""
     module = module_for(location.format)
     if hasattr(module, "load_whole"):
-        return module.load_whole(location)
+        return module.load_whole(location, like)
     source = probe(location, Reading())
     if source.look:
         raise UsageError(f"{location} holds pictures, not an array", "save its values as a .npy file")

@@ -7,6 +7,7 @@ import numpy as np
 STANDARD = "standard"
 DATES = "<M8[us]"
 _COUNTED = "microseconds since 1970-01-01"
+_DIGITS = (6, 8, 10, 12, 14)  # 202401 to 20240131235959
 _PERIOD = re.compile(
     r"(\d{4})(?:[- ]?Q([1-4])|[-/](\d\d?)(?:[-/](\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d))?)?)?)?)?", re.IGNORECASE
 )
@@ -20,6 +21,28 @@ def midnight(year: int, month: int, day: int, calendar: str) -> np.datetime64:
     import cftime
 
     return np.datetime64(int(cftime.date2num(cftime.datetime(year, month, day, calendar=calendar), _COUNTED)), "us")
+
+
+def from_parts(parts: list[np.ndarray]) -> np.ndarray:
+    """Years, months and maybe days, hours, minutes and seconds, as standard dates: NaT where they are none."""
+    year, month, day = [*parts, np.ones_like(parts[0])][:3]
+    first = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    days = first.astype("M8[D]") + (day - 1).astype("m8[D]")
+    sound = (year > 999) & (year < 10000) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == first)
+    moments = days.astype(DATES)
+    for part, most, seconds in zip(parts[3:], (24, 59, 61), (3600, 60, 1), strict=False):
+        sound &= (part >= 0) & (part <= most)
+        moments = moments + np.round(part * seconds * 1e6).astype("m8[us]")
+    return np.where(sound, moments, np.datetime64("NaT", "us"))
+
+
+def from_digits(numbers: np.ndarray) -> np.ndarray | None:
+    """20240131 is a date, and the next day is not 70 later. None if the first number is plainly none."""
+    first = str(numbers[0])
+    if numbers.dtype.kind != "i" or len(first) not in _DIGITS or first[:2] not in ("19", "20"):
+        return None
+    year, *others = (numbers // 10**place for place in range(len(first) - 4, -1, -2))
+    return from_parts([year, *(part % 100 for part in others)])
 
 
 def month_starts(months: np.ndarray, calendar: str) -> np.ndarray:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Protocol
 
+import numpy as np
 from msgspec import Meta, Struct
 
 from collate_core.spec.pictures import Framing
@@ -122,6 +123,10 @@ class Coordinate(Struct, frozen=True, gc=False):
     ends: str  # the first value and the last, for messages
     digest: str  # of the sorted values
     order: Ramps  # the places, from that of the lowest value up
+
+    def places_for(self, other: "Coordinate") -> np.ndarray:
+        """The places to take along this axis, so that it runs as the other does."""
+        return self.order.values()[np.argsort(other.order.values())]
 
 
 class Source(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -10,7 +10,7 @@ import torch
 
 from collate_core import UsageError, fit_stats, normalize, open_pack, pack
 from collate_core.sources.tables import blocks
-from command import contents, sh
+from command import contents, load, sh
 
 
 def stacked(random, series=4):
@@ -117,3 +117,16 @@ def test_a_pipe_a_filter_an_export_and_any_number_of_jobs_agree():
     direct, exported, filtered = (next(open_pack(out, "val").batches()) for out in ("direct", "exported", "filtered"))
     assert torch.equal(direct["x"], exported["x"])
     assert torch.equal(direct["x"][direct["sequence"] != 3], filtered["x"])
+
+
+@pytest.mark.parametrize("how", ["pack t.csv {}", "scan t.csv {} | collate-tool pack"])
+def test_series_too_short_to_be_split_or_fitted_can_be_skipped(how):
+    lengths = {"a": 2, "b": 7, "c": 3, "d": 5}
+    pd.DataFrame([(id, n, n + 0.5) for id in lengths for n in range(lengths[id])]).to_csv(
+        "t.csv", header=["unique_id", "ds", "y"], index=False
+    )
+    command = "collate-tool " + how + " --normalize zscore --per SC --window 1 -o packed"
+    sh(command.format("--split-time train=rest,val=3 --max-skipped 2") + " --max-skipped 2" * ("|" in how))
+    assert [each.id for each in open_pack("packed", "train").manifest.skipped] == ["t.csv#a", "t.csv#c"]
+    wanted = [(np.arange(n) - (n - 1) / 2) / np.arange(n).std() for n in (4, 2)]
+    assert np.allclose(load(split="train")["x"].ravel(), np.concatenate(wanted))

@@ -131,6 +131,7 @@ STACKED = {
         "store_id,item_id,wk,s", *(f"{a},{b},{n},.5" for a in "ab" for b in "xyz" for n in (1, 2, 3))
     ),
     "item_id,mall": rows("ds,item_id,mall,s", *(f"{n},{a},{b},.5" for n in (1, 2) for a in "ab" for b in "xyz")),
+    "branch": rows("date,branch,s", "2024-01-01,a,.5", "2024-01-01,b,.5"),
     "area,aim": rows(
         "q,area,state,aim,s", *(f"1998 Q{n},{a},{a < 'c'},{b},{n}.5" for n in (1, 2) for a in "abc" for b in "xy")
     ),

@@ -6,11 +6,12 @@ from collections.abc import Collection
 import numpy as np
 from msgspec.structs import replace
 
+from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.reading.missing import Missing
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.moments import Moments
-from collate_core.spec.sequences import TRAIN
+from collate_core.spec.sequences import TRAIN, Skipped
 from collate_core.spec.statistics import StreamStatistics
 
 _LISTS = ("mean", "std", "min", "max", "count", "q01", "q99")
@@ -69,13 +70,19 @@ def by_recording(listing: Listing, packed: list[bytes], cells: int, bad: Collect
     return Moments(*(each.ravel() for each in np.split(whole, 5, axis=1)))
 
 
-def require_training_steps(listing: Listing) -> None:
+def with_training_steps(listing: Listing, skips: Skips) -> Listing:
     recordings = listing.lines.recording
-    for line in np.flatnonzero(~np.isin(recordings, recordings[listing.training]))[:1].tolist():
-        raise UsageError(
-            f"each sequence keeps its own statistics, and {listing.id(line)} has no steps in {TRAIN} to fit them on",
-            "give every sequence some, as in --split-time train=rest,val=28; or leave S out of --per",
-        )
+    lacking = np.flatnonzero(~np.isin(recordings, recordings[listing.training])).tolist()
+    for id in dict.fromkeys(map(listing.id, lacking)):
+        reason = f"each sequence keeps its own statistics, and {id} has no steps in {TRAIN} to fit them on"
+        if not skips.allowed or len(lacking) == len(listing):
+            raise UsageError(
+                reason,
+                "give every sequence some, as in --split-time train=rest,val=28; leave those without any out with "
+                "--on-error skip; or leave S out of --per",
+            )
+        skips.add(Skipped(id, reason))
+    return replace(listing.without(lacking), skipped=list(skips.items)) if lacking else listing
 
 
 def adopted(saved: StreamStatistics, listing: Listing) -> StreamStatistics:

@@ -4,10 +4,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from collate_core.jobs.fitting.asked import FITTED, PRESETS, UNCHANGED, asked_for, check_per
-from collate_core.jobs.fitting.by_sequence import adopted, require_training_steps
+from collate_core.jobs.fitting.by_sequence import adopted, with_training_steps
 from collate_core.jobs.fitting.saved import saved_statistics
 from collate_core.jobs.inputs.applicable import check_stream_names
 from collate_core.jobs.inputs.meaning import place_of
+from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.inputs.streams import check_per_fits_all_sizes
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
@@ -17,7 +18,9 @@ from collate_core.spec.sequences import Stream, shown
 from collate_core.spec.statistics import Statistics, StreamStatistics
 
 
-def choose_methods(listing: Listing, options: NormalizeOptions, default: str | None) -> tuple[Listing, list[str]]:
+def choose_methods(
+    listing: Listing, options: NormalizeOptions, default: str | None, skips: Skips
+) -> tuple[Listing, list[str]]:
     """The listing with its statistics, and the streams still to fit, which have only their method and axes.
 
     `default` applies if no flag says anything; None leaves the listing as it is.
@@ -39,6 +42,8 @@ def choose_methods(listing: Listing, options: NormalizeOptions, default: str | N
     chosen = {name: asked_for(name, listing.streams, options, default, saved) for name in listing.streams}
     listing = replace(listing, streams={name: _with_classes(name, listing, each) for name, each in chosen.items()})
     chosen = {name: _tied(name, listing, each, saved is not None) for name, each in chosen.items()}
+    if saved is None and any("S" in each.per and each.method != "none" for each in chosen.values()):
+        listing = with_training_steps(listing, skips)
     for name, statistics in chosen.items():
         check_per_fits_all_sizes(listing, name, statistics.per)
         for source in listing.files[name] if statistics.method != "none" else ():
@@ -106,8 +111,6 @@ def _tied(name: str, listing: Listing, chosen: StreamStatistics, saved: bool) ->
                 f"--per {chosen.per} fits each sequence, and {chosen.method} is not fitted",
                 "use zscore, or leave out S",
             )
-        if not saved:
-            require_training_steps(listing)
         return chosen
     place = place_of(listing.files[name], chosen.per) if chosen.method in FITTED or np.size(chosen.mean) > 1 else ""
     if saved and place and chosen.place not in ("", place):

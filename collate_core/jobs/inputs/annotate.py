@@ -14,7 +14,7 @@ from collate_core.jobs.inputs.list_lines import RESERVED, described, match_lines
 from collate_core.jobs.inputs.list_times import in_steps
 from collate_core.jobs.inputs.skipping import Skips, require_any
 from collate_core.plan.splits import check_splits, split_by_hash
-from collate_core.plan.time_splits import by_ranges, split_by_time
+from collate_core.plan.time_splits import by_ranges, split_by_time, steps_needed
 from collate_core.sources.lists.entries import Entry, read_lists
 from collate_core.sources.lists.sidefiles import read_classes, read_text, text_files
 from collate_core.sources.lists.stored_ids import list_file
@@ -53,6 +53,7 @@ def annotate(listing: Listing, options: InputOptions, skips: Skips) -> Listing:
         )
         empty_hint = "few sequences or groups can miss a split by chance: try another --split-seed, or use --list"
     elif options.split_time:
+        listing = _long_enough(listing, steps_needed(options.split_time), skips)
         before, listing = listing.lines, replace(listing, lines=split_by_time(listing, options.split_time))
         dropped[Dropped.AFTER_SPLITS] += int(
             (before.end - before.begin).sum() - (listing.lines.end - listing.lines.begin).sum()
@@ -61,6 +62,19 @@ def annotate(listing: Listing, options: InputOptions, skips: Skips) -> Listing:
     if splits:
         check_splits(listing, splits, empty_hint)
     return replace(listing, dropped={str(key): count for key, count in dropped.items() if count})
+
+
+def _long_enough(listing: Listing, needed: int, skips: Skips) -> Listing:
+    lengths = listing.lines.end - listing.lines.begin
+    if not (short := np.flatnonzero(lengths < min(needed, 2**62)).tolist()):
+        return listing
+    skips.sequences = max(skips.sequences, len(listing) + len(skips.items))
+    hint = "give smaller counts, or shares such as train=0.8,val=0.2; or leave such sequences out with --on-error skip"
+    for id, length in zip(map(listing.id, short), lengths[short].tolist(), strict=True):
+        reason = f"{id} has {length:,} step{'s' * (length != 1)}, but --split-time asks for {needed:,}"
+        skips.add(Skipped(id, reason), hint)
+    require_any(len(listing) - len(short), skips)
+    return replace(listing.without(short), skipped=list(skips.items))
 
 
 def side_files(ids: Iterable[str], options: InputOptions) -> list[str]:

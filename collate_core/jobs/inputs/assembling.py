@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from collate_core.jobs.inputs.joining import Laid, lay_out
-from collate_core.jobs.inputs.meaning import in_agreement, require_one_calendar
+from collate_core.jobs.inputs.meaning import first_coordinates, in_agreement, require_one_calendar
 from collate_core.jobs.inputs.pairing import paired
 from collate_core.jobs.inputs.skipping import Skips, require_any
 from collate_core.spec import limits
@@ -30,11 +30,14 @@ def assemble(
     require_one_calendar(files)
     names, sources, laid = _part_names(files, options), list[Source](), {}
     numbers = {text: number for number, text in enumerate(names)} if names else None
+    firsts = first_coordinates(files)
     for name, group in probed.items():
         own = np.array(stems[name] if stems else range(len(ids)), np.int32)
         stem, part, pieces = lay_out(group, own, numbers)
         laid[name] = Laid(stem, part, replace(pieces, source=pieces.source + len(sources)))
-        sources += [msgspec.structs.replace(each, parts=None) if each.parts else each for each in in_agreement(group)]
+        sources += [
+            msgspec.structs.replace(each, parts=None) if each.parts else each for each in in_agreement(group, firsts)
+        ]
     lead = next(iter(laid))
     recordings = Recordings(Ids(ids, laid[lead].stem, laid[lead].part, names), laid[lead].stem, sources, {})
     skips.sequences = len(recordings) + len(skips.items)

@@ -25,8 +25,13 @@ def _plain(unit: str) -> str:
     return next((plain for plain, others in _SYNONYMS.items() if unit.lower() in (plain, *others.split())), unit)
 
 
-def in_agreement(group: list[Source]) -> list[Source]:
-    """The same files, each with the turns that put its axes in the order of the first."""
+def first_coordinates(files: list[Source]) -> dict[tuple[str, str], Coordinate]:
+    """By letter and digest, as the first of these files to have those values has them."""
+    return {(letter, each.digest): each for source in reversed(files) for letter, each in source.coordinates.items()}
+
+
+def in_agreement(group: list[Source], firsts: dict[tuple[str, str], Coordinate]) -> list[Source]:
+    """The same files, each with the turns that put its axes in the order of the first, in any stream."""
     for field, noun in (("variables", "the variable"), ("units", "the units")):
         first, *others = [source for source in group if any(getattr(source, field))] or [group[0]]
         for source in others:
@@ -46,6 +51,7 @@ def in_agreement(group: list[Source]) -> list[Source]:
             "name the clock with --time, or add --time none to take the rows of all files as they are stored",
         )
     leading = {letter: each for source in reversed(group) for letter, each in source.coordinates.items()}
+    leading = {letter: firsts[letter, each.digest] for letter, each in leading.items()}
     return [_turned(source, leading) for source in group] if leading else group
 
 
@@ -58,7 +64,7 @@ def _turned(source: Source, leading: dict[str, Coordinate]) -> Source:
             continue
         mine, theirs = own.order.values(), first.order.values()
         if own.digest == first.digest or (abs(np.diff([mine, theirs])) == 1).all():
-            turned[letter], coordinates[letter] = Ramps.of(mine[np.argsort(theirs)]), replace(own, order=first.order)
+            turned[letter], coordinates[letter] = Ramps.of(own.places_for(first)), replace(own, order=first.order)
     if turned == source.turned:
         return source
     names = ", ".join(source.coordinates[letter].name for letter in turned if letter != "T")

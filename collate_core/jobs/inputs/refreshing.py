@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from msgspec.structs import replace
 
-from collate_core.jobs.inputs.meaning import in_agreement
+from collate_core.jobs.inputs.meaning import first_coordinates, in_agreement
 from collate_core.jobs.inputs.pairing import paired
 from collate_core.jobs.inputs.probing import probe_all
 from collate_core.jobs.inputs.skipping import Skips
@@ -43,9 +43,9 @@ def refreshed(listing: Listing, runner: Runner) -> Listing:
         _require(listing.stale == 1 or old.steps == source.steps, source, "another length")
         moved = source.clock and source.clock.reordered
         _require(bool(moved) == bool(old.clock and old.clock.reordered), source, "another order")
-    pieces = recordings.pieces
+    pieces, firsts = recordings.pieces, first_coordinates([sources[number] for number in readings])
     for numbers in (np.unique(own.source).tolist() for own in pieces.values()):
-        for number, source in zip(numbers, in_agreement([sources[number] for number in numbers]), strict=True):
+        for number, source in zip(numbers, in_agreement([sources[number] for number in numbers], firsts), strict=True):
             _require(source.turned == recordings.sources[number].turned, source, "another order")
             sources[number] = source
     if listing.stale == 1:

@@ -16,7 +16,7 @@ from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.sources.discovery import locate
 from collate_core.spec.calendars import spelled_times
 from collate_core.spec.clocks import Clocks, blocks
-from collate_core.spec.listing import Lines
+from collate_core.spec.listing import Lines, Listing
 from collate_core.spec.manifest import INDEX, NO_SPLIT, SEQUENCES, STATIC, TIMES, File, Manifest, Shard, Times
 from collate_core.spec.options import Options, PackOptions
 from collate_core.spec.ramps import Ramps
@@ -27,8 +27,11 @@ from collate_core.system.libraries import library_versions
 _BLOCK = 1 << 14  # lines
 
 
-def load_static(options: PackOptions) -> dict[str, np.ndarray]:
-    return {name: sources.load_whole(locate(path)) for name, path in options.static.items()}
+def load_static(options: PackOptions, listing: Listing) -> dict[str, np.ndarray]:
+    like = [
+        each for name in listing.recordings.pieces for each in listing.recordings.source(name, 0).coordinates.items()
+    ]
+    return {name: sources.load_whole(locate(path), like) for name, path in options.static.items()}
 
 
 def write_records(blueprint: Blueprint, static: dict[str, np.ndarray], folder: str) -> list[File]:

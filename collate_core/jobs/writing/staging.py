@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -22,7 +22,7 @@ from collate_core.jobs.reading.kept import Kept
 from collate_core.jobs.running.runner import Runner
 from collate_core.jobs.writing import parts
 from collate_core.jobs.writing.blueprint import Blueprint
-from collate_core.jobs.writing.records import describe_pack, load_static, write_records
+from collate_core.jobs.writing.records import describe_pack, write_records
 from collate_core.jobs.writing.sealing import CLOSED, close_gaps, forget_gaps_if_lost, seal
 from collate_core.jobs.writing.shard_writer import GAPS, Written, forget_if_replanned, summed
 from collate_core.jobs.writing.stores import size_as_video
@@ -43,16 +43,13 @@ class Job:
     runner: Runner
     skips: Skips
     scratch: Scratch | None
+    static: dict[str, np.ndarray]
 
     def place(self, name: str) -> str:
         return os.path.join(self.folder.staging(self.id), name)
 
     def supply(self, blueprint: Blueprint, kept: Kept | None) -> Supply:
         return Supply(blueprint.listing, self.skips.allowed, bool(self.options.run.decoder), kept=kept)
-
-    @cached_property
-    def static(self) -> dict[str, np.ndarray]:
-        return load_static(self.options.pack)
 
 
 class Staged(NamedTuple):

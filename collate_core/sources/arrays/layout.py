@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import Encoding, encoding_of
-from collate_core.sources.arrays.coordinates import time_axis
 from collate_core.sources.arrays.naming import default_axes
 from collate_core.sources.arrays.stored import Box, Stored
 from collate_core.spec import limits
@@ -98,7 +97,7 @@ def _part(location: Location, key: str, text: str | None, joined: bool, unwritte
     limits.enforce(subject, array.nbytes, limits.ARRAY_BYTES, "bytes", "check its shape", DataError)
     guessed = False
     if text is None:
-        text, guessed = default_axes(array, subject, prefix, partial(time_axis, location, key, array))
+        text, guessed = default_axes(location, key, array, prefix)
     axes = parse_axes(text)
     if joined and (("C", None),) in axes.groups and len(axes.groups) == len(array.shape) + 1:
         axes = parse_axes(axes.text.replace("C", ""))  # this array is one channel

@@ -1,12 +1,14 @@
 """The letters of an array's axes when --axes does not give them."""
 
 import shlex
-from collections.abc import Callable
 from string import ascii_uppercase
 
+from collate_core.sources.arrays import archives
+from collate_core.sources.arrays.coordinates import single_time, time_axis
 from collate_core.sources.arrays.stored import Stored
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError, UsageError
+from collate_core.spec.sequences import Location
 
 # Where two dimensions of one array fit a letter, the name that comes first here takes it.
 _NAMES = {
@@ -21,7 +23,7 @@ _NAMES = {
 _SPARE = [letter for letter in ascii_uppercase if letter not in "TCSHW"]
 
 
-def _known(dimensions: tuple[str, ...]) -> dict[int, str]:
+def known_letters(dimensions: tuple[str, ...]) -> dict[int, str]:
     """The letters of the dimensions whose names say what they are, by position."""
     names, letters = [name.lower() for name in dimensions], dict[int, str]()
     for letter, aliases in _NAMES.items():
@@ -54,14 +56,14 @@ def _suggestion(array: Stored, known: dict[int, str]) -> str:
     return "S" * (len(shape) - 4) + ("THWC" if last <= 4 or last < min(second, third) else channels_first)
 
 
-def default_axes(array: Stored, subject: str, prefix: str, time_axis: Callable[[], int | None]) -> tuple[str, bool]:
+def default_axes(location: Location, key: str, array: Stored, prefix: str) -> tuple[str, bool]:
     """An axis expression, and whether it is a guess."""
-    rank = len(array.shape)
+    rank, subject = len(array.shape), archives.subject(location, key)
     limits.enforce(subject, rank, limits.AXES, "axes", "merge some axes", DataError)
     if array.axes:
         return array.axes, False
-    known = _known(array.dimensions)
-    if "T" not in known.values() and (marked := time_axis()) is not None:
+    known = known_letters(array.dimensions)
+    if "T" not in known.values() and (marked := time_axis(location, key, array)) is not None:
         known[marked] = "T"
     if "T" in known.values():
         if rank == 2 and len(known) == 1:
@@ -71,6 +73,9 @@ def default_axes(array: Stored, subject: str, prefix: str, time_axis: Callable[[
         return "T", False
     if rank == 2 and not known:
         return "TC", True
+    if known and single_time(location, key, array):
+        letters = _completed(known, array.dimensions)
+        return f"(T:1,{letters[0]}){letters[1:]}", False
     names = f" with dimensions ({', '.join(array.dimensions)})" if any(array.dimensions) else ""
     raise UsageError(
         f"{subject} has shape {array.shape}{names}, and nothing says which axis is time",

@@ -78,8 +78,9 @@ def _probe(location: Location, reading: Reading) -> Source:
 def _meaning(location: Location, layout: NamedArrays, reading: Reading) -> dict[str, Any]:
     """What a Source has so that files can be compared."""
     part, units = layout.parts[0], tuple(text(each.array.attributes.get("units", "")) for each in layout.parts)
-    letters = [letter for letter in layout.axes if letter in part.groups and (letter != "C" or len(layout.parts) == 1)]
-    found = {letter: coordinate_along(location, part.key, part.array, part.groups.index(letter)) for letter in letters}
+    groups = [group.replace("T", "") for group in part.groups] if part.sizes["T"] == 1 else part.groups
+    letters = [letter for letter in layout.axes if letter in groups and (letter != "C" or len(layout.parts) == 1)]
+    found = {letter: coordinate_along(location, part.key, part.array, groups.index(letter)) for letter in letters}
     return {
         "variables": (part.key,) * (any(part.array.dimensions) and not (location.key or reading.key)),
         "units": units * any(units),
@@ -92,9 +93,9 @@ def _timing(location: Location, layout: NamedArrays, reading: Reading) -> dict[s
     if first.array.clock and first.groups[0] == "T" and not reading.time:
         return {"clock": first.array.clock}
     found = (
-        times_along(location, part.key, part.array, part.groups.index("T"), reading)
+        times_along(location, part.key, part.array, part.groups.index("T") if "T" in part.groups else None, reading)
         for part in layout.parts
-        if "T" in part.groups and reading.time != NONE
+        if ("T" in part.groups or part.sizes["T"] == 1) and reading.time != NONE
     )
     if not (clocks := [each for each in found if each]):
         return {}

@@ -2,13 +2,16 @@
 
 import math
 import os
+from collections.abc import Iterable
 
 import numpy as np
 
 from collate_core.sources import ArrayReader
 from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import UNWRITTEN, encoding_of
+from collate_core.sources.arrays.coordinates import coordinate_along
 from collate_core.sources.arrays.layout import Part, lay_out
+from collate_core.sources.arrays.naming import known_letters
 from collate_core.sources.arrays.slabs import Slabs
 from collate_core.sources.arrays.stored import Chunked, Stored
 from collate_core.sources.arrays.turning import TurnedReader
@@ -16,7 +19,7 @@ from collate_core.sources.damage import cut_short
 from collate_core.spec import limits
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.errors import DataError, UsageError
-from collate_core.spec.sequences import Location, Source
+from collate_core.spec.sequences import Coordinate, Location, Source
 from collate_core.system.descriptors import read_all
 
 
@@ -96,8 +99,11 @@ def open_array(source: Source) -> ArrayReader:
     return TurnedReader(source, reader) if source.turned else reader
 
 
-def load_whole(location: Location) -> np.ndarray:
-    """One array of any rank, with its fill values and scale applied, in native byte order and C order."""
+def load_whole(location: Location, like: Iterable[tuple[str, Coordinate]] = ()) -> np.ndarray:
+    """One array of any rank, with its fill values and scale applied, in native byte order and C order.
+
+    An axis with the name or letter and the values of one of these coordinates is put in its order.
+    """
     with archives.reading_from(location):
         keys = archives.choose_keys(location, location.key, "FILE::{}")
         if len(keys) > 1:
@@ -109,6 +115,12 @@ def load_whole(location: Location) -> np.ndarray:
         values = array.rows(location.path)
         encoding = encoding_of(array, UNWRITTEN in array.attributes and array.attributes[UNWRITTEN] in values)
         encoding.unpack(values, out := np.empty(array.shape, numpy_dtype(encoding.dtype)))
+        letters, like = known_letters(array.dimensions), list(like)
+        for axis in range(out.ndim if like else 0):
+            if own := coordinate_along(location, keys[0], array, axis):
+                twins = (each for letter, each in like if letter == letters.get(axis) or each.name == own.name)
+                if twin := next((each for each in twins if each.digest == own.digest), None):
+                    out = out.take(own.places_for(twin), axis)
         return out
 
 

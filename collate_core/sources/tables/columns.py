@@ -9,7 +9,7 @@ from collate_core.spec.axes import parse_axes
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.sequences import Location, Reading, Source
 
-Kind = Literal["number", "date", "text", "list", "other", "index", "empty"]
+Kind = Literal["number", "date", "duration", "text", "list", "other", "index", "empty"]
 DATE_NAME = re.compile(r"(?i)date|date[ _]?time|time[ _]?stamp")
 CLOCK_NAME = re.compile(DATE_NAME.pattern + "|time|ds")
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.[0-9])?|__index_level_[0-9]+__")

@@ -12,6 +12,7 @@ _DAYS = [
     for pattern in (
         r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
         r"(?P<year>\d{4})[-/](?P<month>\d\d)",
+        r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월](?: ?(?P<day>\d\d?)[日일])?",
         r"(?P<month>\d\d?)[-/](?P<year>\d{4})",
         r"(?P<year>\d{4})[-/ :]?Q(?P<quarter>[1-4])",
         r"Q(?P<quarter>[1-4])[-/ ](?P<year>\d{4})",

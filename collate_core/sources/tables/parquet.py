@@ -16,6 +16,7 @@ from collate_core.sources.parquet_columns import parquet_file
 from collate_core.sources.tables.arrow import as_numpy, as_texts, is_list, is_text
 from collate_core.sources.tables.cells import kind_of
 from collate_core.sources.tables.columns import Column, numeric_kind
+from collate_core.sources.tables.periods import as_dates, period_of
 from collate_core.sources.tables.reader import TableReader
 from collate_core.sources.tables.table import Chunk
 from collate_core.spec.dtypes import common_dtype, is_float
@@ -71,12 +72,14 @@ class ParquetTable:
 
     def _column(self, at: int, index: list[object]) -> Column:
         name, type = self._fields[at].name, self._fields[at].type
-        if pa.types.is_timestamp(type) or pa.types.is_date(type):
+        if pa.types.is_timestamp(type) or pa.types.is_date(type) or period_of(self._fields[at]):
             return Column(name, "date", False)
         if is_text(type):
             return Column(name, "date" if kind_of(self.sample(at)) == "date" else "text", False)
         if is_list(type) and (_dtype(type) or pa.types.is_temporal(type.value_type)):
             return Column(name, "list", bool(_dtype(type)))
+        if pa.types.is_duration(type):
+            return Column(name, "duration", False)
         if not _dtype(type) or pa.types.is_boolean(type):
             return Column(name, "other", bool(_dtype(type)))
         return Column(name, "index" if name in index or not name else numeric_kind(name), True)
@@ -85,6 +88,7 @@ class ParquetTable:
         if column not in self._samples:
             with _blaming(self._location):
                 first = next(_arrays(self._file, self._fields[column].name, 50), None)
+                first = None if first is None else as_dates(first, self._fields[column])
                 if first is not None and pa.types.is_timestamp(first.type):
                     first = first.view(pa.timestamp(first.type.unit))  # in UTC, which needs no table of zones
                 plain = first is not None and not (pa.types.is_nested(first.type) or "binary" in str(first.type))
@@ -108,7 +112,8 @@ class ParquetTable:
 
         def read(batch: pa.RecordBatch, first: int) -> Chunk:
             values = _matrix(batch, names[: len(numbers)], widths, dtype, f"{self._location} row", first)
-            return Chunk(values, batch.columns[len(numbers) :], lambda row: f"{self._location} row {first + row}")
+            cells = [as_dates(batch.column(len(numbers) + n), self._fields[at]) for n, at in enumerate(others)]
+            return Chunk(values, cells, lambda row: f"{self._location} row {first + row}")
 
         width = sum(widths) + sum(_LIST_VALUES if is_list(self._fields[at].type) else 0 for at in others)
         with _blaming(self._location):

@@ -7,7 +7,7 @@ import numpy as np
 
 from collate_core.sources.ordering import Ordered, Runs, in_order
 from collate_core.sources.tables.table import Chunk, Table
-from collate_core.sources.tables.times import DAY_FIRST, MONTH_FIRST, Ways
+from collate_core.sources.tables.times import DAY_FIRST, MONTH_FIRST, SHORT_YEARS, Ways
 from collate_core.spec.breaks import find_breaks
 from collate_core.spec.calendars import STANDARD
 from collate_core.spec.errors import DataError
@@ -15,6 +15,7 @@ from collate_core.spec.ramps import Ramps
 from collate_core.spec.sequences import DOUBT_HINT, Clock, Location
 from collate_core.system.threads import map_ahead
 
+_CENTURY = np.timedelta64(1200, "M")
 T = TypeVar("T")
 Times = dict[str, Ramps]  # of a chunk, in each way that it can be read
 
@@ -37,7 +38,17 @@ def readings(chunks: list[Times], name: str, location: Location) -> list[Ramps]:
         raise DataError(f"the dates in {name} of {location} are written in several ways", DOUBT_HINT)
     rivals = {ways[0], ways[0].replace(DAY_FIRST, MONTH_FIRST)}
     distinct = dict.fromkeys(tuple(chunk[way] for chunk in chunks) for way in ways if way in rivals)
-    return [Ramps.chained(list(each)) for each in distinct]
+    found = [Ramps.chained(list(each)) for each in distinct]
+    return list(map(_in_one_span, found)) if SHORT_YEARS in ways[0] else found
+
+
+def _in_one_span(times: Ramps) -> Ramps:
+    """Years of two digits were read as 1969 to 2068. But 60 to 80 is twenty years, not two stretches eighty apart."""
+    dates = times.values()
+    months = dates.astype("M8[M]")
+    distinct = np.unique(months)
+    last = distinct[np.diff(distinct, append=distinct[0] + _CENTURY).argmax()]
+    return Ramps.of(np.where(months > last, months - _CENTURY + (dates - months), dates))
 
 
 def settled_clock(chunks: list[Times], runs: Runs, name: str, location: Location) -> tuple[Ordered, Clock]:

@@ -30,6 +30,7 @@ def clock_columns(table: Table, location: Location, reading: Reading) -> tuple[i
     written.sort(key=lambda at: (at not in named) + 2 * (time_of_day(table.sample(at)[0]) is not None))
     numeric = [at for at in named if columns[at].readable and columns[at].kind in ("number", "date", "index")]
     numeric.sort(key=lambda at: not DATE_NAME.fullmatch(columns[at].name))
+    numeric += [at for at in named if columns[at].kind == "duration"]
     for first in [*written, *numeric][:1]:
         return first, *_time_of_day(table, first)
     for at in named:
@@ -44,14 +45,15 @@ def clock_columns(table: Table, location: Location, reading: Reading) -> tuple[i
 
 def _time_of_day(table: Table, day: int) -> list[int]:
     days = table.sample(day)
-    if ":" in days[0] or (table.columns[day].readable and not re.fullmatch(r"(19|20)\d{6}", days[0])):
+    counted = table.columns[day].readable or table.columns[day].kind == "duration"
+    if ":" in days[0] or (counted and not re.fullmatch(r"(19|20)\d{6}", days[0])):
         return []
     for at, column in enumerate(table.columns):
         named = bool(_HOUR_NAME.fullmatch(column.name))
         if column.kind == "number":
             if at != day and named and len(set(days)) < len(days) and all(map(str.isdecimal, table.sample(at))):
                 return [at]
-        elif at != day and (column.kind in ("text", "other") or (named and column.kind == "date")):
+        elif at != day and (column.kind in ("text", "other", "duration") or (named and column.kind == "date")):
             cells = table.sample(at)
             # Beside distinct days, an unnamed one is more likely a sunrise.
             if time_of_day(cells[0]) is not None and (

@@ -37,6 +37,8 @@ def refuse_stacked(table: Table, location: Location, clock: tuple[int, ...], tim
     ids, others = _candidates(table, clock)
     clocks = {clock[0]: times.values()} if times else _restarting_counters(table)
     codes = _repeating(table, ids + others * bool(clocks))
+    if times is not None and not steps.any():  # one moment of many series, as in a file a day
+        codes |= _coded(table, [at for at in others if table.columns[at].kind == "text"] + ids)
     for at, values in clocks.items():
         own = {other: each for other, each in codes.items() if other != at}
         if restarts := _changing_at_restarts(values, own):

@@ -16,21 +16,20 @@ from collate_core.sources.tables.arrow import as_numpy, as_strings, as_texts, co
 from collate_core.sources.tables.cells import value_of
 from collate_core.sources.tables.columns import Column
 from collate_core.sources.tables.table import Chunk
-from collate_core.spec.calendars import DATES
+from collate_core.spec.calendars import DATES, from_digits, from_parts
 from collate_core.spec.errors import DataError
 
 Ways = dict[str, np.ndarray]  # NaT or NaN where a row cannot be read so
-DAY_FIRST, MONTH_FIRST = "day first", "month first"
+DAY_FIRST, MONTH_FIRST, SHORT_YEARS = "day first", "month first", ", short years"
 _NAT, _SPANS = np.datetime64("NaT", "us"), "m8[us]"
 _PARTS = ("y(ea)?r|yy(yy)?", "mo(nth)?|mnth", "day|dd|dy", "hour|hr|hh", "min(ute)?", "sec(ond)?|ss")
-_DIGITS = (6, 8, 10, 12, 14)  # 202401 to 20240131235959
 
 
 def read_times(chunk: Chunk, columns: list[Column], decimal: str) -> Ways:
     """The chunk's cells begin with those of these columns."""
     cells = chunk.cells[: len(columns)]
     if len(columns) > 1 and columns[0].readable and columns[0].kind != "date":
-        ways = {"": _from_parts(cells, columns, decimal)}
+        ways = {"": _in_columns(cells, columns, decimal)}
     else:
         ways = (
             _written(cells[0]) if columns[0].kind == "date" and not columns[0].readable else _counted(cells[0], decimal)
@@ -101,7 +100,8 @@ def _spelled_out(cells: pa.Array) -> Ways:
             break
     # Where dots are written, the day comes first unless it cannot.
     dotted = re.match(r"\d\d?\.\d", texts[0]) and not np.isnat(moments[:, 0]).any()
-    return {DAY_FIRST: moments[:, 0].copy()} | ({} if dotted else {MONTH_FIRST: moments[:, 1].copy()})
+    mark = "" if re.search(r"\d{4}", texts[0]) else SHORT_YEARS
+    return {way + mark: moments[:, at].copy() for at, way in enumerate((DAY_FIRST, MONTH_FIRST)[: 1 if dotted else 2])}
 
 
 def _numbers(cells: pa.Array, decimal: str) -> np.ndarray:
@@ -129,48 +129,34 @@ def _number(text: str, decimal: str) -> float:
 
 
 def _counted(cells: pa.Array, decimal: str) -> Ways:
-    """20240131 is a date, and the next day is not 70 later."""
     numbers = _numbers(cells, decimal)
-    if (
-        numbers.dtype.kind != "i"
-        or (digits := len(str(numbers[0]))) not in _DIGITS
-        or str(numbers[0])[:2] not in ("19", "20")
-    ):
-        return {"number": numbers}
-    year, *others = (numbers // 10**place for place in range(digits - 4, -1, -2))
-    return {"digits": _civil([year, *(part % 100 for part in others)]), "number": numbers}
+    return ({} if (found := from_digits(numbers)) is None else {"digits": found}) | {"number": numbers}
 
 
 def _within_day(cells: pa.Array, decimal: str) -> Ways:
     numbers = _numbers(cells, decimal)
     if pa.types.is_temporal(cells.type) or dates.time_of_day(as_texts(cells[:1])[0]) is not None:
         return {"": np.round(numbers * 1e6).astype(_SPANS)}
-    hours, minutes = np.divmod(numbers, 100)
-    ways = {", hours": (numbers * 60, numbers <= 24), ", hhmm": (60 * hours + minutes, (hours <= 24) & (minutes < 60))}
-    return {way: np.where(fits, np.round(span * 6e7), np.nan).astype(_SPANS) for way, (span, fits) in ways.items()}
+    ways = {}
+    for way, (hours, minutes, seconds) in {
+        ", hours": (numbers, 0, 0),
+        ", hhmm": (numbers // 100, numbers % 100, 0),
+        ", hhmmss": (numbers // 10_000, numbers // 100 % 100, numbers % 100),
+    }.items():
+        span = np.round((3600.0 * hours + 60 * minutes + seconds) * 1e6)
+        ways[way] = np.where((hours <= 24) & (minutes < 60) & (seconds < 60), span, np.nan).astype(_SPANS)
+    return ways
 
 
-def _from_parts(cells: list[pa.Array], columns: list[Column], decimal: str) -> np.ndarray:
+def _in_columns(cells: list[pa.Array], columns: list[Column], decimal: str) -> np.ndarray:
     """A year and what follows it, from the largest to the smallest unless their names say otherwise."""
     parts, names = [_numbers(each, decimal) for each in cells], [column.name.lower() for column in columns]
     ranks = [next((n for n, part in enumerate(_PARTS) if re.fullmatch(part, name)), -1) for name in names]
     if sorted(ranks) == list(range(len(ranks))):
-        return _civil([parts[ranks.index(rank)] for rank in range(len(ranks))])
+        return from_parts([parts[ranks.index(rank)] for rank in range(len(ranks))])
     if re.fullmatch("q(uarter|tr)?", names[1]):
-        return _civil([parts[0], 3 * parts[1] - 2])
+        return from_parts([parts[0], 3 * parts[1] - 2])
     if re.search("doy|year|jul|week", names[1]) or ranks[1] == 2:
         days = (parts[1] - 1) * (7 if "week" in names[1] else 1)
-        return _civil([parts[0], np.ones_like(days), np.ones_like(days), *parts[2:]]) + days.astype("m8[D]")
-    return _civil(parts)
-
-
-def _civil(parts: list[np.ndarray]) -> np.ndarray:
-    year, month, day = [*parts, np.ones_like(parts[0])][:3]
-    first = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-    days = first.astype("M8[D]") + (day - 1).astype("m8[D]")
-    sound = (year > 999) & (year < 10000) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == first)
-    moments = days.astype(DATES)
-    for part, most, seconds in zip(parts[3:], (24, 59, 61), (3600, 60, 1), strict=False):
-        sound &= (part >= 0) & (part <= most)
-        moments = moments + np.round(part * seconds * 1e6).astype(_SPANS)
-    return np.where(sound, moments, _NAT)
+        return from_parts([parts[0], np.ones_like(days), np.ones_like(days), *parts[2:]]) + days.astype("m8[D]")
+    return from_parts(parts)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ from collate_core.sources.tables.times import read_times
 from collate_core.spec.dtypes import common_dtype
 from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
 from collate_core.spec.ramps import Ramps
-from collate_core.spec.runs import bounds_of
+from collate_core.spec.runs import bounds_of, spread
 from collate_core.spec.sequences import NONE, Location, Parts, Reading, Source
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
@@ -41,14 +42,16 @@ def _step_columns(table: Table) -> tuple[int, ...]:
 
 def refuse_wide(table: Table, location: Location, has_clock: bool) -> None:
     """For a table without --axes."""
-    kinds = [column.kind for column in table.columns]
+    names, kinds = ([getattr(column, field) for column in table.columns] for field in ("name", "kind"))
     first = next((at for at, kind in enumerate(kinds) if kind != "index"), 0)
-    if kinds[first] != "text" or len(set(table.sample(first))) < len(table.sample(first)):
-        return
+    named = kinds[first] == "text" and len(set(table.sample(first))) == len(table.sample(first))
+    steps = () if has_clock else _step_columns(table)
     # Beside lists alone, a date is where each series starts.
-    if ("list" in kinds and (not has_clock or "number" not in kinds)) or (not has_clock and _step_columns(table)):
+    lists = "list" in kinds and (not has_clock or "number" not in kinds)
+    gluonts = lists and {("start", "date"), ("target", "list")} <= set(zip(names, kinds, strict=True))
+    if (named and (lists or steps)) or gluonts or (steps and is_date(names[steps[0]])):
         raise UsageError(
-            f"{location} seems to hold a series in each row, named by {table.columns[first].name or 'its index'}",
+            f"{location} seems to hold a series in each row" + f", named by {names[first] or 'its index'}" * named,
             "add --axes ST for a sequence a row, or --axes TC if its rows are steps",
         )
 
@@ -78,20 +81,14 @@ def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
     def take(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, int | None, Times, Labelled | None]:
         named, cells = chunk.cells[: len(ids)], chunk.cells[len(ids) :]
         values, lengths = _from_lists(cells, len(chosen), chunk) if listed else _from_cells(chunk.values)
-        if not lengths.all():
-            raise DataError(f"{chunk.place(int(lengths.argmin()))} has no values", "remove that row")
         times = {}
-        if clocks:
+        if clocks and len(values):
             place = partial(_place_of_step, chunk, bounds_of(lengths))
             times = read_times(
                 Chunk(values, [cells[-1].flatten()], place), [columns[clocks[0]]._replace(kind="date")], "."
             )
-        elif header:
-            times = {
-                "": np.broadcast_to(header.times.values(), chunk.values.shape)[
-                    np.arange(len(chosen)) < lengths[:, None]
-                ]
-            }
+        elif header and len(values):
+            times = {"": header.times.at(spread(lengths * 0, lengths))}
         return (
             values[:0],
             lengths,
@@ -101,12 +98,16 @@ def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
         )
 
     numbers, others = ((), (*ids, *chosen, *clocks)) if listed else (chosen, ids)
-    if not (found := each_chunk(table, numbers, others, take, reading.threads)):
+    found = each_chunk(table, numbers, others, take, reading.threads)
+    if not any(counts.any() for _, counts, *_ in found):
         raise DataError(f"{location} has no rows of data", SKIP_HINT)
     kinds, counts, offsets, times, labels = zip(*found, strict=True)
     lengths, dtype, rows = np.concatenate(counts), kinds[0].dtype.name, [int(count.sum()) for count in counts]
     names = _distinct(list(labels), len(lengths), location) if ids else []
-    kept = spool.spooled(reading.shelf, dtype, list(offsets), rows)
+    if empty := np.count_nonzero(lengths == 0):
+        names = [names[row] if ids else str(row) for row in np.flatnonzero(lengths).tolist()]
+        lengths, offsets, times = lengths[lengths > 0], tuple(compress(offsets, rows)), tuple(compress(times, rows))
+    kept = spool.spooled(reading.shelf, dtype, list(offsets), list(filter(None, rows)))
     runs = Runs(np.arange(len(lengths)), lengths)
     clock = None
     if header:
@@ -125,7 +126,8 @@ def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
         channels=tuple(columns[at].name for at in chosen) * several,
         parts=Parts(Ramps.of(lengths), with_commas(names)),
         clock=clock,
-        notes=(SORTED_NOTE,) * any(each.reordered for each in (header, clock) if each),
+        notes=(SORTED_NOTE,) * any(each.reordered for each in (header, clock) if each)
+        + (f"rows without any value, which are no series: {empty:,}",) * bool(empty),
         spooled=kept,
     )
 

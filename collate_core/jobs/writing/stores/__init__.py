@@ -35,10 +35,12 @@ def draw_blueprint(listing: Listing, options: PackOptions) -> Blueprint:
         blueprint.tensors(group)  # a wrong flag comes before a short sequence
     short = sorted(samples.line[too_short & ~samples.broken].tolist()) if too_short.any() else []
     if short and options.short == "error":
+        several = len(listing.recordings.ids.stems) > 1
         others = f" ({len(short) - 1:,} more sequences are too short as well)" if len(short) > 1 else ""
         raise CollateError(
             replace(blueprint, short=short[:1]).too_short()[0].reason + others,
-            "add --short skip or --short pad, or shorten the window",
+            "add --short skip or --short pad, or shorten the window"
+            + "; --join-time makes one sequence of files that follow on" * (several and bool(listing.clocks)),
         )
     if not (cuts or listing.options.allow_gaps):
         refuse_crossing(samples, breaks, partial(place_of_break, listing), f"add {GAP_FLAGS}")
