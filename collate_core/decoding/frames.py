@@ -44,6 +44,13 @@ class _Planes(NamedTuple):
     dtype: np.dtype
 
 
+def packet_of(data: bytes) -> av.Packet:
+    """A copy with the padding that decoders read into."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet
+
+
 def display_of(frame: av.VideoFrame, aspect: tuple[int, int], margins: tuple[int, int, int, int]) -> Display:
     cosited = _subsampling(frame.format) != (1, 1) and _COSITED.get(frame.chroma_location)
     return Display(_turn(frame), aspect, cosited or (False, False), margins)

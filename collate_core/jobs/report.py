@@ -43,17 +43,13 @@ def report_on(manifest: Manifest, status: str, out: str, **known: object) -> Rep
 
 def notes_on(listing: Listing) -> list[str]:
     """What a user should know about these inputs, and might not."""
-    sources = [source for group in listing.files.values() for source in group]
+    sources = listing.all_files
     counts = Counter(note for source in sources for note in source.notes)
     notes = [note + (f" ({count:,} inputs)" if count > 1 else "") for note, count in counts.most_common(_MOST_NOTES)]
     if count := len(listing.clocks.breaks.step):
-        rule = (
-            "windows start afresh there"
-            if listing.options.cut_gaps
-            else "windows may cross them"
-            if listing.options.allow_gaps
-            else "no window may cross them"
-        )
+        rule = "windows may cross them" if listing.options.allow_gaps else "no window may cross them"
+        if listing.options.cut_gaps:
+            rule = "windows start afresh there"
         notes.append(f"holes and repeated times: {count:,}; {rule}")
     if listing.options.every:
         notes.append(f"a step is the mean of the rows in {listing.options.every}")

@@ -7,7 +7,7 @@ import numpy as np
 from collate_core.plan.samples import Samples
 from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import PADDING
-from collate_core.spec.runs import bounds_of
+from collate_core.spec.runs import bounds_of, starts_of_equal
 
 
 class Ranges(NamedTuple):
@@ -49,7 +49,7 @@ class Needs:
         lowest, highest = table.min(1, where=real, initial=1 << 62), table.max(1)
 
         # Lay the sequences' stretches end to end, so that one number names a step of any of them.
-        firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+        firsts = starts_of_equal(owners)
         top = np.maximum.reduceat(highest, firsts) + 1
         ends = np.cumsum(top - np.minimum(np.minimum.reduceat(lowest, firsts), top))
         shifts = np.repeat(ends - top, np.diff(firsts, append=len(owners)))

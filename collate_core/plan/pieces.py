@@ -4,7 +4,7 @@ import numpy as np
 
 from collate_core.plan.needs import Ranges
 from collate_core.spec.listing import Listing
-from collate_core.spec.runs import consecutive_runs, spread
+from collate_core.spec.runs import spread
 
 
 def in_files(listing: Listing, stream: str, ranges: Ranges, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -18,15 +18,13 @@ def in_files(listing: Listing, stream: str, ranges: Ranges, wanted: np.ndarray) 
     counts = ranges.length[origin]
     computed = listing.is_computed(stream)
     if listing.options.fps and len(origin) and not computed:
-        origin, recordings, starts = origin.repeat(counts), recordings.repeat(counts), spread(starts, counts)
-        for start, stop in consecutive_runs(recordings + np.arange(len(recordings))):
-            if pace := listing.recordings.pace(stream, recordings[start]):
-                starts[start:stop] = pace.frames_at(starts[start:stop], listing.options.fps)
+        origin, recordings = origin.repeat(counts), recordings.repeat(counts)
+        starts = listing.recordings.rows_at(stream, recordings, spread(starts, counts), listing.options.fps)
         counts = np.ones_like(starts)
     own = listing.recordings.pieces[stream]
     if computed:  # as if the first file of each held the steps of all recordings
         which = np.arange(len(origin))
-        pieces = [own.source[own.bounds[recordings]], listing.recordings.origins[recordings] + starts, counts]
+        pieces = [own.first_sources(recordings), listing.recordings.origins[recordings] + starts, counts]
     else:
         which, *pieces = own.locate(recordings, starts, counts)
     if wanted.all():

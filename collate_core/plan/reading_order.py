@@ -7,6 +7,7 @@ import numpy as np
 from collate_core.plan.rows import Rows
 from collate_core.plan.samples import Samples
 from collate_core.spec.listing import Listing
+from collate_core.spec.runs import starts_of_equal
 
 
 def reading_order(samples: Samples, listing: Listing) -> np.ndarray | None:
@@ -14,7 +15,7 @@ def reading_order(samples: Samples, listing: Listing) -> np.ndarray | None:
     pieces = next(iter(listing.recordings.pieces.values()))
     piece = pieces.bounds[listing.lines.recording[samples.line]]
     source, row = pieces.source[piece], pieces.first[piece] + samples.begin
-    starts = np.flatnonzero(np.diff(source, prepend=-1))[::-1]
+    starts = starts_of_equal(source)[::-1]
     appears = np.zeros(len(listing.recordings.sources), np.int32)
     appears[source[starts]] = starts
     file = appears[source]

@@ -11,7 +11,7 @@ from collate_core.plan.windows import describe_windows, stride_of, take_offsets
 from collate_core.spec.listing import UNSPLIT, Listing
 from collate_core.spec.manifest import NO_SPLIT
 from collate_core.spec.options import PackOptions
-from collate_core.spec.runs import bounds_of
+from collate_core.spec.runs import bounds_of, starts_of_equal
 from collate_core.spec.sequences import Stream
 from collate_core.spec.windows import Windows
 
@@ -43,6 +43,9 @@ class Samples:
     count: np.ndarray
     room: np.ndarray  # how far after that a window could still start
     stride: np.ndarray | None  # None: samples are spread evenly over that room
+
+    def with_windows(self, windows: Windows) -> "Samples":
+        return replace(self, groups=tuple(group._replace(windows=windows) for group in self.groups))
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -83,7 +86,7 @@ class Samples:
     @cached_property
     def _heads(self) -> np.ndarray:
         """The first entry of each sequence. One that is cut at its breaks has an entry for each stretch."""
-        return np.flatnonzero(np.diff(self.line, prepend=-1))
+        return starts_of_equal(self.line)
 
     @property
     def broken(self) -> np.ndarray:
@@ -112,9 +115,9 @@ class Samples:
     def steps(self) -> "Samples":
         """Every step that these samples can reach, each as a sample of its own."""
         low = np.maximum(self.low, np.minimum(self.first, self.begin))
-        groups = tuple(group._replace(windows=Windows.of_steps(group.windows.streams)) for group in self.groups)
+        steps = self.with_windows(Windows.of_steps(self.groups[0].windows.streams))
         count = np.where(self.count > 0, self.end - low, 0)
-        return replace(self, groups=groups, first=low, count=count, room=count - 1, stride=np.ones_like(count))
+        return replace(steps, first=low, count=count, room=count - 1, stride=np.ones_like(count))
 
     @property
     def unused_steps(self) -> int:
@@ -188,10 +191,8 @@ def _cut(steps: Samples, options: PackOptions) -> Samples:
         if options.tail == "pad":
             last = first + (count - 1) * stride
             count += (last + windows.span < end) & (last + stride < end)
-    groups, strides = tuple(group._replace(windows=windows) for group in steps.groups), np.full_like(room, stride)
-    return replace(
-        steps, groups=groups, first=first, count=count, room=room - short, stride=None if spread else strides
-    )
+    strides = None if spread else np.full_like(room, stride)
+    return replace(steps.with_windows(windows), first=first, count=count, room=room - short, stride=strides)
 
 
 def reaching_back(steps: Samples, listing: Listing) -> Samples:

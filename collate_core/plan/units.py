@@ -42,7 +42,7 @@ def cut_units(samples: Samples, listing: Listing, sample_bytes: list[int], cheap
         read = np.minimum(samples.end[entries] - samples.begin[entries], count * max(group.windows.span, length))
         for number, name in enumerate(sorted(group.windows.streams)):
             pieces = recordings.pieces[name]
-            source = pieces.source[pieces.bounds[listing.lines.recording[samples.line[entries]]]]
+            source = pieces.first_sources(listing.lines.recording[samples.line[entries]])
             costs[entries] += read * step_costs[source]
             if not number:
                 costs[entries][np.flatnonzero((np.diff(source, prepend=-1) != 0) & (count > 0))] += _FILE_COST

@@ -104,11 +104,9 @@ class Clocks:
             ticks = self.grid[0][recordings].repeat(counts) + spread(starts, counts) * self.every.length
             return self.every.times(ticks, self.calendar)
         if self._fps:
-            rows = spread(starts, counts)
-            for recording, own in zip(recordings.tolist(), np.split(rows, counts.cumsum()[:-1]), strict=True):
-                if pace := self._recordings.pace(self.streams[0], recording):
-                    own[:] = pace.frames_at(own, self._fps)
-            recordings, starts, counts = recordings.repeat(counts), rows, np.ones_like(rows)
+            recordings = recordings.repeat(counts)
+            starts = self._recordings.rows_at(self.streams[0], recordings, spread(starts, counts), self._fps)
+            counts = np.ones_like(starts)
         return self.of_rows(None, recordings, starts, counts)
 
     def at(self, recordings: np.ndarray, steps: np.ndarray) -> np.ndarray:

@@ -44,6 +44,10 @@ class Lines:
         arrays = {name: each[lines] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         return Lines(**vars(self) | arrays)
 
+    def used(self) -> np.ndarray:
+        """The recordings that have a line."""
+        return np.flatnonzero(np.bincount(self.recording))
+
     def split_names(self) -> list[str | None]:
         return np.array([*self.splits, None])[self.split].tolist()
 
@@ -115,9 +119,13 @@ class Listing(Header, frozen=True, kw_only=True, eq=False, dict=True):
     @cached_property
     def files(self) -> dict[str, list[Source]]:
         """By stream, those that the lines read."""
-        used = np.flatnonzero(np.bincount(self.lines.recording))
+        used = self.lines.used()
         recordings = self.recordings if len(used) == len(self.recordings) else self.recordings.taken(used)
         return {name: recordings.files(name) for name in recordings.pieces}
+
+    @property
+    def all_files(self) -> list[Source]:
+        return [source for group in self.files.values() for source in group]
 
     @cached_property
     def training(self) -> np.ndarray:
@@ -162,7 +170,7 @@ class Listing(Header, frozen=True, kw_only=True, eq=False, dict=True):
             places = {shape: n for n, shape in enumerate(sorted({*shapes.values()}))}
             pieces = self.recordings.pieces[name]
             by_source = [places.get(shapes.get((each.shape, each.look), ()), 0) for each in self.recordings.sources]
-            own = np.array(by_source)[pieces.source[pieces.bounds[self.lines.recording]]]
+            own = np.array(by_source)[pieces.first_sources(self.lines.recording)]
             pairs, numbers = np.unique(numbers * len(places) + own, return_inverse=True)
             sized = [replace(stream, shape=shape) for shape in places]
             found = [found[pair // len(places)] | {name: sized[pair % len(places)]} for pair in pairs.tolist()]

@@ -81,10 +81,6 @@ class Resize(Struct, frozen=True, omit_defaults=True):
     def sizes(self) -> list[tuple[int, int]]:
         return [(self.height, self.width), *self.others]
 
-    def __str__(self) -> str:
-        size = ",".join(f"{height}x{width}" for height, width in self.sizes)
-        return {"short": str(self.height), "exact": size, "cover": f"cover:{size}"}[self.mode]
-
 
 class Framing(Struct, frozen=True, omit_defaults=True):
     """How every picture of a stream becomes an upright integer array of (channels, height, width)."""

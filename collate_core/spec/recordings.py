@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
-from collate_core.spec.runs import bounds_of, spread
+from collate_core.spec.runs import bounds_of, spread, starts_of_equal
 from collate_core.spec.sequences import Source
 from collate_core.spec.timeline import Timeline
 
@@ -27,6 +28,9 @@ class Pieces:
         counts = self.bounds[recordings + 1] - self.bounds[recordings]
         kept = spread(self.bounds[recordings], counts)
         return Pieces(bounds_of(counts), self.source[kept], self.first[kept], self.count[kept])
+
+    def first_sources(self, recordings: np.ndarray) -> np.ndarray:
+        return self.source[self.bounds[recordings]]
 
     def of(self, recording: int) -> Iterator[tuple[int, int, int]]:
         """The source, first row and count of each piece."""
@@ -112,6 +116,14 @@ class Recordings:
             times.append(own[:-1])
             end = float(own[-1])
         return Timeline(np.concatenate(times), end, tick) if tick else None
+
+    def rows_at(self, stream: str, recordings: np.ndarray, steps: np.ndarray, fps: float) -> np.ndarray:
+        """The row that each of these steps shows under `--fps`. Each step comes with its recording."""
+        rows = steps.copy()
+        for start, stop in pairwise([*starts_of_equal(recordings).tolist(), len(steps)]):
+            if pace := self.pace(stream, recordings[start]):
+                rows[start:stop] = pace.frames_at(steps[start:stop], fps)
+        return rows
 
     def pace(self, stream: str, recording: int) -> Timeline | None:
         """What `--fps` picks the stream's rows by: its own frames, or those of a video with as many."""

@@ -11,6 +11,11 @@ def consecutive_runs(numbers: np.ndarray) -> Iterator[tuple[int, int]]:
     return pairwise([0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist(), len(numbers)])
 
 
+def starts_of_equal(numbers: np.ndarray) -> np.ndarray:
+    """Where each run of equal numbers starts: 4, 4, 9 gives 0 and 2. None may be negative."""
+    return np.flatnonzero(np.diff(numbers, prepend=-1))
+
+
 def bounds_of(counts: np.ndarray) -> np.ndarray:
     """Counts 2, 3 give 0, 2, 5."""
     bounds = np.zeros(len(counts) + 1, np.int64)

@@ -43,6 +43,8 @@ class Finisher:
         if self.terms and self.by_sequence:
             self.terms = self.terms[0][0], self.terms[1][0]  # which serve for their shape alone
         self.normalizes = self.terms is not None and self.tensor.raw and not manifest.prenormalized
+        # Normalizing needs these fields too, to tell padded and missing values from data, and whose they are.
+        self.companions = [self.mask, self.observed, *["sequence"] * self.by_sequence]
         self._overflowed = False
         self._conversion = lru_cache(64)(self._whole_sample_conversion)
         self._by_sequence = lru_cache(64)(self._terms_by_sequence)

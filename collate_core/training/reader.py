@@ -114,13 +114,7 @@ class Reader:
         for sample in transformed:
             for finisher in self._pending:
                 if finisher.name in sample:
-                    names = sample.keys() & {
-                        finisher.name,
-                        finisher.mask,
-                        finisher.observed,
-                        *["sequence"] * finisher.by_sequence,
-                    }
-                    alone = {name: sample[name][None] for name in names}
+                    alone = {name: sample[name][None] for name in sample.keys() & {finisher.name, *finisher.companions}}
                     finisher.finish(alone)
                     sample[finisher.name] = alone[finisher.name][0]
         return transformed
@@ -149,10 +143,8 @@ class Reader:
             result = dict(returned)
             for finisher in self._pending:
                 if finisher.name in result:
-                    # Normalizing needs these, to tell padded and missing values from data.
-                    for flag in (finisher.mask, finisher.observed, *["sequence"] * finisher.by_sequence):
-                        if flag in sample:
-                            result.setdefault(flag, sample[flag])
+                    for name in filter(sample.__contains__, finisher.companions):
+                        result.setdefault(name, sample[name])
                     finisher.check_transformed(result)
             results.append(result)
         return results

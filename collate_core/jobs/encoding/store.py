@@ -28,6 +28,7 @@ from collate_core.spec.dtypes import bits_dtype
 from collate_core.spec.errors import CollateError
 from collate_core.spec.manifest import RESERVED, Spread, Tensor
 from collate_core.spec.moments import Moments
+from collate_core.spec.runs import starts_of_equal
 from collate_core.spec.sequences import Stream
 from collate_core.system.descriptors import as_bytes
 
@@ -122,7 +123,7 @@ class EncodedStore(WindowsStore):
             for rows in (span.rows[:head], span.rows[head:]):
                 if mine := [batch for batch in rows[::size] if batch in wanted]:
                     unit = starts.searchsorted(batches.samples(rows)[np.array(mine) - rows.start], "right")
-                    for low, high in pairwise([*np.flatnonzero(np.diff(unit, prepend=-1)).tolist(), len(mine)]):
+                    for low, high in pairwise([*starts_of_equal(unit).tolist(), len(mine)]):
                         step = most or high - low
                         tasks += [Task(rows, mine[at : min(at + step, high)]) for at in range(low, high, step)]
         return tasks

@@ -38,7 +38,7 @@ class Inputs:
 
     def files(self) -> list[Location]:
         if isinstance(self.content, Listing):
-            return [source.file for group in self.content.files.values() for source in group]
+            return [source.file for source in self.content.all_files]
         return [file for candidate in self.content.candidates for _, file in candidate.each()]
 
     def side_files(self) -> list[str]:
@@ -87,7 +87,7 @@ def _adopt(listing: Listing, given: Options) -> Inputs:
 
 def check_files(listing: Listing) -> None:
     """Also for a job's end: a file that changed after it was read is older than the output, so Make misses it."""
-    for file in {source.file for group in listing.files.values() for source in group}:
+    for file in {source.file for source in listing.all_files}:
         check_unchanged(file)
 
 

@@ -11,6 +11,7 @@ from collate_core.jobs.inputs.gathering import Inputs
 from collate_core.sources.discovery import locate
 from collate_core.spec.listing import Header, Listing
 from collate_core.spec.options import InputOptions, Options
+from collate_core.spec.runs import starts_of_equal
 from collate_core.system.libraries import library_versions
 
 
@@ -31,7 +32,7 @@ def steps_digest(listing: Listing) -> str:
     lines, recordings = listing.lines, listing.recordings
     hashed, used = hashlib.sha256(np.array([lines.begin, lines.end]).data), []
     for pieces in (each.taken(lines.recording) for each in recordings.pieces.values()):
-        changes = np.flatnonzero(np.diff(pieces.source, prepend=-1))
+        changes = starts_of_equal(pieces.source)
         numbers = pieces.source[changes].tolist()
         places = {number: place for place, number in enumerate(dict.fromkeys(numbers))}
         used += [[recordings.sources[number] for number in places], list(map(places.__getitem__, numbers))]

@@ -11,7 +11,7 @@ from collate_core.jobs.reading.missing import missing_in
 from collate_core.spec.calendars import as_floats
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.listing import Listing
-from collate_core.spec.runs import bounds_of
+from collate_core.spec.runs import bounds_of, starts_of_equal
 from collate_core.spec.sequences import NO_CLASS, Source
 
 _BLOCK_BYTES = 16 << 20
@@ -75,7 +75,7 @@ class Computed:
         out[...] = NO_CLASS if stream.classes else 0
         for first in range(0, len(rows), size):
             values, own = read(rows[first : first + size]), steps[first : first + size]
-            seen, starts = ~missing.find(values), np.flatnonzero(np.diff(own, prepend=-1))
+            seen, starts = ~missing.find(values), starts_of_equal(own)
             if stream.classes:
                 kept = np.flatnonzero(seen.reshape(-1))
                 lasts = kept[np.diff(own[kept], append=-1) != 0]

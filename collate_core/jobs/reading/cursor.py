@@ -15,7 +15,7 @@ from collate_core.plan.pieces import in_files
 from collate_core.sources.discovery import check_unchanged
 from collate_core.spec.errors import DataError
 from collate_core.spec.pictures import Framing, Picture
-from collate_core.spec.runs import bounds_of, spread
+from collate_core.spec.runs import bounds_of, spread, starts_of_equal
 from collate_core.spec.sequences import DECODED, Source, Stream
 from collate_core.system import pulse
 
@@ -46,7 +46,7 @@ class Cursor:
         self._starts = self._bounds[self._firsts].tolist()
         # The first row of each run that has no gap, or else -1.
         self._dense = np.where(gaps[firsts] == gaps[np.array(self._firsts[1:], int) - 1], row[firsts], -1).tolist()
-        changes = np.flatnonzero(np.diff(self._lines, prepend=-1))
+        changes = starts_of_equal(self._lines)
         self._line_starts = [*self._bounds[changes].tolist(), self._starts[-1]]
         self._line_numbers = self._lines[changes].tolist()
         self._at, self._careful = 0, False

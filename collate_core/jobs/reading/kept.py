@@ -59,7 +59,7 @@ def reserve_spill(
         for group, entries in zip(steps.groups, steps.entries, strict=True):
             lines, begin, count = steps.line[entries], steps.begin[entries], steps.count[entries]
             # A time split's windows may reach back to steps that the fit never sees.
-            mine = slow[pieces.source[pieces.bounds[listing.lines.recording[lines]]]] & (count > 0)
+            mine = slow[pieces.first_sources(listing.lines.recording[lines])] & (count > 0)
             mine &= (begin == 0) | (not listing.options.split_time)
             if mine.any():
                 step_bytes = byte_count(group.streams[name].dtype, group.streams[name].shape)

@@ -44,9 +44,9 @@ _SUFFIX = ".safetensors"
 
 def export(listing: Listing, folder: Folder, job: str, runner: Runner, skips: Skips) -> Listing:
     """The listing of the new files. Each appears whole or not at all."""
-    used = np.flatnonzero(np.bincount(listing.lines.recording))
+    used = listing.lines.used()
     whole = replace(listing, lines=Lines.whole(listing.recordings.steps).taken(used), checked=())
-    ids, inputs = whole.ids(), {source.file.path for group in listing.files.values() for source in group}
+    ids, inputs = whole.ids(), {source.file.path for source in listing.all_files}
     paths = [os.path.join(folder.path, _file_name(id)) for id in ids]
     for path in paths:
         if os.path.lexists(path) and (path in inputs or not _is_ours(path)):

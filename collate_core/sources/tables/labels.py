@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from collate_core.sources.ordering import Runs
 from collate_core.sources.tables.arrow import as_numpy, as_strings, as_texts, coded, from_numpy, from_texts
+from collate_core.spec.runs import starts_of_equal
 
 _BETWEEN = "\x1f"
 _NO_FRACTION = re.compile(r"(?<![^\x1f])(-?[0-9]+)\.0+(?![^\x1f])")  # pandas writes 7.0 if any id is missing
@@ -43,7 +44,7 @@ def numbered(chunks: list[Labelled]) -> tuple[Runs, list[str]]:
     cleaned = np.array([numbers.setdefault(_cleaned(text), len(numbers)) for text in as_texts(distinct)], np.int32)
     by_chunk = np.split(cleaned[places], np.cumsum([len(chunk.texts) for chunk in chunks])[:-1])
     codes = np.concatenate([own[chunk.codes] for own, chunk in zip(by_chunk, chunks, strict=True)])
-    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    starts = starts_of_equal(codes)
     lengths = np.add.reduceat(np.concatenate([chunk.lengths for chunk in chunks]), starts, dtype=np.int64)
     return Runs(codes[starts], lengths), list(numbers)
 

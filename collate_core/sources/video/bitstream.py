@@ -15,13 +15,6 @@ _NOTE_BYTES = 128
 _PLAIN_CODECS = ("av1", "ffv1", "vp8", "vp9", "h264", "hevc", "mpeg4")
 
 
-def packet_of(data: bytes) -> av.Packet:
-    """A copy with the padding that decoders read into."""
-    packet = av.Packet(len(data))
-    packet.update(data)
-    return packet
-
-
 def has_new_setup(packet: av.Packet) -> bool:
     return any(extra.data_type in ("new_extradata", "palette") for extra in packet.iter_sidedata())
 

@@ -10,7 +10,8 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 
-from collate_core.sources.video.bitstream import SLICES, Bitstream, packet_of
+from collate_core.decoding.frames import packet_of
+from collate_core.sources.video.bitstream import SLICES, Bitstream
 from collate_core.sources.video.container import INDEXED, RAW, Video, all_frames, damaged
 from collate_core.sources.video.packets import Packets
 from collate_core.sources.video.stamps import UNKNOWN, faults

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 import av
 from av.bitstream import BitStreamFilterContext
 
-from collate_core.sources.video.bitstream import MPEG2_CODECS, SLICES, START, Bitstream, has_new_setup, packet_of
+from collate_core.decoding.frames import packet_of
+from collate_core.sources.video.bitstream import MPEG2_CODECS, SLICES, START, Bitstream, has_new_setup
 
 # With `ec`, the decoder would make up all that a stub lacks.
 STUB_OPTIONS = {"ec": "0", "skip_loop_filter": "all", "skip_idct": "all"}

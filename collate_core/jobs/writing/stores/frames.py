@@ -63,14 +63,13 @@ class FramesStore(Blueprint):
         index |= {"first": samples.first, "last": samples.first + samples.room}
         if any(self.bucket_of):
             index["bucket"] = np.array(self.bucket_of)[steps.group]
-        labels = {} if self.labels is None else {"label": self.labels[self.lines]}
         owners = np.argsort(steps.line)[self.lines]
-        breaks = {BREAK_SEQUENCE: self.lines.searchsorted(self._breaks.owner), BREAK_STEP: self._breaks.step}
-        return (
-            {name: values[owners] for name, values in index.items()}
-            | labels
-            | (breaks if len(self._breaks.step) else {})
-        )
+        index = {name: values[owners] for name, values in index.items()}
+        if self.labels is not None:
+            index["label"] = self.labels[self.lines]
+        if len(self._breaks.step):
+            index |= {BREAK_SEQUENCE: self.lines.searchsorted(self._breaks.owner), BREAK_STEP: self._breaks.step}
+        return index
 
     def fitted_afterwards(self, streams: list[str]) -> bool:
         """The shards hold raw pictures, so those need no second decoding."""

@@ -128,8 +128,8 @@ class VideoStore(FramesStore):
         """Each segment as a sample, and the rows at which they begin and end."""
         steps, length = self.data.samples, self.video.segment
         windows = Windows({name: Take(name, 0, length) for name in steps.groups[0].windows.streams})
-        groups, count = tuple(group._replace(windows=windows) for group in steps.groups), -(-steps.count // length)
-        segments = replace(steps, groups=groups, count=count, stride=np.full_like(count, length))
+        count = -(-steps.count // length)
+        segments = replace(steps.with_windows(windows), count=count, stride=np.full_like(count, length))
         owners, starts = segments.at(np.arange(segments.bounds[-1]))
         return segments, np.append(steps.bounds[owners] + starts - steps.first[owners], steps.bounds[-1])
 

@@ -21,6 +21,7 @@ from collate_core.jobs.writing.unit_writer import Cutter, UnitWritten, WriteJob
 from collate_core.plan.needs import Ranges
 from collate_core.spec.dtypes import bits_dtype
 from collate_core.spec.pictures import Form
+from collate_core.spec.runs import starts_of_equal
 from collate_core.spec.sequences import Stream
 from collate_core.spec.video import OFFSETS, Video, even, halving
 from collate_core.spec.windows import Windows
@@ -101,7 +102,7 @@ class UnitEncoder:
     def _write_packets(self, name: str, rows: np.ndarray, file: BinaryIO) -> np.ndarray:
         plan, video = self._job.work.rows.samples, self._job.video
         owners, steps = plan.at(rows)
-        heads = np.flatnonzero(np.diff(owners, prepend=-1))
+        heads = starts_of_equal(owners)
         ranges = Ranges(plan.line[owners[heads]], steps[heads], np.diff(heads, append=len(rows)))
         planes = _Planes(self._feed, name, plan.groups[plan.group[owners[0]]].streams[name], ranges)
         offsets, position = np.zeros((len(rows), 3), np.int64), 0

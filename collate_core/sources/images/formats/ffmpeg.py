@@ -7,7 +7,7 @@ from typing import Any
 import av
 import numpy as np
 
-from collate_core.decoding.frames import Display, picture_of
+from collate_core.decoding.frames import Display, packet_of, picture_of
 from collate_core.decoding.pixels import Turn
 from collate_core.spec.pictures import Form, Picture
 
@@ -24,10 +24,8 @@ class Decoder:
         self._context.options = {"err_detect": "crccheck+explode"}
 
     def _frame(self, data: bytes) -> av.VideoFrame:
-        packet = av.Packet(len(data))  # this one has the padding that decoders read into
-        packet.update(data)
         try:
-            (frame,) = self._context.decode(packet)
+            (frame,) = self._context.decode(packet_of(data))
         except av.FFmpegError as problem:
             if isinstance(problem, MemoryError):
                 raise
