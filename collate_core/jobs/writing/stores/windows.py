@@ -37,9 +37,8 @@ class WindowsStore(Blueprint):
     def notes(self) -> list[str]:
         samples, stored = self.samples, 0.0
         for (_, _, windows), entries in zip(samples.groups, samples.entries, strict=True):
-            stored += (
-                int(samples.count[entries].sum()) * sum(t.length for t in windows.takes.values()) / len(windows.streams)
-            )
-        if (repeats := stored / int(samples.steps().count.sum())) <= _REPEATS_WORTH_A_NOTE:
+            steps = sum(take.length for take in windows.takes.values()) / len(windows.streams)
+            stored += int(samples.count[entries].sum()) * steps
+        if (repeats := stored / max(1, int(samples.steps().count.sum()))) <= _REPEATS_WORTH_A_NOTE:
             return []
         return [f"these windows store each step {repeats:.0f} times; --store frames stores it once"]
