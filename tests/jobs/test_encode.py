@@ -98,13 +98,14 @@ def test_a_worker_that_dies_costs_no_batch_twice(monkeypatch):
 
     def dying(source):
         if source.file.path.endswith("4.npy") and not os.path.exists("died"):
-            Path("died").touch()
+            Path("died").write_text(str(os.nice(0)))
             os.kill(os.getpid(), signal.SIGKILL)
         return opened(source)
 
     monkeypatch.setattr(sources, "open_array", dying)
     pack("arrays", "shaken", **NOISY | {"jobs": 2})
-    assert os.path.exists("died") and calls() == (2, 36) and contents("shaken") == contents("clean")
+    assert calls() == (2, 36) and contents("shaken") == contents("clean")
+    assert int(Path("died").read_text()) <= os.nice(0) + 5  # or other programs would starve the workers
 
 
 def test_bad_data_is_named_as_without_a_model_and_a_fit_comes_first():
