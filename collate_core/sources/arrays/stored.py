@@ -60,7 +60,7 @@ class Stored:
         box = tuple(slice(0, size) for size in self.shape)
         box = box if stop is None else (slice(start, stop), *box[1:])
         if not isinstance(self.data, Chunked):
-            return self.mapped(path)[(*box, ...)]  # a scalar keeps its byte order only as an array
+            return self.mapped(path)[box] if box else self.mapped(path)  # indexing loses a scalar's byte order
         values = np.empty([side.stop - side.start for side in box], self.dtype, self.data.order)
         self.data.read_into(box, values)
         return values
