@@ -58,8 +58,8 @@ def rows_from(location: Location, key: str, start: int) -> Generator[bytes]:
     if location.format in _TABLES:
         from collate_core.sources.parquet_columns import batches
 
-        for batch in batches(location, key, start, _BATCH):
-            yield from (bytes((row["bytes"] if isinstance(row, dict) else row) or b"") for row in batch.to_pylist())
+        for batch in batches(location, [key], start, _BATCH):
+            yield from (bytes((row["bytes"] if isinstance(row, dict) else row) or b"") for row in batch[0].to_pylist())
         return
     from collate_core.sources.arrays import archives
     from collate_core.sources.arrays.stored import Chunked, Stored

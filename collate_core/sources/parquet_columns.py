@@ -1,8 +1,8 @@
-"""Opens Parquet files, and reads one column whatever it holds."""
+"""Opens Parquet files, and reads columns whatever they hold."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from itertools import accumulate
 
@@ -14,14 +14,16 @@ from collate_core.spec.errors import SKIP_HINT, DataError
 from collate_core.spec.sequences import Location, shown
 from collate_core.system import pulse
 
-_KIND = "a Parquet file"
+
+def reading_parquet(path: str) -> AbstractContextManager[None]:
+    return blaming(path, "a Parquet file")
 
 
 @contextmanager
 def parquet_file(path: str, footer: pq.FileMetaData = None) -> Iterator[pq.ParquetFile]:
     # Arrow would take a path with a colon for a URL. Small buffers keep a huge row group out of memory.
     with pa.OSFile(path) as stream:
-        with blaming(path, _KIND):
+        with reading_parquet(path):
             file = pq.ParquetFile(
                 stream, metadata=footer, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
             )
@@ -31,8 +33,12 @@ def parquet_file(path: str, footer: pq.FileMetaData = None) -> Iterator[pq.Parqu
 @contextmanager
 def opened(path: str) -> Iterator[pq.ParquetFile]:
     """Whatever goes wrong while it is open is blamed on it."""
-    with parquet_file(path) as file, blaming(path, _KIND):
+    with parquet_file(path) as file, reading_parquet(path):
         yield file
+
+
+def footer_of(location: Location) -> tuple[pq.FileMetaData, list[int]]:
+    return _footer(location.path, location.size, location.mtime)
 
 
 @lru_cache(maxsize=4)
@@ -43,17 +49,20 @@ def _footer(path: str, size: int, mtime: str) -> tuple[pq.FileMetaData, list[int
         return footer, [0, *accumulate(footer.row_group(group).num_rows for group in range(footer.num_row_groups))]
 
 
-def batches(location: Location, column: str, start: int, size: int) -> Iterator[pa.Array]:
+def batches(location: Location, columns: list[str], start: int, size: int) -> Iterator[pa.RecordBatch]:
     """The rows from `start` to the file's end, at most `size` at a time. Reading begins with that row's group."""
-    footer, bounds = _footer(path := location.path, location.size, location.mtime)
+    (footer, bounds), path = footer_of(location), location.path
     with parquet_file(path, footer) as file:
-        if column not in file.schema_arrow.names:
-            raise DataError(f"{shown(path)} has no column {column}", SKIP_HINT)
+        if absent := set(columns).difference(file.schema_arrow.names):
+            raise DataError(f"{shown(path)} has no column {min(absent)}", SKIP_HINT)
         for group in range(bisect_right(bounds, start) - 1, len(bounds) - 1):
-            first, found = bounds[group], file.iter_batches(size, [group], [column], use_threads=False)
+            first, found = (
+                bounds[group],
+                file.iter_batches(size, [group], list(dict.fromkeys(columns)), use_threads=False),
+            )
             while first < bounds[group + 1]:
-                with blaming(path, _KIND):
-                    batch = next(found).column(column)
+                with reading_parquet(path):
+                    batch = next(found).select(columns)
                 pulse.beat()
                 if first + len(batch) > start:
                     yield batch[max(0, start - first) :]
@@ -62,7 +71,7 @@ def batches(location: Location, column: str, start: int, size: int) -> Iterator[
 
 def cuts_of(location: Location) -> tuple[int, tuple[int, ...]]:
     """The number of rows, and those besides 0 that begin a group."""
-    *cuts, rows = sorted(set(_footer(location.path, location.size, location.mtime)[1]))
+    *cuts, rows = sorted(set(footer_of(location)[1]))
     if not rows:
         raise DataError(f"{shown(location.path)} has no rows of data", SKIP_HINT)
     return rows, tuple(cuts[1:])
@@ -70,6 +79,6 @@ def cuts_of(location: Location) -> tuple[int, tuple[int, ...]]:
 
 def type_of(location: Location, column: str) -> str:
     """As Arrow spells it; empty if there is no such column."""
-    with blaming(location.path, _KIND):
-        schema = _footer(location.path, location.size, location.mtime)[0].schema.to_arrow_schema()
+    with reading_parquet(location.path):
+        schema = footer_of(location)[0].schema.to_arrow_schema()
     return "".join(str(field.type) for field in schema if field.name == column)

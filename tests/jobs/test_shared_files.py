@@ -101,7 +101,7 @@ def test_a_fit_and_its_pack_inflate_a_file_once(monkeypatch):
 
 
 def test_ranges_in_any_order_begin_a_row_group_once(monkeypatch):
-    calls = count_calls(monkeypatch, parquet, "_batches")
+    calls = count_calls(monkeypatch, parquet, "_batch_rows")  # once for each pass over rows
     ranges = list_ranges(save("parquet", numbers(3000, 3)), np.random.default_rng(1).permutation(148) * 20, 50)
     pack(list=ranges, window=25, jobs=1)
     assert calls() == 1

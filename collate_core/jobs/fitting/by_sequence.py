@@ -11,6 +11,7 @@ from collate_core.jobs.reading.missing import Missing
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.moments import Moments
+from collate_core.spec.runs import starts_of_equal
 from collate_core.spec.sequences import TRAIN, Skipped
 from collate_core.spec.statistics import StreamStatistics
 
@@ -27,7 +28,7 @@ class LineSums:
 
     def add(self, steps: np.ndarray, lines: np.ndarray) -> bool:
         """Returns whether any value is missing."""
-        starts, absent = np.flatnonzero(np.diff(lines, prepend=-1)), self._missing.find(steps)
+        starts, absent = starts_of_equal(lines), self._missing.find(steps)
         counts, values = np.diff(starts, append=len(lines)), steps.astype(np.float64)
         total = np.broadcast_to(counts.reshape(-1, *[1] * (steps.ndim - 1)), (len(starts), *steps.shape[1:]))
         if lacks := bool(absent.any()):
@@ -55,7 +56,7 @@ def _table(owners: np.ndarray, moments: Moments) -> np.ndarray:
 
 
 def _merged(table: np.ndarray) -> np.ndarray:
-    starts = np.flatnonzero(np.diff(table[:, 0], prepend=-1))
+    starts = starts_of_equal(table[:, 0])
     return _table(table[starts, 0], Moments(*np.split(table[:, 1:], 5, axis=1)).by_runs(starts))
 
 
@@ -87,7 +88,7 @@ def with_training_steps(listing: Listing, skips: Skips) -> Listing:
 
 def adopted(saved: StreamStatistics, listing: Listing) -> StreamStatistics:
     """For these sequences, each found by its id, or else by what it has after its file's."""
-    used, rows = np.flatnonzero(np.bincount(listing.lines.recording)), list[int]()
+    used, rows = listing.lines.used(), list[int]()
     if (ids := listing.recordings.ids.texts(used)) == saved.sequences:
         return saved
     by_id, by_value = {id: row for row, id in enumerate(saved.sequences)}, dict[str, int | None]()

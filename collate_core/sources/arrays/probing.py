@@ -12,7 +12,7 @@ from collate_core.sources.arrays.cf import UNWRITTEN, text
 from collate_core.sources.arrays.coordinates import coordinate_along, times_along
 from collate_core.sources.arrays.formats import npy
 from collate_core.sources.arrays.layout import NamedArrays, Part, lay_out
-from collate_core.sources.arrays.slabs import Slabs, cheap_starts
+from collate_core.sources.arrays.slabs import cheap_starts, values_of
 from collate_core.sources.arrays.stored import Chunked, Raw
 from collate_core.sources.ordering import SORTED_NOTE, Runs, in_order, require_one_way
 from collate_core.spec import limits
@@ -121,7 +121,7 @@ def _has_unwritten(location: Location, part: Part) -> bool:
     array = part.array
     if UNWRITTEN not in array.attributes:
         return False
-    values = Slabs(part, array.data) if isinstance(array.data, Chunked) else array.mapped(location.path)
+    values = values_of(part, location.path)
     axis, box = part.axis_of("T") or 0, [slice(0, size) for size in array.shape]
     length = max(1, _SEARCHED_BYTES * array.shape[axis] // array.nbytes)
     for start in range(0, array.shape[axis], length):

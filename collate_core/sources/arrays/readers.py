@@ -10,10 +10,10 @@ from collate_core.sources import ArrayReader
 from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import UNWRITTEN, encoding_of
 from collate_core.sources.arrays.coordinates import coordinate_along
-from collate_core.sources.arrays.layout import Part, lay_out
+from collate_core.sources.arrays.layout import lay_out
 from collate_core.sources.arrays.naming import known_letters
-from collate_core.sources.arrays.slabs import Slabs
-from collate_core.sources.arrays.stored import Chunked, Stored
+from collate_core.sources.arrays.slabs import Slabs, values_of
+from collate_core.sources.arrays.stored import Stored
 from collate_core.sources.arrays.turning import TurnedReader
 from collate_core.sources.damage import cut_short
 from collate_core.spec import limits
@@ -53,11 +53,7 @@ class BoxReader:
             self._layout = lay_out(
                 source.file, source.details["keys"], source.details.get("axes"), "unwritten" in source.details
             )
-            self._values = [self._open(part) for part in self._layout.parts]
-
-    def _open(self, part: Part) -> Slabs | np.ndarray:
-        data = part.array.data
-        return Slabs(part, data) if isinstance(data, Chunked) else part.array.mapped(self._location.path)
+            self._values = [values_of(part, source.file.path) for part in self._layout.parts]
 
     def read(self, start: int, out: np.ndarray) -> None:
         steps = self._layout.sizes["T"]

@@ -122,6 +122,11 @@ class Slabs:
             np.concatenate(self._pieces(box), self.axis, out=out)
 
 
+def values_of(part: Part, path: str) -> Slabs | np.ndarray:
+    """Either gives the values in a box."""
+    return Slabs(part, part.array.data) if isinstance(part.array.data, Chunked) else part.array.mapped(path)
+
+
 def cheap_starts(layout: NamedArrays) -> tuple[int, ...] | None:
     """The steps after the first where reading may start without decoding much in vain; None if any will do."""
     steps, every = layout.sizes["T"], 1

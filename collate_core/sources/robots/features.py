@@ -9,8 +9,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from collate_core.sources.damage import blaming
-from collate_core.sources.parquet_columns import batches, cuts_of, opened
+from collate_core.sources.parquet_columns import batches, cuts_of, opened, reading_parquet
 from collate_core.sources.robots.metadata import TIMESTAMP, Info, read_info
 from collate_core.sources.suffixes import DATASET_INFO, is_dataset
 from collate_core.sources.tables.arrow import as_numpy, is_list
@@ -28,7 +27,7 @@ def probe(location: Location, reading: Reading) -> Source:
     steps, cuts = cuts_of(location)
     if location.key == TIMESTAMP:
         return Source(location, steps, "", (), "float64", details={"episodes": _episodes(location)})
-    values, sizes = next(batches(location, location.key or "", 0, 1)), []
+    values, sizes = next(batches(location, [location.key or ""], 0, 1))[0], []
     while is_list((values := _plain(values)).type):
         rows, values = max(1, len(values)), values.flatten()
         sizes.append(len(values) // rows)
@@ -92,9 +91,9 @@ def open_array(source: Source) -> TableReader:
     location, firsts, width = source.file, [0, *(source.cuts or ())], math.prod(source.shape)
 
     def values(number: int) -> Iterator[np.ndarray]:
-        for batch in batches(location, location.key or "", firsts[number], max(1, _BATCH_VALUES // width)):
-            with blaming(location.path, "a Parquet file"):
-                rows = _numbers(batch, source).reshape(len(batch), width)
+        for batch in batches(location, [location.key or ""], firsts[number], max(1, _BATCH_VALUES // width)):
+            with reading_parquet(location.path):
+                rows = _numbers(batch[0], source).reshape(len(batch), width)
             yield rows
 
     return TableReader(source, values)

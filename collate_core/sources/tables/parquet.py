@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import cache, partial
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from collate_core.sources.damage import blaming
-from collate_core.sources.parquet_columns import parquet_file
+from collate_core.sources.parquet_columns import batches, cuts_of, footer_of, parquet_file, reading_parquet
 from collate_core.sources.tables.arrow import as_numpy, as_texts, is_list, is_text
 from collate_core.sources.tables.cells import kind_of
 from collate_core.sources.tables.columns import Column, numeric_kind
@@ -29,23 +28,14 @@ _LIST_VALUES = 1 << 10  # a guess at the length of a series in a list
 _COLUMN_VALUES = 512  # a batch has a cost for each column, so that of a wide table is larger
 
 
-def _blaming(location: Location) -> AbstractContextManager[None]:
-    return blaming(location.path, "a Parquet file")
+def _batch_rows(names: list[str], width: int) -> int:
+    return max(_BATCH_VALUES, _COLUMN_VALUES * len(names), width) // width
 
 
-def _batches(
-    file: pq.ParquetFile, names: list[str], width: int, groups: list[int] | None = None
-) -> Iterator[pa.RecordBatch]:
-    rows = max(_BATCH_VALUES, _COLUMN_VALUES * len(names), width) // width
-    for batch in file.iter_batches(rows, groups, list(dict.fromkeys(names)), use_threads=False):
+def _batches(file: pq.ParquetFile, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    for batch in file.iter_batches(rows, columns=list(dict.fromkeys(names)), use_threads=False):
         pulse.beat()
         yield batch.select(names)
-
-
-def _arrays(file: pq.ParquetFile, name: str, rows: int = _BATCH_VALUES) -> Iterator[pa.Array]:
-    for batch in file.iter_batches(rows, columns=[name], use_threads=False):
-        pulse.beat()
-        yield batch.column(name)
 
 
 def _dtype(type: pa.DataType) -> str | None:
@@ -63,8 +53,8 @@ class ParquetTable:
 
     def __init__(self, location: Location, reading: Reading) -> None:
         self._location, self._samples, self._kinds = location, dict[int, tuple[str, ...]](), cache(self._kind)
-        with ExitStack() as stack, _blaming(location):
-            self._file = stack.enter_context(parquet_file(location.path))
+        with ExitStack() as stack, reading_parquet(location.path):
+            self._file = stack.enter_context(parquet_file(location.path, footer_of(location)[0]))
             self._fields = list(schema := self._file.schema_arrow)
             index = (schema.pandas_metadata or {}).get("index_columns", [])
             self.columns = [self._column(at, index) for at in range(len(self._fields))]
@@ -86,9 +76,9 @@ class ParquetTable:
 
     def sample(self, column: int) -> tuple[str, ...]:
         if column not in self._samples:
-            with _blaming(self._location):
-                first = next(_arrays(self._file, self._fields[column].name, 50), None)
-                first = None if first is None else as_dates(first, self._fields[column])
+            with reading_parquet(self._location.path):
+                first = next(_batches(self._file, [self._fields[column].name], 50), None)
+                first = None if first is None else as_dates(first[0], self._fields[column])
                 if first is not None and pa.types.is_timestamp(first.type):
                     first = first.view(pa.timestamp(first.type.unit))  # in UTC, which needs no table of zones
                 plain = first is not None and not (pa.types.is_nested(first.type) or "binary" in str(first.type))
@@ -100,7 +90,7 @@ class ParquetTable:
     def _kind(self, numbers: tuple[int, ...]) -> tuple[str, list[int]]:
         """The type that holds all values of these columns, and how many each has in a row."""
         fields = [self._fields[at] for at in numbers]
-        with _blaming(self._location):
+        with reading_parquet(self._location.path):
             dtype = common_dtype([_dtype(field.type) or "" for field in fields] or ["float64"])
             if not is_float(dtype) and _has_nulls(self._file, [field.name for field in fields]):
                 dtype = "float64"
@@ -116,16 +106,14 @@ class ParquetTable:
             return Chunk(values, cells, lambda row: f"{self._location} row {first + row}")
 
         width = sum(widths) + sum(_LIST_VALUES if is_list(self._fields[at].type) else 0 for at in others)
-        with _blaming(self._location):
-            for batch in filter(len, _batches(self._file, names, max(width, 1))):
+        with reading_parquet(self._location.path):
+            for batch in filter(len, _batches(self._file, names, _batch_rows(names, max(width, 1)))):
                 yield partial(read, batch, first)
                 first += len(batch)
 
     def described(self, numbers: tuple[int, ...]) -> dict[str, Any]:
         dtype, widths = self._kinds(numbers)
         fields = [self._fields[at] for at in numbers]
-        metadata = self._file.metadata
-        groups = [group for group in range(metadata.num_row_groups) if metadata.row_group(group).num_rows]
         channels = tuple(
             f"{field.name}[{element}]" if is_list(field.type) else field.name
             for field, width in zip(fields, widths, strict=True)
@@ -135,8 +123,8 @@ class ParquetTable:
             "dtype": dtype,
             "width": len(channels),
             "channels": channels,
-            "cuts": tuple(accumulate(metadata.row_group(group).num_rows for group in groups))[:-1],
-            "details": {"columns": [field.name for field in fields], "widths": widths, "groups": groups},
+            "cuts": cuts_of(self._location)[1],
+            "details": {"columns": [field.name for field in fields], "widths": widths},
         }
 
     def close(self) -> None:
@@ -150,7 +138,7 @@ def _no_zeros(cells: pa.Array) -> list[str]:
 def _width(file: pq.ParquetFile, field: pa.Field, location: Location) -> int:
     if not is_list(field.type) or not file.metadata.num_rows:
         return 1
-    if width := len(next(_arrays(file, field.name, 1)).flatten()):
+    if width := len(next(_batches(file, [field.name], 1))[0].flatten()):
         return width
     raise DataError(f"{location} row 0 has no values in the column {field.name}", "give every row a whole vector")
 
@@ -166,28 +154,22 @@ def _has_nulls(file: pq.ParquetFile, names: list[str]) -> bool:
             unknown.append(name)
         elif any(statistics and statistics.null_count for statistics in recorded):
             return True
-    arrays = (array for batch in _batches(file, unknown, len(unknown)) for array in batch.columns) if unknown else ()
+    found = _batches(file, unknown, _batch_rows(unknown, len(unknown))) if unknown else ()
+    arrays = (array for batch in found for array in batch.columns)
     return any((array.flatten() if is_list(array.type) else array).null_count for array in arrays)
 
 
 def open_array(source: Source) -> TableReader:
     names, widths = source.details["columns"], source.details["widths"]
     firsts = [0, *(source.cuts or ())]
-    footer = None  # it describes every column of every row group, so it is read once
 
     def values(number: int) -> Iterator[np.ndarray]:
-        nonlocal footer
         first = firsts[number]
-        with parquet_file(source.file.path, footer) as file:
-            footer = file.metadata
-            batches = _batches(file, names, sum(widths), [source.details["groups"][number]])
-            while True:
-                with _blaming(source.file):
-                    if (batch := next(batches, None)) is None:
-                        return
-                    matrix = _matrix(batch, names, widths, source.dtype, f"{source.file} row", first)
-                yield matrix
-                first += len(batch)
+        for batch in batches(source.file, names, first, _batch_rows(names, sum(widths))):
+            with reading_parquet(source.file.path):
+                matrix = _matrix(batch, names, widths, source.dtype, f"{source.file} row", first)
+            yield matrix
+            first += len(batch)
 
     return TableReader(source, values)
 

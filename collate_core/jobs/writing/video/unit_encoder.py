@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import msgspec
@@ -55,7 +55,7 @@ class UnitEncoder:
         self._job, self._feed = job, Feed(job.work.supply, device)
         plan = job.work.rows.samples
         exact = Windows.of_steps([name for name in plan.groups[0].windows.streams if name not in job.video.streams])
-        self._exact = replace(plan, groups=tuple(group._replace(windows=exact) for group in plan.groups))
+        self._exact = plan.with_windows(exact)
 
     def __call__(self, task: int, broken: Broken) -> UnitEncoded:
         feed, unit = self._feed, self._job.work.units[task]
