@@ -48,6 +48,15 @@ def test_an_array_job_fits_masks_and_pads_as_on_the_cpu():
     assert_packed_as_on_the_cpu(save("series", arrays), **flags)
 
 
+@pytest.mark.parametrize("gaps", [{"cut_gaps": True}, {"every": 2, "missing": "mask"}])
+def test_shuffled_series_with_holes_are_scaled_each_by_itself_as_on_the_cpu(gaps):
+    random = np.random.default_rng(0)
+    lines = [f"{id},{step},{random.normal(100 * id)}" for id in range(4) for step in range(40) if step // 3 != 5 + id]
+    Path("t.csv").write_text("\n".join(["unique_id,ds,y", *random.permutation(lines), ""]))
+    flags = {"time": "ds", "split_time": "train=rest,val=6", "normalize": "zscore", "per": "SC", "context": "past"}
+    assert_packed_as_on_the_cpu("t.csv", window=3, horizon=1, stride=1, **flags, **gaps)
+
+
 def test_short_sequences_of_one_file_are_read_and_skipped_as_on_the_cpu():
     values = np.random.default_rng(0).normal(size=(200, 8, 3)).astype(np.float32)
     values[7, 1, 0] = np.nan

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from clips import id_clip, ids
 from collate_core import CollateError, UsageError, fit_stats, normalize, open_pack, pack, scan
 from command import load, sh
 from dated_files import days, netcdf, rows, values, write
@@ -302,3 +303,19 @@ def test_dates_that_could_be_swapped_serve_until_their_values_are_needed():
     assert packed("t.csv", window=4) == [[1, 2, 3, 4]]
     with pytest.raises(CollateError, match="day or the month first"):
         packed("t.csv", window=4, every="1d")
+
+
+@pytest.mark.parametrize("store", ["windows", "frames"])
+def test_fps_picks_the_same_steps_from_a_dated_partner_and_keeps_its_breaks(store):
+    id_clip("v.mp4", 20)
+    times = np.arange(20) / 10 + 100 * (np.arange(20) > 10)
+    pd.DataFrame({"timestamp": times, "frame": np.arange(20.0)}).to_csv("s.csv", index=False)
+    flags = {"stream": {"v": "v.mp4", "s": "s.csv"}, "take": ["v=v@0..1", "s=s@0..1", "t=time@0..1"], "stride": 1}
+    with pytest.raises(CollateError, match="cross 1 break"):
+        pack(**flags, fps=5, jobs=1)
+    pack(**flags, fps=5, cut_gaps=True, store=store, jobs=1)
+    data, wanted = open_pack("packed"), [[n, n + 2] for n in (0, 2, 4, 6, 8, 12, 14, 16)]
+    samples = [data[n] for n in range(len(data))]
+    assert [each["s"].ravel().tolist() for each in samples] == wanted
+    assert [ids(each["v"].float().mean((1, 2, 3))) for each in samples] == wanted
+    assert [each["t"].tolist() for each in samples] == times[wanted].tolist()
