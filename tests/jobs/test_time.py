@@ -59,6 +59,8 @@ def test_short_stretches_are_counted_and_a_sequence_of_nothing_else_is_named():
     assert report.dropped["stretches shorter than a window"] == 4
     assert "in/b.csv has no 4 steps without a break" in report.skipped[0].reason
     assert [each["x"].ravel().tolist() for each in open_pack("packed", window=3)] == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
+    with pytest.raises(CollateError, match=r"no sample\n.*between its breaks"):
+        pack("in/b.csv", "b", window=4, cut_gaps=True, jobs=1)
 
 
 def test_the_reader_obeys_the_packs_rule():

@@ -215,6 +215,8 @@ class Blueprint(ABC):
         mine = np.array([group.split == split for group in self.samples.groups])[self.samples.group]
         if self.samples.without(self.bad).count[mine].any():
             return "lower --batch-size, or drop --drop-last"
+        if (self.samples.broken & np.isin(self.samples.line, self.short))[mine].any():
+            return "no stretch between its breaks is as long as a window: shorten that, or use --every or --allow-gaps"
         if np.isin(self.samples.line[mine], self.short).any():
             return "shorten the window, or use --short pad"
         return "all of its sequences have bad data: mend them, or give it others"
