@@ -1,6 +1,5 @@
 """A windows store of what a model returns. This process writes all of it, wherever the model runs."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,8 +16,8 @@ from collate_core.engines import BLOCK_BYTES, open_engine
 from collate_core.jobs.encoding.batches import Task
 from collate_core.jobs.encoding.encoder import Encoded, Encoder
 from collate_core.jobs.inputs.skipping import Skips
-from collate_core.jobs.running.runner import Runner, Stage
-from collate_core.jobs.writing.shard_writer import BY_UNIT, Written, create_unless_begun, filled_earlier, summed
+from collate_core.jobs.running.runner import Runner
+from collate_core.jobs.writing.shard_writer import Written, fill_by_unit, filled_earlier, summed
 from collate_core.jobs.writing.stores.windows import WindowsStore
 from collate_core.jobs.writing.unit_writer import Recipe, WriteJob
 from collate_core.plan.samples import Group
@@ -67,16 +66,10 @@ class EncodedStore(WindowsStore):
         if filled := filled_earlier(runner.journal, self.listing, skips):
             return filled
         files, size = work.files, self.options.batch_size
-        os.makedirs(files.folder, exist_ok=True)
-        create_unless_begun(files, shards, runner.journal)
         spans = (self.spans[shard].rows for shard in shards)
         sizes = {batch: float(min(size, rows.stop - batch)) for rows in spans for batch in rows[::size]}
-        results = runner.journalled(
-            Stage(BY_UNIT, "Encoding", self.unit, sizes),
-            partial(self._write, files, shards, runner),
-            Written,
-            lambda result: [files.folder, *map(files.path, result.shares)],
-        )
+        start = partial(self._write, files, shards, runner)
+        results = fill_by_unit(files, shards, runner, "Encoding", self.unit, sizes, start)
         written = summed((result for _, result in results), self.listing, skips)
         runner.journal.commit()
         written.outputs = self.outputs

@@ -15,9 +15,10 @@ from collate_core.jobs.inputs.list_times import in_steps
 from collate_core.jobs.inputs.skipping import Skips, require_any
 from collate_core.plan.splits import check_splits, split_by_hash
 from collate_core.plan.time_splits import by_ranges, split_by_time, steps_needed
+from collate_core.sources.lists.classes import read_classes
 from collate_core.sources.lists.entries import Entry, read_lists
-from collate_core.sources.lists.sidefiles import read_classes, read_text, text_files
 from collate_core.sources.lists.stored_ids import list_file
+from collate_core.sources.lists.texts import read_text, text_files
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import UNSPLIT, Listing, objects
 from collate_core.spec.options import InputOptions

@@ -15,7 +15,7 @@ from collate_core.disk.shards import ShardFiles
 from collate_core.jobs.inputs.skipping import Skips, earliest
 from collate_core.jobs.reading.preparation import prepare
 from collate_core.jobs.running.devices import DeviceWork, run_on_device
-from collate_core.jobs.running.runner import Runner, Stage
+from collate_core.jobs.running.runner import Runner, Stage, Start
 from collate_core.jobs.writing.unit_writer import UnitWriter, UnitWritten, WriteJob
 from collate_core.plan.reading_order import in_reading_order
 from collate_core.plan.units import cut_units
@@ -50,7 +50,6 @@ def write_shards(
     row_bytes = [job.files.shapes_at(min(row, rows.bounds[-1] - 1)).data_bytes for row in rows.bounds[:-1]]
     job = replace(job, rows=rows, units=cut_units(rows.samples, listing, row_bytes))
     job.rows.of(np.arange(1))  # shuffle once, before the workers have their copies
-    os.makedirs(job.files.folder, exist_ok=True)
     # One way of filling makes the files anew, which voids what the other has recorded.
     journal.forget(BY_UNIT if runner.cluster else BY_SHARD)
     results = _on_cluster(job, shards, runner, unit, index) if runner.cluster else _here(job, shards, runner, unit)
@@ -63,11 +62,17 @@ def filled_earlier(journal: Journal, listing: Listing, skips: Skips) -> Written 
     return summed(map(_decoded, records), listing, skips) if journal.earlier(GAPS) else None
 
 
-def create_unless_begun(files: ShardFiles, shards: range, journal: Journal) -> None:
-    if not (journal.earlier(BY_UNIT) and all(map(files.exists, shards))):
-        journal.forget(BY_UNIT)
+def fill_by_unit(
+    files: ShardFiles, shards: range, runner: Runner, title: str, unit: str, sizes: dict[int, float], start: Start
+) -> Iterator[tuple[int, Written]]:
+    """Create the shards, unless an earlier run has begun them all, and `start` the tasks that it has not done."""
+    os.makedirs(files.folder, exist_ok=True)
+    if not (runner.journal.earlier(BY_UNIT) and all(map(files.exists, shards))):
+        runner.journal.forget(BY_UNIT)
         for shard in shards:
             files.create(shard)
+    stage = Stage(BY_UNIT, title, unit, sizes)
+    return runner.journalled(stage, start, Written, lambda result: [files.folder, *map(files.path, result.shares)])
 
 
 def forget_if_replanned(journal: Journal, plan: str) -> None:
@@ -108,16 +113,9 @@ def _prepare(job: WriteJob, runner: Runner) -> None:
 
 
 def _here(job: WriteJob, shards: range, runner: Runner, unit: str) -> Iterator[tuple[int, Written]]:
-    files = job.files
-    create_unless_begun(files, shards, runner.journal)
     _prepare(job, runner)
     job, sizes = _share(job, shards, runner.options.cores)
-    return runner.journalled(
-        Stage(BY_UNIT, "Writing", unit, sizes),
-        partial(runner.here, _work(job)),
-        Written,
-        lambda result: [files.folder, *map(files.path, result.shares)],
-    )
+    return fill_by_unit(job.files, shards, runner, "Writing", unit, sizes, partial(runner.here, _work(job)))
 
 
 def _share(job: WriteJob, shards: range, cores: int) -> tuple[WriteJob, dict[int, float]]:
@@ -139,6 +137,7 @@ def _on_cluster(
     """A node fills and seals whole shards, so that no file is written from two hosts."""
     assert runner.cluster
     files = job.files
+    os.makedirs(files.folder, exist_ok=True)
     if not all(map(files.exists, runner.journal.earlier(BY_SHARD))):
         runner.journal.forget(BY_SHARD)
     sizes = {shard: float(len(files.rows(shard))) for shard in shards}

@@ -18,7 +18,7 @@ from collate_core.sources.discovery.patterns import from_patterns
 from collate_core.sources.lists import choosing
 from collate_core.sources.lists.entries import read_lists
 from collate_core.sources.lists.matching import relative_id
-from collate_core.sources.lists.sidefiles import ID
+from collate_core.sources.lists.texts import ID
 from collate_core.spec import limits
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.natural import natural_order

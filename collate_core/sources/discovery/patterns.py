@@ -11,7 +11,7 @@ from collate_core.sources.discovery.kinds import Input, count_files, inputs_in, 
 from collate_core.sources.discovery.locations import measure
 from collate_core.sources.discovery.walking import Walker
 from collate_core.sources.lists.matching import relative_id
-from collate_core.sources.lists.sidefiles import ID, pattern_base
+from collate_core.sources.lists.texts import ID, pattern_base
 from collate_core.sources.suffixes import format_of, is_dataset
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.sequences import Dropped, shown

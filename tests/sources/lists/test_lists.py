@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from collate_core.jobs.inputs.annotate import side_files
-from collate_core.sources.lists.sidefiles import read_classes
+from collate_core.sources.lists.classes import read_classes
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.options import InputOptions
 from collate_core.spec.sequences import Skipped
