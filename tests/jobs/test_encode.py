@@ -1,5 +1,6 @@
 """`--encode`, against the same model run on an ordinary pack's batches."""
 
+import dataclasses
 import json
 import os
 import random
@@ -136,6 +137,24 @@ def test_a_function_with_other_settings_is_another_job():
     assert [run(encode=partial(scaled, 2)).status for _ in range(2)] == ["written", "unchanged"]
     with pytest.raises(CollateError, match="another job"):
         run(encode=partial(scaled, 3))
+
+
+@dataclasses.dataclass
+class _Settings:
+    layer: int
+
+
+@pytest.mark.parametrize(
+    "settings", [([1, 2], [1, 3]), (torch.float16, torch.bfloat16), (_Settings(1), _Settings(2))], ids=str
+)
+def test_a_list_a_dtype_and_a_dataclass_are_settings_too(settings):
+    def load(setting, device):
+        return lambda batch: {"y": batch["x"]}
+
+    run = partial(pack, counting([4]), axes="TC", window=2, jobs=1)
+    assert [run(encode=partial(load, settings[0])).status for _ in range(2)] == ["written", "unchanged"]
+    with pytest.raises(CollateError, match="another job"):
+        run(encode=partial(load, settings[1]))
 
 
 def _later(batch, usual, odd):

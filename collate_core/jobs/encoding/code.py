@@ -9,7 +9,8 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from collate_core.spec.sequences import shown
 
 _PACKAGE = str(Path(__file__).parents[2]) + os.sep
 _MODULE = "collate_encoder"  # not the file's own name, which may be that of a library that it imports
-_PLAIN = (str, bytes, int, float, os.PathLike, types.NoneType)
+_PLAIN = (str, bytes, int, float, os.PathLike, Enum, types.NoneType)
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,16 @@ def _contents(path: str | None) -> bytes:
 
 def _traits(value: Any, depth: int) -> Any:
     """Of a callable: its text, its file, and the plain settings that it holds, such as the name of a checkpoint."""
-    if isinstance(value, _PLAIN):
+    # By name, since importing torch to recognise its types would take seconds.
+    if isinstance(value, _PLAIN) or type(value).__name__ in ("dtype", "device"):
         return repr(value)
     if isinstance(value, types.SimpleNamespace) or type(value).__name__ == "Namespace":
         value = vars(value)
+    if is_dataclass(value) and not callable(value):
+        value = {field.name: getattr(value, field.name, None) for field in fields(value)}
     if isinstance(value, dict):
         return [[key, _traits(each, depth - 1)] for key, each in value.items() if depth and isinstance(key, str)]
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return [_traits(each, depth - 1) for each in value if depth]
     if isinstance(value, functools.partial):
         return [_traits(each, depth) for each in (value.func, value.args, value.keywords)]
