@@ -57,9 +57,6 @@ class Journal:
     def stages(self) -> list[str]:
         return [stage for stage, records in self._earlier.items() if records]
 
-    def has_earlier(self, prefix: str) -> bool:
-        return any(stage.startswith(prefix) for stage in self.stages())
-
     def record(self, stage: str, key: int | None, value: bytes, files: Iterable[str] = ()) -> None:
         if self._failure:
             raise self._failure

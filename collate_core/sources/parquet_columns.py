@@ -56,10 +56,8 @@ def batches(location: Location, columns: list[str], start: int, size: int) -> It
         if absent := set(columns).difference(file.schema_arrow.names):
             raise DataError(f"{shown(path)} has no column {min(absent)}", SKIP_HINT)
         for group in range(bisect_right(bounds, start) - 1, len(bounds) - 1):
-            first, found = (
-                bounds[group],
-                file.iter_batches(size, [group], list(dict.fromkeys(columns)), use_threads=False),
-            )
+            first = bounds[group]
+            found = file.iter_batches(size, [group], list(dict.fromkeys(columns)), use_threads=False)
             while first < bounds[group + 1]:
                 with reading_parquet(path):
                     batch = next(found).select(columns)

@@ -67,7 +67,7 @@ def fit(
     cells = {name: math.prod(statistic_shape(listing.streams[name], per[name])) for name in names}
     units = cut_units(steps, listing, [0] * len(steps.groups), cheapest=sum(cells.values()) * _COST_A_CELL)
     # A resumed fit does not see every step.
-    fresh = not (runner.cluster or runner.journal.has_earlier("fit"))
+    fresh = not (runner.cluster or any(stage.startswith("fit") for stage in runner.journal.stages()))
     spill = reserve_spill(listing, steps, names, scratch, spare) if scratch is not None and fresh else None
 
     prepare(runner, listing, fitted=steps.groups[0].windows.streams)

@@ -59,10 +59,8 @@ class Cluster:
         import ray
 
         gpus = int(on_device and self._options.device != "cpu")
-        cores, slots = self._share_out(len(tasks), gpus)
-        size = max(1, min(group or _TASKS_A_CORE * cores, len(tasks) // (_GROUPS_A_SLOT * slots)))
-        waiting = deque(tasks[first : first + size] for first in range(0, len(tasks), size))
-        run = replace(self._options, jobs=cores, device="cuda" if gpus else "cpu")
+        cores, slots, run = self._share_out(len(tasks), gpus)
+        waiting = _grouped(tasks, group or _TASKS_A_CORE * cores, slots)
         # In a list, Ray hands over the reference and not its value, so a node unpacks it once and not for each group.
         shared = [ray.put(pickle.dumps(function, pickle.HIGHEST_PROTOCOL))]
         # Without max_calls=0, Ray would end a GPU worker after every task.
@@ -86,10 +84,8 @@ class Cluster:
         import ray
 
         gpus = int(self._options.device != "cpu")
-        cores, slots = self._share_out(1, gpus)
-        size = max(1, min(cores, len(tasks) // (_GROUPS_A_SLOT * slots)))
-        waiting = deque(tasks[first : first + size] for first in range(0, len(tasks), size))
-        run = replace(self._options, jobs=cores, device="cuda" if gpus else "cpu")
+        cores, slots, run = self._share_out(1, gpus)
+        waiting = _grouped(tasks, cores, slots)
         shared, losses = [ray.put(ray.cloudpickle.dumps(function))], Counter[int]()
         new: Any = ray.remote(num_cpus=cores, num_gpus=gpus)(_Resident).remote
         self.residents += [new() for _ in range(min(slots, len(waiting)) - len(self.residents))]
@@ -113,8 +109,8 @@ class Cluster:
                     self.residents[self.residents.index(resident)] = resident = new()
                     running[resident.run.remote(shared, [], run, self._driver)] = resident, []
 
-    def _share_out(self, tasks: int, gpus: int) -> tuple[int, int]:
-        """The cores that a Ray task gets, and how many such tasks can run at once."""
+    def _share_out(self, tasks: int, gpus: int) -> tuple[int, int, RunOptions]:
+        """The cores that a Ray task gets, how many such tasks can run at once, and the options that each runs with."""
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -126,7 +122,12 @@ class Cluster:
             # A few large tasks, such as shards, would otherwise leave most cores idle.
             cores = min([total // tasks, *(node["CPU"] for node in nodes)])
         cores = max(1, min(int(cores), self._options.jobs or total))
-        return cores, max(1, total // cores)
+        return cores, max(1, total // cores), replace(self._options, jobs=cores, device="cuda" if gpus else "cpu")
+
+
+def _grouped(tasks: list[int], most: int, slots: int) -> deque[list[int]]:
+    size = max(1, min(most, len(tasks) // (_GROUPS_A_SLOT * slots)))
+    return deque(tasks[first : first + size] for first in range(0, len(tasks), size))
 
 
 @contextlib.contextmanager

@@ -55,11 +55,8 @@ class WindowsReader:
         allocate: Allocate,
     ) -> Fields:
         """Samples of one kind. Without `normalize`, the tensors that the reader normalizes are left raw."""
-        rows, shape, fields = (
-            Selection(self._listed.table, samples[:, None]),
-            self.shape(self.kinds(samples[:1])[0]),
-            {},
-        )
+        rows = Selection(self._listed.table, samples[:, None])
+        shape, fields = self.shape(self.kinds(samples[:1])[0]), {}
         for name in shape.encoded:
             fields[name] = gathered(rows, name, shape.tensors[name].shape, shape.tensors[name].dtype, allocate)
         for finisher in finishers:
