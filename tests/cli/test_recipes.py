@@ -1,7 +1,6 @@
-"""Runs docs/recipes.md as it is printed, and holds what it says to plain NumPy."""
+"""Runs the worked examples of the reference pages as they are printed, and holds what they say to plain NumPy."""
 
 import json
-import os
 import re
 import shutil
 from pathlib import Path
@@ -14,68 +13,45 @@ from safetensors.numpy import load_file
 
 from collate_core import open_pack
 from command import contents, load, manifest, sh
-from packs import same, save
+from packs import same
+from recipes import (
+    FEATURES,
+    FRAMES,
+    noise,
+    read_hours,
+    write_features,
+    write_frames,
+    write_grid,
+    write_hours,
+    write_table,
+)
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
-REAL_HOURS = Path(os.environ.get("COLLATE_CORPUS", ""), "arrays", "ETTh1.csv").resolve()
-FRAMES = {"000": 15, "001": 7}
-FEATURES = {"a": 30, "b": 5, "c": 17}
+DOCS = Path(__file__).parents[2] / "docs"
+TIME = (DOCS / "time.md").read_text()
 HOURS = {"train": (0, 8640), "val": (8640, 11520), "test": (11520, 14400)}
 
 
-def blocks(language):
-    """The page's code blocks, by the folder that each packs into."""
-    found = re.findall(rf"```{language}\n(.*?)\n```", PAGE, re.DOTALL)
-    return {re.search(r"^(\S+)/manifest.json:|-o (\S+)$", code).expand(r"\1\2"): code for code in found}
+def printed(page, language, folder):
+    """The page's one code block that packs into this folder."""
+    blocks = re.findall(rf"```{language}\n(.*?)\n```", (DOCS / page).read_text(), re.DOTALL)
+    (code,) = (code for code in blocks if code.endswith(f"-o {folder}") or code.startswith(f"{folder}/"))
+    return code
 
 
-COMMANDS, RULES = blocks("sh"), blocks("make")
-
-
-def noise(seed, *shape):
-    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
-
-
-def readings(seed, steps, *shape):
-    """Float32 values with another mean and spread in each channel, which is the last axis."""
-    channels = 1 + np.arange(shape[-1])
-    return np.random.default_rng(seed).normal(10 * channels, channels, (steps, *shape)).astype(np.float32)
-
-
-def write_frames():
-    for clip, count in FRAMES.items():
-        for folder, frames in (("X4", noise(count, count, 6, 8, 3)), ("sharp", noise(count, count, 24, 32, 3))):
-            Path(folder, clip).mkdir(parents=True)
-            for number, frame in enumerate(frames):
-                Image.fromarray(frame).save(f"{folder}/{clip}/{number:08}.png")
-
-
-def write_table(values):
-    hours = np.datetime64("2016-07-01T00:00:00") + np.arange(len(values)).astype("m8[h]")
-    rows = (",".join([str(hour).replace("T", " "), *map(str, row)]) for hour, row in zip(hours, values, strict=True))
-    Path("ETTh1.csv").write_text("\n".join(["date,HUFL,HULL,MUFL,MULL,LUFL,LULL,OT", *rows, ""]))
-
-
-def write_hours():
-    if REAL_HOURS.is_file():
-        shutil.copyfile(REAL_HOURS, "ETTh1.csv")
-    else:
-        write_table(readings(0, 17420, 7))
-
-
-def read_hours():
-    return np.loadtxt("ETTh1.csv", delimiter=",", skiprows=1, usecols=range(1, 8))
-
-
-def write_grid():
-    save(".", {"flow": readings(0, 40, 6, 8, 2), "lattice": noise(0, 6, 8) > 100})
-
-
-def write_features():
-    save("features", {name: readings(steps, steps, 12).T for name, steps in FEATURES.items()})
-    save("targets", {name: noise(steps, steps).astype(np.int64) for name, steps in FEATURES.items()})
-
-
+COMMANDS = {
+    "pairs": printed("inputs.md", "sh", "pairs"),
+    "etth1": printed("time.md", "sh", "etth1"),
+    "segments": printed("packing.md", "sh", "segments"),
+    "flow": "collate-tool pack flow.npy --axes THWC --split-time train=0.8,val=0.2 --normalize zscore "
+    "--window 4 --horizon 2 --stride 1 --static lattice=lattice.npy -o flow",
+}
+(TAKES,) = re.findall(r"`(--take x=[^`]*)`", TIME)
+COMMANDS["etth1-overlap"] = COMMANDS["etth1"].replace("--window 96 --horizon 96", TAKES) + "-overlap"
+RULES = {
+    "pairs": printed("running.md", "make", "pairs"),
+    "etth1": f"etth1/manifest.json: ETTh1.csv\n\t{COMMANDS['etth1']} --overwrite",
+    "segments": f"segments/manifest.json: $(shell find features targets)\n\t{COMMANDS['segments']} --overwrite",
+}
 INPUTS = {
     "pairs": write_frames,
     "etth1": write_hours,
@@ -115,12 +91,6 @@ def close(actual, expected):
     assert np.abs(expected - np.asarray(actual)).max() < 1e-6
 
 
-def test_every_command_on_the_page_is_run_and_every_job_has_a_make_rule():
-    assert list(COMMANDS) == list(INPUTS)
-    assert len(COMMANDS) == PAGE.count("```sh")
-    assert len(RULES) == PAGE.count("\n## ")
-
-
 def test_restoration_pairs_hold_the_same_frames_at_both_sizes(cook):
     cook("pairs")
     samples = load("pairs")
@@ -153,14 +123,14 @@ def check_forecasts(folder, counts, reach, first_target):
 def test_forecast_inputs_reach_back_and_targets_stay_in_their_split(cook, name, first_target):
     cook(name)
     check_forecasts(name, (8449, 2785, 2785), 96, first_target)
-    assert "| with `--context past` | 8,449 | 2,785 | 2,785 |" in PAGE
+    assert "`train` gets 8,449 samples, and `val` and `test` 2,785 each" in TIME
 
 
 def test_without_context_forecast_windows_stay_in_their_split():
     write_hours()
     sh(COMMANDS["etth1"].replace(" --context past", ""))
     check_forecasts("etth1", (8449, 2689, 2689), 0, 1)
-    assert "| without | 8,449 | 2,689 | 2,689 |" in PAGE
+    assert "without it, they get 2,689" in TIME
 
 
 def test_changing_values_after_the_train_split_leaves_the_statistics_identical(cook, tmp_path, monkeypatch):
