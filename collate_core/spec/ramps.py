@@ -49,7 +49,9 @@ class Ramps(Struct, frozen=True, gc=False):
         if np.dtype(self.dtype).kind == "f":
             return np.delete(np.diff(self.values(), prepend=0), starts)
         differences, ends, _ = _unpacked(self.runs)
-        return differences[np.diff(ends - starts.searchsorted(ends), prepend=0) > 0]
+        others = ends - starts.searchsorted(ends)  # up to the end of each run
+        others[1:] -= others[:-1].copy()
+        return differences[others > 0]
 
     def __len__(self) -> int:
         return self.length

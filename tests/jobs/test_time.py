@@ -321,3 +321,14 @@ def test_fps_picks_the_same_steps_from_a_dated_partner_and_keeps_its_breaks(stor
     assert [each["s"].ravel().tolist() for each in samples] == wanted
     assert [ids(each["v"].float().mean((1, 2, 3))) for each in samples] == wanted
     assert [each["t"].tolist() for each in samples] == times[wanted].tolist()
+
+
+def test_an_axis_that_is_only_read_as_time_has_no_clock():
+    netcdf("t.nc", levels=[1, 2, 50])
+    assert len(packed("t.nc", axes="NT", window=3)) == 1
+
+
+def test_tiles_of_the_same_times_are_not_joined():
+    netcdf("in/a.nc", levels=[1, 2, 3]), netcdf("in/b.nc", levels=[4, 5, 6])
+    with pytest.raises(CollateError, match="at other values of level"):
+        scan("in", join_time=True, every="1d", jobs=1)

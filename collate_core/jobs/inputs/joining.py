@@ -52,6 +52,8 @@ def _interleaved(sources: list[Source], pieces: Pieces) -> Pieces:
     begins, ends = (
         times_in(sources, pieces.source, row, ones) for row in (pieces.first, pieces.first + pieces.count - 1)
     )
+    for at in np.flatnonzero((begins[1:] <= ends[:-1]) & (owner[1:] == owner[:-1])).tolist():
+        _refuse_tiles(sources[pieces.source[at]], sources[pieces.source[at + 1]])
     overlapping = np.unique(owner[1:][(begins[1:] < ends[:-1]) & (owner[1:] == owner[:-1])])
     table = [np.array([owner, pieces.source, pieces.first, pieces.count])[:, ~np.isin(owner, overlapping)]]
     for recording in overlapping.tolist():
@@ -62,3 +64,12 @@ def _interleaved(sources: list[Source], pieces: Pieces) -> Pieces:
         table.append(np.array([np.full_like(starts, recording), source[starts], rows[starts], stops - starts]))
     owner, *columns = (joined := np.concatenate(table, axis=1))[:, joined[0].argsort(kind="stable")]
     return Pieces(bounds_of(np.bincount(owner)), *columns)
+
+
+def _refuse_tiles(first: Source, second: Source) -> None:
+    for letter, own in second.coordinates.items():
+        if own.digest != first.coordinates.get(letter, own).digest:
+            raise CollateError(
+                f"{second.file} has the times of {first.file} at other values of {own.name}, so it does not follow it",
+                "join each tile's files alone, as in --stream 'x={id}_*.nc' --join-time",
+            )

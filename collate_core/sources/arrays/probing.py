@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from collate_core.decoding.pixels import PICTURE_DEPTHS
 from collate_core.sources.arrays import archives
 from collate_core.sources.arrays.cf import UNWRITTEN, text
-from collate_core.sources.arrays.coordinates import coordinate_along, times_along
+from collate_core.sources.arrays.coordinates import coordinate_along, time_axis, times_along
 from collate_core.sources.arrays.formats import npy
 from collate_core.sources.arrays.layout import NamedArrays, Part, lay_out
+from collate_core.sources.arrays.naming import known_letters
 from collate_core.sources.arrays.slabs import cheap_starts, values_of
 from collate_core.sources.arrays.stored import Chunked, Raw
 from collate_core.sources.ordering import SORTED_NOTE, Runs, in_order, require_one_way
@@ -95,7 +96,9 @@ def _timing(location: Location, layout: NamedArrays, reading: Reading) -> dict[s
     found = (
         times_along(location, part.key, part.array, part.groups.index("T") if "T" in part.groups else None, reading)
         for part in layout.parts
-        if ("T" in part.groups or part.sizes["T"] == 1) and reading.time != NONE
+        if ("T" in part.groups or part.sizes["T"] == 1)
+        and reading.time != NONE
+        and _may_be_time(location, part, reading)
     )
     if not (clocks := [each for each in found if each]):
         return {}
@@ -114,6 +117,13 @@ def _timing(location: Location, layout: NamedArrays, reading: Reading) -> dict[s
     if ordered.rows is None:
         return {"clock": clock}
     return {"clock": clock, "turned": {"T": Ramps.of(ordered.rows)}, "notes": (SORTED_NOTE,)}
+
+
+def _may_be_time(location: Location, part: Part, reading: Reading) -> bool:
+    """--axes may have made time of another axis, such as depth, whose coordinate is then no clock."""
+    axis = part.axis_of("T")
+    other = axis is not None and known_letters(part.array.dimensions).get(axis, "T") != "T"
+    return bool(reading.time) or not other or time_axis(location, part.key, part.array) == axis
 
 
 def _has_unwritten(location: Location, part: Part) -> bool:
