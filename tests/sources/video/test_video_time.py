@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from clips import decoded, id_clip, moving_clip, remux
+from collate_core import scan
 from collate_core.jobs.inputs.streams import settle_streams
 from collate_core.plan.units import _cuts
 from collate_core.sources.video import counting
