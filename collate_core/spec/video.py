@@ -1,12 +1,8 @@
 """How the video store keeps pictures: as full-range BT.601 4:2:0, padded to even sizes, and in what order."""
 
-from functools import lru_cache
-
-import numpy as np
 from msgspec import Struct
 
 from collate_core.spec.sequences import Count, Positive
-from collate_core.spec.transform import Taps, Transform
 
 OFFSETS = "{}_offsets"  # the tensor that has, for each step, where its packet begins and ends, and its CRC-32
 QUALITY = 21
@@ -38,18 +34,3 @@ class Video(Struct, frozen=True):
 
 def even(size: int) -> int:
     return size + size % 2
-
-
-@lru_cache(maxsize=64)
-def halving(height: int, width: int) -> Transform:
-    """From two full-size planes of chroma to the stored ones.
-
-    Each filter is undone exactly by the interpolation that restores the size, where an average would blur twice.
-    """
-    sides = _halved(height, np.array([-1, 3, 3, -1]) / 4, -1), _halved(width, np.array([-1, 2, 6, 2, -1]) / 8, -2)
-    return Transform((sides, sides), np.eye(2, 3, dtype=np.float32), 255, None, False)
-
-
-def _halved(size: int, weights: np.ndarray, offset: int) -> Taps:
-    places = (np.arange(0, size, 2)[:, None] + offset + np.arange(len(weights))).clip(0, size - 1)
-    return Taps.summing(places, np.broadcast_to(weights, places.shape), size)

@@ -10,10 +10,12 @@ import av
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.numpy import load_file
 
 from clips import accurate_rgb, flat_frame, id_clip, ids, moving_clip, write_clip
 from collate_core import CollateError, UsageError, normalize, open_pack, pack, scan, verify
+from collate_core.engines.cpu.loader import kernel
 from collate_core.system import quotas
 from command import contents, manifest, sh
 from mishaps import killed_at, killed_at_step
@@ -141,6 +143,36 @@ def test_arrays_masks_and_16_bit_pictures_stay_exact_and_deep_video_has_8_bits()
     same(sample["state_observed"].numpy(), ~np.isnan(arrays["state"]))
     assert sample["top"].dtype == torch.uint8
     np.testing.assert_allclose(sample["top"].float().mean((1, 2, 3)), 40 * np.arange(20) / 876 * 255, atol=1)
+
+
+def test_deep_video_and_8_bit_frames_are_one_lossy_stream():
+    frames = [flat_frame((64 + 400, 512, 512), (16, 16), "yuv420p10le")] * 2
+    write_clip("a.mkv", frames, codec="ffv1", pix_fmt="yuv420p10le")
+    os.mkdir("b")
+    for number in range(2):
+        Image.new("RGB", (16, 16), (90, 90, 90)).save(f"b/{number}.png")
+    pack(["a.mkv", "b"], window=2, **VIDEO)
+    (batch,) = open_pack("packed").batches()
+    assert batch.x.dtype == torch.uint8
+    assert batch.x.double().mean((1, 2, 3, 4)).tolist() == pytest.approx([400 / 876 * 255, 90], abs=1)
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 1, 1), (3, 2, 3), (3, 7, 2), (3, 33, 131), (3, 16, 64), (1, 5, 7), (1, 4, 6)], ids=str
+)
+def test_planes_are_padded_to_even_sizes_and_their_chroma_is_halved(shape):
+    pictures = np.random.default_rng(0).integers(0, 256, (2, *shape), np.uint8)
+    wanted, (height, width) = [], shape[1:]
+    for luma, *chroma in pictures:
+        wanted.append(np.pad(luma, ((0, height % 2), (0, width % 2)), "edge").ravel())
+        for plane in chroma:
+            near = np.lib.stride_tricks.sliding_window_view(np.pad(plane, ((1, 2), (2, 2)), "edge"), (4, 5))[::2, ::2]
+            levels = (near * np.outer([-1, 3, 3, -1], [-1, 2, 6, 2, -1])).sum((2, 3)) / 32
+            wanted.append(np.floor(levels + 0.5).clip(0, 255).ravel())
+    out, line = np.full(sum(map(len, wanted)) + 64, 7, np.uint8), np.empty(width + 4, np.int16)
+    table = np.array([*pictures.shape, line.ctypes.data])
+    kernel("halve")(table.ctypes.data, pictures.ctypes.data, out.ctypes.data)
+    np.testing.assert_array_equal(out, np.concatenate([*wanted, [7] * 64]))
 
 
 def test_any_jobs_a_pipe_and_parts_give_the_same_shards_within_their_size():

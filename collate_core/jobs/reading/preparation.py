@@ -14,7 +14,11 @@ from collate_core.spec.sequences import Look, Stream
 
 
 def prepare(
-    runner: Runner, listing: Listing, fitted: Collection[str] = (), conversions: Collection[Conversion] = ()
+    runner: Runner,
+    listing: Listing,
+    fitted: Collection[str] = (),
+    conversions: Collection[Conversion] = (),
+    kernels: Collection[str] = (),
 ) -> None:
     if runner.cluster:
         return
@@ -24,7 +28,7 @@ def prepare(
     from collate_core.engines.cpu.loader import kernel
     from collate_core.engines.kernels.cache import compiled, is_compiled
 
-    variants: set[tuple[str, ...]] = set()
+    variants: set[tuple[str, ...]] = {("cpu", name) for name in kernels}
     for engine in engines_for(runner.options.device):
         variants |= {(engine, "accumulate", listing.streams[name].dtype) for name in fitted}
         for item in conversions:

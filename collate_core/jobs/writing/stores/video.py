@@ -27,7 +27,7 @@ from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Shard, Tensor
 from collate_core.spec.options import PackOptions, for_stream
-from collate_core.spec.sequences import Stream
+from collate_core.spec.sequences import Source, Stream
 from collate_core.spec.video import OFFSETS, QUALITY, Video
 from collate_core.spec.windows import Take, Windows
 
@@ -50,13 +50,14 @@ def lossy_streams(listing: Listing, names: list[str]) -> list[str]:
         for name in names
         if (framing := listing.streams[name].framing)
         and framing.channels in (1, 3)
-        and (framing.bits == 8 or _is_video(listing, name))
+        and (framing.bits == 8 or all(map(_may_be_shallow, listing.files[name])))
         and missing_in(listing, name) == (None, False)
     ]
 
 
-def _is_video(listing: Listing, name: str) -> bool:
-    return all(source.file.format == "video" for source in listing.files[name])
+def _may_be_shallow(source: Source) -> bool:
+    """Deep images are measurements, and stay exact."""
+    return source.file.format == "video" or bool(source.look and source.look.depth <= 8)
 
 
 class VideoStore(FramesStore):

@@ -70,7 +70,7 @@ def _here(job: VideoJob, planned: list[Shard], shards: list[int], runner: Runner
     if not all(os.path.exists(job.unit_path(task)) for task in journal.earlier(BY_UNIT).keys() & set(tasks)):
         journal.forget(BY_UNIT)
     tasks.sort(key=lambda task: (task // _SORTED_UNITS, -int(work.units[task].cost).bit_length()))
-    prepare(runner, work.supply.listing, conversions=work.conversions())
+    prepare(runner, work.supply.listing, conversions=work.conversions(), kernels=["halve"])
     supply = work.supply.sharing(runner.options.cores, len(tasks))
     encode = DeviceWork(partial(UnitEncoder, replace(job, work=replace(work, supply=supply))), supply.suits_nvdec)
     stage = Stage(BY_UNIT, "Encoding", "steps", {t: float(work.units[t].stop - work.units[t].start) for t in tasks})

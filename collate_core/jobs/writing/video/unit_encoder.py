@@ -13,17 +13,16 @@ from collate_core.disk.checksums import crc32
 from collate_core.disk.files import drafted
 from collate_core.disk.tensorfile import Shapes, byte_count
 from collate_core.engines import BLOCK_BYTES
-from collate_core.engines.cpu.renderer import Renderer
+from collate_core.engines.cpu.loader import kernel
 from collate_core.jobs.reading.cursor import Cursor
 from collate_core.jobs.reading.feed import Feed
 from collate_core.jobs.running.worker import Broken
 from collate_core.jobs.writing.unit_writer import Cutter, UnitWritten, WriteJob
 from collate_core.plan.needs import Ranges
 from collate_core.spec.dtypes import bits_dtype
-from collate_core.spec.pictures import Form
 from collate_core.spec.runs import starts_of_equal
 from collate_core.spec.sequences import Stream
-from collate_core.spec.video import OFFSETS, Video, even, halving
+from collate_core.spec.video import OFFSETS, Video, even
 from collate_core.spec.windows import Windows
 from collate_core.system.descriptors import as_bytes
 
@@ -138,7 +137,7 @@ class _Planes:
         self.shape, self._engine = (channels, even(height), even(width)), feed.engine
         self._cursor = Cursor(feed, name, stream, ranges)
         self._room = feed.room(name, stream, max(1, _RENDERED_BYTES // byte_count(stream.dtype, stream.shape)))
-        self._halve = Renderer(halving(height, width), Form(height, width, "bands", (1, 1)), 8)
+        self._line = np.empty(width + 4, np.int16)
         self._block = np.empty((0, even(height) * (3 if channels == 3 else 2) // 2, even(width)), np.uint8)
 
     def read(self, count: int) -> np.ndarray:
@@ -147,12 +146,7 @@ class _Planes:
             self._block = np.empty((count, *self._block.shape[1:]), np.uint8)
         for first in range(0, count, len(self._room)):
             self._cursor.read(steps := self._room[: count - first])
-            for (luma, *chroma), out in zip(self._engine.to_host(steps), self._block[first:], strict=False):
-                (height, width), rows = luma.shape, self.shape[1]
-                out[:height, :width] = luma
-                if luma.shape != self.shape[1:]:
-                    out[:height, width:] = luma[:, -1:]
-                    out[height:rows] = out[height - 1]
-                if chroma:
-                    self._halve(tuple(chroma), out[rows:].reshape(self._halve.shape))
+            pictures = np.ascontiguousarray(self._engine.to_host(steps))
+            table = np.array([*pictures.shape, self._line.ctypes.data])
+            kernel("halve")(table.ctypes.data, pictures.ctypes.data, self._block[first:].ctypes.data)
         return self._block[:count]
