@@ -6,6 +6,7 @@ read the clips as they are, and clips that `ffmpeg` (which must be on the PATH) 
 """
 
 import argparse
+import compileall
 import os
 import shlex
 import subprocess
@@ -13,6 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import collate_cli
+import collate_core
 from race import PEER_ENVIRONMENT, Entrant, run_once
 
 PROGRAMS = Path(__file__).resolve().parent / "peers"
@@ -60,6 +63,8 @@ def main():
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--seconds", type=float, default=5)
     args = parser.parse_args()
+    for package in (collate_cli, collate_core):  # as pip does for an installed one
+        compileall.compile_dir(package.__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         prepared, packs = Path(scratch, "prepared"), {dilation: Path(scratch, f"{dilation}") for dilation in (1, 4)}
         theirs = seconds_of([sys.executable, PROGRAMS / "training_video.py", "prepare", args.clips], prepared)

@@ -44,21 +44,24 @@ def convert_kernel(source: str, target: str) -> Any:
         specials, faultless = float64s(plan[t.SPECIALS]), plan[t.FAULTLESS] != 0
         missing_value, pad = splat(specials[t.MISSING_VALUE]), rounded(splat(specials[t.PAD]))
         zero, infinity, huge, tiny = splat(0.0), splat(np.inf), rounded(splat(highest)), rounded(splat(lowest))
-        missing = overflowed = underflowed = position = 0
+        missing = overflowed = underflowed = position = layer = 0
+        stop = plan[t.LAYER_STEPS]
         while position < count:
+            if position == stop:
+                stop, layer = stop + plan[t.LAYER_STEPS], (layer + plan[t.LAYER_CELLS]) % plan[t.ALL_CELLS]
             first, steps, to = index[position], 1, position * step
             if first < 0:
                 for i in range(0, step, LANES):
                     write(out, to + i, pad, ALL_LANES if step - i >= LANES else (1 << step - i) - 1)
                 position += 1
                 continue
-            while position + steps < count and (index[position + steps] - first) * pitch == steps * step * source_size:
+            while position + steps < stop and (index[position + steps] - first) * pitch == steps * step * source_size:
                 steps += 1
             position += steps
             values = stored(plan[t.SOURCE] + first * pitch)
             run = plan[t.RUN] or steps * step
             for number in range(steps * step // run):
-                pattern = number % plan[t.GROUPS] * columns
+                pattern = layer + number % plan[t.GROUPS] * columns
                 for row in range(-(-run // columns)):
                     start, left = number * run + row * columns, run - row * columns
                     at, into, length = start, to + start, left if left < columns else columns

@@ -36,12 +36,16 @@ class Converter:
     def __init__(self, conversion: Conversion) -> None:
         self.conversion = conversion
         shift, scale = conversion.terms
-        pattern = pattern_for(conversion.shape, shift.shape)
+        # In a layout such as CTHW, each channel of a sample is a layer, whose steps are its planes.
+        self._layered = len(conversion.shape) > 1 and conversion.order == (1, 0, *range(2, len(conversion.order)))
+        step = conversion.shape[self._layered :]
+        pattern = pattern_for(step, shift.shape[self._layered :])
         self._faults = np.zeros(3, np.int64)
         self._kept = _specials(conversion.missing_value, conversion.pad), pattern.spread(shift), pattern.spread(scale)
         addresses = [array.ctypes.data for array in self._kept]
-        self._table = np.zeros(t.PITCH + 1, np.int64)
-        self._table[: t.INDEX] = *pattern[:3], math.prod(conversion.shape), 0, *addresses
+        self._table = np.zeros(t.CONVERTING_FIELDS, np.int64)
+        self._table[: t.INDEX] = *pattern[:3], math.prod(step), 0, *addresses
+        self._table[[t.LAYER_CELLS, t.ALL_CELLS]] = math.prod(pattern.cells), self._kept[1].size
         self._table[[t.FAULTS, t.FAULTLESS]] = self._faults.ctypes.data, _is_faultless(conversion.source, shift, scale)
         self._copies = not is_float(conversion.target)
         self._kernel = kernel("copy") if self._copies else kernel("convert", conversion.source, conversion.target)
@@ -60,6 +64,11 @@ class Converter:
         self._table[t.SOURCE], self._table[t.PITCH] = origin, pitch
         if order == tuple(sorted(order)):
             return self._time_first(index, out.reshape(shape))
+        if self._layered:
+            size = math.prod(shape[3:]) * bits_dtype(self.conversion.source).itemsize
+            planes = index[:, None] * pitch + size * np.arange(shape[2])[:, None]
+            planes, self._table[t.PITCH] = np.where(index[:, None] == PADDING, PADDING, planes), 1
+            return self._time_first(np.ascontiguousarray(planes), out.reshape(*planes.shape, *shape[3:]))
         # Convert a few steps at a time and turn them while they are in the cache.
         turned = out.reshape(len(index), *(shape[1 + axis] for axis in order)).transpose(0, *np.argsort(order) + 1)
         fit = max(1, _SCRATCH_BYTES // turned[0, 0].nbytes) if index.size else 1
@@ -77,6 +86,7 @@ class Converter:
 
     def _time_first(self, index: np.ndarray, out: np.ndarray) -> Faults:
         self._table[t.INDEX], self._table[t.PAST_CACHE] = index.ctypes.data, out.nbytes > _PAST_CACHE_BYTES
+        self._table[t.LAYER_STEPS] = index.shape[-1] if self._layered else index.size
         self._kernel(self._address, index.size, out.ctypes.data)
         if not self._copies:
             return Faults(*self._faults.tolist())

@@ -24,8 +24,10 @@ class Pattern(NamedTuple):
     varying: tuple[int, ...]  # the same, with 1 wherever statistics do not vary
 
     def spread(self, statistic: np.ndarray) -> np.ndarray:
-        table = aligned(math.prod(self.cells), np.float64).reshape(self.cells)
-        table[...] = statistic.reshape(self.varying)
+        """A table of the cells; or one after another, for several statistics along a first axis."""
+        values = statistic.reshape(-1, *self.varying)
+        table = aligned(len(values) * math.prod(self.cells), np.float64).reshape(-1, *self.cells)
+        table[...] = values
         return table
 
 

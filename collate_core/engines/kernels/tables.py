@@ -10,6 +10,8 @@ PIXELS, TONE_TABLE, TONE_SIDE, TONE_CHANNELS, TONE_FIELDS = range(5)
 
 # Converting, copying and accumulating. Step i is at SOURCE + i * PITCH. See `Pattern` for the first three.
 GROUPS, RUN, COLUMNS, STEP, SOURCE, SPECIALS, SHIFTS, SCALES, INDEX, FAULTS, PAST_CACHE, FAULTLESS, PITCH = range(13)
+# A layer is so many steps with statistics of their own. The layers' tables follow each other, and come round again.
+LAYER_STEPS, LAYER_CELLS, ALL_CELLS, CONVERTING_FIELDS = range(13, 17)
 STATE, TILE = SHIFTS, SCALES
 MISSING_VALUE, PAD = range(2)  # in SPECIALS, which are float64
 TILE_ROWS = 64
