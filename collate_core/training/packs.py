@@ -115,6 +115,7 @@ def _split_of(folder: str, manifest: Manifest, split: str | None) -> str:
 def _traits(manifest: Manifest) -> dict[str, object]:
     """What packs that are read as one must agree in, besides their windows. Pictures may keep sizes of their own."""
     streams = {name: replace(each, shape=()) if each.framing else each for name, each in manifest.streams.items()}
+    framings = [streams[name].framing for name in sorted(streams)]
     statistics = {name: manifest.statistics and manifest.statistics.of(name) for name in streams}
     terms = {
         name: [each.method, each.per]
@@ -125,6 +126,10 @@ def _traits(manifest: Manifest) -> dict[str, object]:
     }
     return {
         "store": manifest.store,
+        "streams' --resize or --crop": [
+            (each.resize, each.crop) for each in framings if each and (each.resize or each.crop)
+        ],
+        "streams' --fps or --every": [manifest.options.get(name) for name in ("fps", "every")],
         "streams": (streams, manifest.video and manifest.video.streams),
         "statistics": (terms, manifest.prenormalized),
         "tensors": {name: replace(tensor, shape=()) for name, tensor in manifest.tensors.items()},

@@ -76,6 +76,8 @@ def test_packs_that_differ_are_refused_unless_a_new_window_settles_it():
     for later, trait in (
         ({"normalize": "unit"}, "statistics"),
         ({"color": "gray"}, "streams"),
+        ({"resize": 8}, "streams' --resize"),
+        ({"fps": 5}, "streams' --fps"),
         ({"window": 2}, "windows"),
     ):
         write_packs("video", **later)
