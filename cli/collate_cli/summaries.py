@@ -148,7 +148,7 @@ def show_pack_summary(report: "Report") -> None:
     for name, tensor in report.tensors.items():
         shape = shape_in_any_bucket(name, tensor, report.buckets)
         say(f"  {name}: {shape} {tensor.dtype}" + ", converted by the reader" * tensor.raw)
-    for bucket in report.buckets[:_MOST_ROWS]:
+    for bucket in sorted(report.buckets, key=lambda each: -sum(each.splits.values()))[:_MOST_ROWS]:
         say(f"    {counted(sum(bucket.splits.values()), 'sample')} of {bucket_shape(bucket, report.buckets)}")
     if len(report.buckets) > _MOST_ROWS:
         say(f"    and {len(report.buckets) - _MOST_ROWS:,} more buckets")

@@ -24,6 +24,14 @@ class Cut(NamedTuple):
     def whole(cls, height: int, width: int) -> "Cut":
         return cls(*(Side(range(size), size, range(size)) for size in (height, width)))
 
+    def moved(self, stored: tuple[int, ...], other: tuple[int, ...]) -> "Cut":
+        """The same shares of a picture of another size, to the nearest pixels."""
+        sides = []
+        for side, old, new in zip(self, stored, other, strict=True):
+            start = min(round(side.shown.start * new / old), new - 1)
+            sides.append(side._replace(shown=range(start, max(round(side.shown.stop * new / old), start + 1))))
+        return Cut(*sides)
+
     @property
     def box(self) -> tuple[int, ...]:
         """Top, left, height, width and whether it is flipped, in the nearest stored pixels."""
@@ -76,7 +84,7 @@ class Crop:
         return 3 if self.kind == "three" else 1
 
     def cuts(self, sizes: list[tuple[int, ...]], views: np.ndarray, draws: np.ndarray | None) -> list[Cut]:
-        """For each sample, from its height and width. One draw gives the same part of pictures of one aspect."""
+        """For each sample, from its height and width."""
         if self.kind != "random":
             return [self.placed(size, view) for size, view in zip(sizes, views.tolist(), strict=True)]
         assert draws is not None

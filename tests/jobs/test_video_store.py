@@ -14,7 +14,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from clips import accurate_rgb, flat_frame, id_clip, ids, moving_clip, write_clip
-from collate_core import CollateError, UsageError, normalize, open_pack, pack, scan, verify
+from collate_core import CollateError, Crop, UsageError, normalize, open_pack, pack, scan, verify
 from collate_core.engines.cpu.loader import kernel
 from collate_core.system import quotas
 from command import contents, manifest, sh
@@ -293,3 +293,12 @@ def test_what_it_cannot_do_is_refused(monkeypatch):
     monkeypatch.setattr(av, "codecs_available", set())
     with pytest.raises(CollateError, match="needs the encoder libx264"):
         pack(listing, window=4, **VIDEO)
+
+
+def test_two_windows_of_a_clip_are_right_in_a_batch_of_many_sizes():
+    for number in range(20):
+        moving_clip(f"clips/{number}.mp4", 8, size=(16, 16 + 2 * number), seed=number)
+    pack("clips", window=8, **VIDEO)
+    data, wanted = open_pack("packed", window=2, crop=Crop.center(16)), [*range(0, 80, 4), *range(1, 80, 4)]
+    for together, index in zip(data.__getitems__(wanted), wanted, strict=True):
+        assert torch.equal(together["x"], data[index]["x"])

@@ -119,6 +119,20 @@ def test_one_draw_serves_every_picture_stream_and_comes_before_the_transform_and
     assert (seen[0].dtype, seen[0].shape) == (torch.uint8, (4, 1, 8, 8))
 
 
+@pytest.mark.parametrize("size", [(32, 32), (24, 60), (1, 1)], ids=str)
+def test_a_random_box_covers_the_same_shares_of_a_stream_of_any_size(size):
+    def places(height, width):
+        down, across = np.meshgrid((np.arange(height) + 0.5) / height, (np.arange(width) + 0.5) / width, indexing="ij")
+        return np.rint(255 * np.stack([down, across, across], -1))[None].astype(np.uint8)
+
+    save("a", {"big": places(128, 128), "small": places(*size)})
+    packed(
+        None, stream={name: f"{{id}}/{name}.npy" for name in ("big", "small")}, axes="THWC", window=1, store="frames"
+    )
+    for sample in open_pack("packed", crop=Crop.random(8, (0.5, 1), flip=True)).__getitems__([0] * 300):
+        assert (sample["big"].int() - sample["small"]).abs().max() <= 128 / min(size) + 2
+
+
 def test_batches_of_differing_sizes_need_a_crop_or_a_transform():
     with pytest.raises(UsageError, match="need a crop"):
         write("frames").loader()

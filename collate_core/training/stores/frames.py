@@ -98,7 +98,7 @@ class FramesReader:
         """Samples of one kind. Without `normalize`, the tensors that the reader normalizes are left raw."""
         chosen, fields, index = self._choice.at(samples, draws), {}, self._index
         shape, lines = self.shape(int(self._kinds(chosen)[0])), chosen.line
-        cuts = {name: self._cuts(name, chosen, draws) for name in {*self._cropped, *self._pictures.coded}}
+        cuts = self._cuts(chosen, draws)
         for finisher in finishers:
             name, tensor, stream = finisher.name, shape.tensors[finisher.name], finisher.take.stream
             steps, real = self._steps(shape.windows, name, chosen)
@@ -138,11 +138,19 @@ class FramesReader:
             steps = np.where(steps == PADDING, PADDING, steps + (chosen.start[:, None] - steps[:, :1]))
         return steps, real
 
-    def _cuts(self, stream: str, chosen: Chosen, draws: np.ndarray | None) -> list[Cut]:
-        sizes = [self._index.sizes[size][stream].shape[1:] for size in self._index.size[chosen.line].tolist()]
-        if crop := self._asked.crop:
-            return crop.cuts(sizes, chosen.rank % crop.views, draws)
-        return [Cut.whole(*sizes[0])] * len(sizes)
+    def _cuts(self, chosen: Chosen, draws: np.ndarray | None) -> dict[str, list[Cut]]:
+        """For each stream that is cropped or decoded."""
+        crop, cuts, names = self._asked.crop, dict[str, list[Cut]](), self._cropped or self._pictures.coded
+        kinds = self._index.size[chosen.line].tolist() if names else []
+        sizes = {name: [self._index.sizes[kind][name].shape[1:] for kind in kinds] for name in names}
+        for name, own in sizes.items():
+            if not crop:
+                cuts[name] = [Cut.whole(*own[0])] * len(own)
+            elif cuts and crop.kind == "random":  # drawn again, a box might fit one size and not another
+                cuts[name] = list(map(Cut.moved, cuts[names[0]], sizes[names[0]], own))
+            else:
+                cuts[name] = crop.cuts(own, chosen.rank % crop.views, draws)
+        return cuts
 
 
 def _distinct(items: list[T]) -> tuple[list[T], np.ndarray]:

@@ -1,7 +1,7 @@
 """Stored pictures as a sample shows them: decoded if they are packets, and cropped. No Python runs for a frame."""
 
 import threading
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -67,7 +67,8 @@ class Pictures:
         entries[..., t.PHASES], entries[..., t.PACKETS], entries[..., t.PACKET_BYTES] = phases, *rows.extent(name)
         # Each chain is decoded once, from its start, however a window loops or windows overlap.
         order = np.lexsort((depths.ravel(), keyframes.ravel()))
-        decoders = list(map(_own.decoder, shapes, quality.ravel().tolist()))
+        # Samples that share a chain must share a decoder, even if the batch has more sizes than are kept.
+        decoders = list(map(cache(_own.decoder), shapes, quality.ravel().tolist()))
         done = play_packets(entries.reshape(-1, t.ENTRY)[order], shapes, cuts, [each.address for each in decoders])
         if done < len(order):
             _own.decoder.cache_clear()
