@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 JOB = "find clips -name '*.mp4' | {tool} normalize --resize 32 --crop 32 | {tool} pack --window 16 && {tool} verify"
 
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(ROOT / "tests" / "helpers"))
 from clips import id_clip  # noqa: E402
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -79,7 +79,8 @@ LOOP = {"window": 16, "overhang": "8:8", "pad": "loop", "dtype": "source"}
     ],
     ids=["a looped npz", "a looped video", "a fit for each cell"],
 )
-def test_a_sequence_twice_as_long_takes_no_more_memory(make, steps, flags):
+def test_a_sequence_twice_as_long_takes_no_more_memory(make, steps, flags, monkeypatch):
+    monkeypatch.setattr("collate_core.disk.writer._BYTES_IN_FLIGHT", 1)  # or a slow disk would decide the peak
     peaks = []
     for path in map(make, (32, steps, 2 * steps)):  # the first loads the libraries
         tracemalloc.start()

@@ -121,7 +121,7 @@ def _timing(location: Location, layout: NamedArrays, reading: Reading) -> dict[s
 
 def _may_be_time(location: Location, part: Part, reading: Reading) -> bool:
     """--axes may have made time of another axis, such as depth, whose coordinate is then no clock."""
-    axis = part.axis_of("T")
+    axis = part.groups.index("T") if "T" in part.groups else None
     other = axis is not None and known_letters(part.array.dimensions).get(axis, "T") != "T"
     return bool(reading.time) or not other or time_axis(location, part.key, part.array) == axis
 
