@@ -3,6 +3,7 @@
 import os
 import resource
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 
 from clips import write_clip
 from collate_core import normalize, open_pack, pack, scan
+from collate_core.disk.journal import Journal
 from collate_core.spec import limits
 from collate_core.training import shards
 from command import load, manifest
@@ -67,6 +69,14 @@ def grids(steps):
     return f"{steps}.npy"
 
 
+class Prompt(ThreadPoolExecutor):
+    """Writes each block before the next is made. Otherwise the disk's speed decides how many buffers there are."""
+
+    def submit(self, *call):
+        wait([future := super().submit(*call)])
+        return future
+
+
 LOOP = {"window": 16, "overhang": "8:8", "pad": "loop", "dtype": "source"}
 
 
@@ -80,7 +90,9 @@ LOOP = {"window": 16, "overhang": "8:8", "pad": "loop", "dtype": "source"}
     ids=["a looped npz", "a looped video", "a fit for each cell"],
 )
 def test_a_sequence_twice_as_long_takes_no_more_memory(make, steps, flags, monkeypatch):
-    monkeypatch.setattr("collate_core.disk.writer._BYTES_IN_FLIGHT", 1)  # or a slow disk would decide the peak
+    monkeypatch.setattr("collate_core.disk.writer.ThreadPoolExecutor", Prompt)
+    record = Journal.record  # results wait in memory for the disk too
+    monkeypatch.setattr(Journal, "record", lambda journal, *result: (record(journal, *result), journal.commit()))
     peaks = []
     for path in map(make, (32, steps, 2 * steps)):  # the first loads the libraries
         tracemalloc.start()
