@@ -77,7 +77,7 @@ class Meanings(NamedTuple):
         told = any(mapped[meaning] is None for meaning in mapped.keys() & {*STEPS, *TIMES, LENGTH})
         # Half of a pair is always a slip. A whole one is spare if other columns give the range.
         doubts = [] if told else [pair for pair in pairs if cutting & set(pair) or not cutting]
-        if any(cutting >= set(pair) for pair in pairs):
+        if any(cutting >= set(pair) - {""} for pair in pairs):
             doubts = []
         if pair := next((pair for pair in doubts if pair != KINETICS or cutting), None):
             raise unmapped(subject, pair)

@@ -11,12 +11,15 @@ from collate_core.spec.errors import CollateError
 STEPS, TIMES = ("begin", "end"), ("from", "to")
 LENGTH = "length"  # in place of `end` or `to`, in the unit of the range's start
 KINETICS = ("time_start", "time_end")  # these may also say where a clip was cut from
+_NESTED = "[]"
 _TIMECODE = re.compile(r"(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-5]?[0-9](?:[.,][0-9]+)?)")
 _SECONDS = re.compile(r"\+?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 _LIKE_A_PLACE = re.compile(r"(?i)(?:[-+]|PT)?(?:[0-9.][0-9.,:;]*+(?:e[-+]?[0-9]+)? ?(?:days?|min|sec|ms|[hms])? ?)++")
 _BLANK = re.compile(r"(?i)|none|null|nan?|n/a")
 _BOTH_ENDS = re.compile(r"""[\[(] ?["']?([0-9.:]+)["']?, ?["']?([0-9.:]+)["']? ?[\])]""")  # in one cell: [1.5, 4]
-_SPANS = {"segment", "timestamp", "timestamps", "span", "interval", "moment"}  # the names of such a column
+_SPANS = re.compile(r"(?:segment|timestamp|span|interval|moment|window)s?")  # the names of such a column
+_KEYED = re.compile(r"""["']([\w ]{1,40})["']: ?["']?(\[[^\]]{,80}\]|[^,}"']*)""")  # at any depth of a cell
+_LONE = re.compile(r"(?:(?:start|begin|onset|end|stop|clip|frame|time|timestamp|t|s|secs?|seconds|ms|idx|index) )+")
 _OPENING = re.compile(r"start(?:s|ing)?|begin(?:ning)?|beg|onset|from|first|in")
 _CLOSING = re.compile(r"end(?:s|ing)?|stop|finish|offset|to|until|last|out")
 _LASTING = re.compile(r"(?:.* )?(?:dur|duration|len|length|n?frames|frames? count)(?: .*)?")
@@ -63,7 +66,15 @@ def _is_length(name: str) -> bool:
 
 
 def range_pairs(rows: Collection[dict[str, Any]]) -> list[tuple[str, str]]:
-    """The pairs of columns that are named like a start and its end or length, and hold numbers or timecodes."""
+    """The pairs of columns that are named like a start and its end or length, and hold numbers or timecodes.
+
+    Failing those: a column with both ends, twice; one end alone, beside ""; or a column of ranges, beside _NESTED.
+    """
+
+    def nests(name: str) -> bool:
+        cells = [cell for row in rows if (cell := str(row.get(name))).startswith(("[", "{"))]
+        listed = name in spans and any(_BOTH_ENDS.match(cell, 1) for cell in cells)
+        return listed or bool(cells and range_pairs([dict(_KEYED.findall(cell)) for cell in cells]))
 
     def fits(name: str, form: re.Pattern[str]) -> Iterator[object]:
         return (form.fullmatch(str(row.get(name)).strip()) for row in rows)
@@ -76,10 +87,13 @@ def range_pairs(rows: Collection[dict[str, Any]]) -> list[tuple[str, str]]:
     if pairs := [(start, end) for start in starts for end in ends if sides[start][1] == sides[end][1]]:
         return pairs
     offsets = [name for name in placed if "offset" in words[name]]  # beside a length, that is a start
+    spans = [name for name in words if any(map(_SPANS.fullmatch, words[name]))]
     return (
         list(product(starts, ends))
         or list(product(starts or offsets, filter(_is_length, placed)))
-        or [(name, name) for name in words if _SPANS.intersection(words[name]) and any(fits(name, _BOTH_ENDS))]
+        or [(name, name) for name in spans if any(fits(name, _BOTH_ENDS))]
+        or [(name, "") for name in placed if name in sides and _LONE.fullmatch(" ".join([*words[name], ""]))]
+        or [(name, _NESTED) for name in words if nests(name)]
     )
 
 
@@ -90,12 +104,20 @@ def own_end(value: Any, meaning: str) -> Any:
 
 
 def unmapped(subject: str, pair: tuple[str, str]) -> CollateError:
+    if pair[1] == _NESTED:
+        return CollateError(
+            f"{subject} has ranges inside {pair[0]}, which would not cut the sequence",
+            "write a line for each range, with from and to; or add --columns from=none for whole sequences",
+        )
     closers = (LENGTH, LENGTH) if _is_length(pair[1]) else ("to", "end")
     by_time, by_step = f"from={pair[0]},{closers[0]}={pair[1]}", f"begin={pair[0]},{closers[1]}={pair[1]}"
+    if not pair[1]:
+        closes = any(map(_CLOSING.fullmatch, _words(pair[0])))
+        by_time, by_step = (f"{meanings[closes]}={pair[0]}" for meanings in (TIMES, STEPS))
     ways = [f"--columns {by_time} if they are seconds or timecodes", f"--columns {by_step} if they count from frame 0"]
     if re.search(r"(?i)frame|step|row|sample|idx|index", " ".join(pair)):
         ways.reverse()
-    named = f"{pair[0]}, whose values" if pair[0] == pair[1] else f"{pair[0]} and {pair[1]}, which"
+    named = f"{pair[0]}, whose values" if pair[1] in (pair[0], "") else f"{pair[0]} and {pair[1]}, which"
     return CollateError(
         f"{subject} has {named} look like a range, but would not cut the sequence as one",
         f"add {', '.join(ways)}, or --columns from=none if the clips are already cut",

@@ -74,12 +74,40 @@ def test_one_column_may_hold_both_ends(rows):
 
 
 @pytest.mark.parametrize(
+    ("name", "mapped", "cut"),
+    [("start_frame", "begin", (2, 30)), ("startTime", "from", (20, 30)), ("end_sec", "to", (0, 20))],
+)
+def test_one_end_alone_is_a_range(name, mapped, cut):
+    id_clip("a.mp4", 30)
+    with pytest.raises(CollateError, match=f"add --columns {mapped}={name} if"):
+        ranges(f"path,{name}\na.mp4,2\n")
+    assert ranges(f"path,{name}\na.mp4,2\n", columns={mapped: name}) == [cut]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        '{"path": "a.mp4", "annotations": [{"segment": [1, 2.5], "label": "walk"}]}',
+        '{"path": "a.mp4", "duration": 3, "timestamps": [[0, 1], [1, 2.5]]}',
+        '{"path": "a.mp4", "clip": {"start_time": "0:01", "end_time": "0:02"}}',
+        "path,timestamp\na.mp4,\"[['0:00:01.300', '0:00:02.566']]\"",
+    ],
+)
+def test_nested_ranges_never_give_the_whole_video_unasked(rows):
+    id_clip("a.mp4", 30)
+    with pytest.raises(CollateError, match=r"list\.csv has ranges inside"):
+        ranges(rows)
+    assert ranges(rows, columns="from=none") == [(0, 30)]
+
+
+@pytest.mark.parametrize(
     ("names", "cells"),
     [
         ("start_x,end_x", "1,2"),
         ("from,to", "en,de"),
         ("duration,frames", "1,2"),
-        ("from,start_time", "1,2"),
+        ("from,in_frame", "1,2"),
+        ("box,size", "[1],{'first': 2}"),
         ("start,stop", "2020-01-01,2020-01-02"),
     ],
 )
