@@ -89,6 +89,21 @@ class Look(Struct, frozen=True, omit_defaults=True, gc=False):
     hdr: bool = False
 
 
+class DepthScale(Struct, frozen=True, gc=False):
+    """LeRobot spreads 12-bit codes evenly from `depth_min` to `depth_max` metres, or over the logs of those + shift."""
+
+    depth_min: float
+    depth_max: float
+    shift: float = 3.5
+    use_log: bool = True
+    depth_unit: Literal["m", "mm"] | None = None  # as recorded, and so that of the dataset's own statistics
+
+    def of_codes(self) -> np.ndarray:
+        spread, shift = (np.geomspace, self.shift) if self.use_log else (np.linspace, 0)
+        metres = spread(self.depth_min + shift, self.depth_max + shift, 4096) - shift
+        return metres if self.depth_unit == "m" else np.rint(1000 * metres)
+
+
 class Showing(Struct, frozen=True, gc=False):
     """When a video shows its frames."""
 
@@ -147,6 +162,7 @@ class Source(Struct, frozen=True, omit_defaults=True, gc=False):
     clock: Clock | None = None
     classes: tuple[str, ...] = ()  # if set, its values are places among these, or NO_CLASS
     whole: bool = False  # a table whose values are all whole numbers
+    depths: DepthScale | None = None  # what a video's codes stand for
     variables: tuple[str, ...] = ()  # the one that was read for want of a key, if its name says what it is
     units: tuple[str, ...] = ()
     coordinates: dict[str, Coordinate] = {}  # by axis

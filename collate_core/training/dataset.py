@@ -2,6 +2,7 @@
 
 import operator
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,11 @@ from collate_core.training.loader import Loader
 from collate_core.training.order import order_for, whole_number
 from collate_core.training.packs import Packs
 from collate_core.training.reader import Reader
+
+_MIXED = (
+    "so a DataLoader cannot stack them without a collate_fn that pads; "
+    "use data.loader(), whose batches have one shape, or open the pack with crop= or window="
+)
 
 
 def open_pack(
@@ -90,7 +96,11 @@ class PackDataset(Dataset[dict[str, Any]]):
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         samples = np.array([_within(index, len(self), "sample") for index in indices], np.int64)
-        return self._reader.samples(samples, self._draws(samples)) if len(samples) else []
+        found = self._reader.samples(samples, self._draws(samples)) if len(samples) else []
+        if len(samples) > 1 and not self._arguments[2].transform and np.ptp(self._reader.store.kinds(samples)):
+            # It cannot be an error here, since the caller's collate_fn may pad.
+            warnings.warn(f"the samples of {self._packs.name} differ in shape, {_MIXED}", stacklevel=1)
+        return found
 
     def _draws(self, samples: np.ndarray) -> np.ndarray | None:
         # From torch's generator, which a DataLoader seeds anew in each worker for each epoch.
@@ -140,7 +150,7 @@ class PackDataset(Dataset[dict[str, Any]]):
     def static(self) -> Batch:
         """The arrays of `--static`, by name."""
         data = read_side_file(self.folder, self.manifest, STATIC)
-        return Batch(safetensors.torch.load(data) if data else {})
+        return Batch(safetensors.torch.load(data)) if data else _NoStatic()
 
     def sequence(self, line: int | torch.Tensor) -> dict[str, Any]:
         """The id, split and columns of a sequence, by the number that samples hold in `sequence`."""
@@ -163,6 +173,11 @@ class PackDataset(Dataset[dict[str, Any]]):
         if name not in finishers:
             raise UsageError(f"{shown(self.folder)} has no tensor {name!r}", "its tensors are " + ", ".join(finishers))
         return finishers[name].denormalize(torch.as_tensor(values), axes, sequence)
+
+
+class _NoStatic(Batch):
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the pack has no static fields; add one with --static {name}=FILE")
 
 
 def _within(index: Any, count: int, noun: str) -> int:

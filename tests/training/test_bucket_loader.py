@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import islice
 
 import pytest
+from torch.utils.data import DataLoader
 
 from collate_core import UsageError, open_pack
 from packs import counting, packed, same
@@ -84,3 +85,10 @@ def test_another_batch_size_or_number_of_ranks_is_refused_only_in_mid_epoch(data
     assert other.epoch == 1 and sum(map(len, numbers(other))) == len(data)
     with pytest.raises(UsageError, match="no bucket fills"):
         data.loader(31, drop_last=True)
+
+
+def test_a_plain_data_loader_and_an_absent_static_field_say_what_to_do(data):
+    with pytest.warns(UserWarning, match=r"use data\.loader\(\)"), pytest.raises(RuntimeError):
+        list(DataLoader(data, len(data)))
+    with pytest.raises(AttributeError, match="no static fields; add one with --static land=FILE"):
+        _ = data.static.land

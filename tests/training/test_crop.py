@@ -148,3 +148,22 @@ def test_batches_of_differing_sizes_need_a_crop_or_a_transform():
     for wrong in ({"size": 0}, {"size": 8, "scale": (1, 0.5)}, {"size": 8, "ratio": 1}):
         with pytest.raises(UsageError, match="is not valid"):
             Crop.random(**wrong)
+
+
+@pytest.mark.parametrize("store", ["frames", "video"])
+@pytest.mark.parametrize("crop", [Crop.random(12, flip=True), Crop.center((10, 14)), Crop.three(9)], ids=str)
+def test_a_mask_stays_on_its_picture_and_keeps_its_classes(store, crop):
+    mask = np.broadcast_to(1000 * np.arange(40)[:, None] + np.arange(60), (3, 40, 60))
+    save("a", {"x": np.zeros((3, 40, 60, 3), np.uint8), "mask": mask})
+    flags = {"stream": {name: f"{{id}}/{name}.npy" for name in ("mask", "x")}, "axes": ["x=THWC", "mask=THW"]}
+    flags |= {"window": 4, "short": "pad", "pad": "mask=-1", "resize": 20, "store": store}
+    packed(None, **flags)
+    for sample in open_pack("packed", crop=crop).__getitems__([0, -1] * 5):
+        top, left, height, width, flipped = (2 * sample["box"]).tolist()
+        box = torch.tensor(mask[None, :, top : top + height, left : left + width]).double()
+        expected, ours = interpolate(box, crop.size, mode="nearest-exact")[0].long(), sample["mask"][:3]
+        off = (ours.flip(-1) if flipped else ours) - expected
+        assert ((off + 1001) % 1000).max() <= 2 and off.abs().max() <= 1001 and (sample["mask"][3] == -1).all()
+    packed(None, crop=16, overwrite=True, **flags)
+    with pytest.raises(UsageError, match="cannot line mask up"):
+        open_pack("packed", crop=crop)

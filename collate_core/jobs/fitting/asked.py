@@ -7,7 +7,6 @@ import numpy as np
 from collate_core.jobs.inputs.streams import is_discrete
 from collate_core.spec.errors import UsageError
 from collate_core.spec.options import NormalizeOptions, for_stream
-from collate_core.spec.parsing import EVERY
 from collate_core.spec.sequences import Stream
 from collate_core.spec.statistics import StreamStatistics, nested, statistic_shape
 
@@ -76,9 +75,10 @@ def _per(name: str, stream: Stream, options: NormalizeOptions) -> str:
     if asked is None:
         return "C"
     if unknown := set(asked) - {*stream.axes, "C", "S"}:
+        known = "".join(axis for axis in asked if axis not in unknown and axis in "S" + stream.axes) or "none"
         raise UsageError(
             f"--per {asked} names {min(unknown)}, but a step of {name} has the axes {stream.axes or 'none'}",
-            "name some of those" + (f", or set one stream, as in --per {name}=C" if EVERY in options.per else ""),
+            f"name only those, as in --per {name}={known}",
         )
     own = asked.replace("S", "")
     return "S" * (own != asked) + ("C" if own == "C" else "".join(axis for axis in stream.axes if axis in own))

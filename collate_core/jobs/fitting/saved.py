@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from collate_core.disk.statistics_file import Figures, read_statistics
 from collate_core.jobs.fitting.asked import FITTED, asked_for
+from collate_core.spec.dtypes import is_float
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import NormalizeOptions
@@ -57,7 +58,7 @@ def _chosen_among(
 def _from_figures(saved: dict[str, Any], method: str, name: str, stream: Stream, subject: str) -> StreamStatistics:
     """From those that LeRobot saved for a feature."""
     needed, refit = StreamStatistics(method).figures, "drop --stats to fit statistics here"
-    if stream.axes == "CHW" and not stream.framing:
+    if stream.axes == "CHW" and not stream.framing and not is_float(stream.dtype):
         raise UsageError(
             f"{name} is read as its stored codes, which are not the units of {subject}",
             f"give it {name}=none, or {refit}",
@@ -74,7 +75,7 @@ def _from_figures(saved: dict[str, Any], method: str, name: str, stream: Stream,
         raise UsageError(f"{subject} has figures for {name} that are not lists of as many numbers", refit) from None
     # A step of several axes has a figure for each value, or for each along its last axis; a picture's are (3, 1, 1).
     shape, per = figures[fields[0]].shape, "C"
-    if len(stream.axes) > 1 and not stream.framing:
+    if len(stream.axes) > 1 and not stream.framing and shape[1:] != (1, 1):
         per = stream.axes if shape == stream.shape else stream.axes[-1]
     figures = {field: each if len(per) > 1 else each.ravel() for field, each in figures.items()}
     constant = figures.get("std", np.ones(1)) == 0

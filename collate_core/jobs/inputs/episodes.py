@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from collate_core.jobs.inputs.applicable import check_applicable
+from collate_core.jobs.inputs.meaning import in_agreement
 from collate_core.jobs.inputs.pairing import steps_of
 from collate_core.jobs.inputs.probing import probe_all
 from collate_core.jobs.inputs.skipping import Skips, require_any
@@ -63,6 +64,9 @@ def probe_episodes(found: Found, options: InputOptions, runner: Runner, skips: S
             continue
         for name, first in zip(names, firsts, strict=True):
             pieces[name].append((numbers[name], first))
+            if (scale := dataset.depths.get(name)) and not options.reading(name).kind:
+                fields = {"depths": scale, "dtype": "float32", "units": (scale.depth_unit or "mm",)}
+                shelf.sources[numbers[name]] = msgspec.structs.replace(shelf.sources[numbers[name]], **fields)
             if not videos:  # with a video, every stream keeps that one's time
                 shelf.sources[numbers[name]] = msgspec.structs.replace(shelf.sources[numbers[name]], rate=dataset.fps)
         kept.append((stem, episode.described.number, run.length))
@@ -93,9 +97,10 @@ def _recordings(
         numbers, firsts = np.array(own).T
         used, source = np.unique(numbers, return_inverse=True)
         streams[name] = Pieces(np.arange(len(own) + 1), source + len(sources), firsts, lengths)
+        in_agreement([probed[number] for number in used.tolist()], {})
         notes = datasets[0].notes if not sources else ()
         if name in datasets[0].depths and probed[used[0]].showing:
-            notes += (f"{name} holds LeRobot's codes for depth, not distances",)
+            notes += (f"{name} holds depths in {''.join(probed[used[0]].units) or 'the stored codes'}",)
         sources.append(msgspec.structs.replace(first := probed[used[0]], notes=first.notes + notes))
         sources += [probed[number] for number in used[1:].tolist()]
     return Recordings(Ids([each.id for each in datasets], stem, part), lengths, sources, streams)

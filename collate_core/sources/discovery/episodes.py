@@ -13,11 +13,12 @@ from collate_core.sources.discovery.locations import measure
 from collate_core.sources.lists.entries import Entry
 from collate_core.sources.lists.matching import Matcher
 from collate_core.sources.robots.metadata import TIMESTAMP, Described, Info, read_episodes, read_info, read_tasks
+from collate_core.sources.suffixes import DATASET_INFO
 from collate_core.spec import limits, parsing
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.options import InputOptions, for_stream
-from collate_core.spec.sequences import LONE_STREAM, Candidate, Format, Location, Skipped, shown
+from collate_core.spec.sequences import LONE_STREAM, Candidate, DepthScale, Format, Location, Skipped, shown
 
 _INDICES = (TIMESTAMP, "frame_index", "episode_index", "index", "task_index")
 ABSENT_HINT = "download it, choose the episodes that are there with --list, or use --on-error skip"
@@ -34,7 +35,7 @@ class Dataset(Struct, frozen=True):
     id: str
     fps: float
     features: dict[str, str]  # by stream
-    depths: list[str]  # the streams that are arrays by default, although they are stored as pictures
+    depths: dict[str, DepthScale | None]  # the streams that are arrays by default, although stored as pictures
     tasks: dict[int, str]
     notes: tuple[str, ...]
     episodes: list[Episode]  # one for each of its candidates
@@ -57,7 +58,8 @@ def find_episodes(
     for id, streams in inputs.items():
         info = read_info(folder := _folder(streams))
         features, notes = _features(info, streams, options, taken)
-        depths = [name for name, key in features.items() if info.features[key].is_depth]
+        own, subject = {name: info.features[key] for name, key in features.items()}, os.path.join(folder, DATASET_INFO)
+        depths = {name: each.depth_scale(subject) for name, each in own.items() if each.is_depth}
         dataset = Dataset(id, info.fps, features, depths, read_tasks(folder), notes, [])
         _require_alike(dataset, found.datasets[0] if found.datasets else dataset, options)
         found.datasets.append(dataset)

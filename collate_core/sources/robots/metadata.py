@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from collate_core.sources.foreign import LFS_HINT, LFS_MARK
 from collate_core.sources.suffixes import DATASET_INFO
 from collate_core.spec.errors import CollateError
-from collate_core.spec.sequences import Count, Positive, shown
+from collate_core.spec.sequences import Count, DepthScale, Positive, shown
 
 T = TypeVar("T")
 TIMESTAMP = "timestamp"
@@ -38,6 +38,12 @@ class Feature(Struct, frozen=True):
         info = self.info or {}
         marked = info.get("is_depth_map") or info.get("video.is_depth_map")
         return bool(marked) and str(info.get("video.pix_fmt", "gray")).startswith("gray")
+
+    def depth_scale(self, subject: str) -> DepthScale | None:
+        """None unless its video holds codes for distances."""
+        info = {name.removeprefix("video."): value for name, value in (self.info or {}).items()}
+        coded = self.is_depth and self.dtype == "video" and "depth_min" in info
+        return _converted(info, DepthScale, subject) if coded else None
 
 
 class _Version(Struct):

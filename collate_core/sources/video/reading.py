@@ -55,6 +55,7 @@ class CodeReader:
 
     def __init__(self, source: Source) -> None:
         self._source, self._next = source, -1
+        self._depths = source.depths.of_codes() if source.depths else None
         self._pictures = read_pictures(source, np.arange(0), 1, None)
 
     def read(self, start: int, out: np.ndarray) -> None:
@@ -65,7 +66,7 @@ class CodeReader:
         for step, (place, picture) in enumerate(zip(out, self._pictures, strict=False), start):
             if (values := stored_values(picture)).shape != place.shape:
                 raise DataError(f"frame {step} of {self._source.file} changes its shape", "drop --kind array")
-            place[...] = values
+            place[...] = values if self._depths is None else self._depths.take(values, mode="clip")
 
     def close(self) -> None:
         self._pictures.close()

@@ -33,7 +33,9 @@ class FramesReader:
         self._packs, self._asked, self._index = packs, asked, Index(packs)
         self._choice, self._pictures = Choice(packs, self._index.own, asked), Pictures(packs, self._index)
         first, crop = packs.manifests[0], asked.crop
-        self._cropped = [name for name in first.windows.streams if crop and first.streams[name].framing]
+        # Arrays with these axes, such as masks and depth maps, follow the pictures, which come first.
+        planar = [name for name in first.windows.streams if crop and set("HW") <= set(first.streams[name].axes)]
+        self._cropped = sorted(planar, key=lambda name: not first.streams[name].framing)
         if crop:
             self._check(crop)
         # A kind of sample is one of the sizes as they come out, with one of the windows.
@@ -45,8 +47,14 @@ class FramesReader:
 
     def _check(self, crop: Crop) -> None:
         first, name = self._packs.manifests[0], self._packs.name
-        if not self._cropped:
+        if not self._cropped or not (framing := (lead := first.streams[self._cropped[0]]).framing):
             raise UsageError(f"crop= is for pictures, and {name} has none", "crop its arrays in a transform")
+        for each in self._cropped if framing.crop or (framing.resize and framing.resize.mode == "cover") else ():
+            if not first.streams[each].framing and _size(first.streams[each]) != _size(lead):
+                raise UsageError(
+                    f"crop= cannot line {each} up with the pictures of {name}, which alone were cut when packed",
+                    "pack without --crop and cover:",
+                )
         for tensor, take in first.windows.takes.items():
             statistics = first.statistics and first.statistics.of(take.stream)
             by_pixel = first.tensors[tensor].observed or (statistics and set(statistics.per) & set("HW"))
@@ -56,12 +64,14 @@ class FramesReader:
                     "crop it in a transform",
                 )
         for stream in self._cropped if crop.kind != "random" else ():
-            for size in {streams[stream].shape[1:] for streams in self._index.sizes}:
+            for size in {_size(streams[stream]) for streams in self._index.sizes if streams[stream].framing}:
                 crop.placed(size)
 
     def _as_cropped(self, streams: dict[str, Stream]) -> dict[str, Stream]:
-        size = self._asked.crop.size if self._asked.crop else ()
-        return streams | {name: replace(streams[name], shape=(streams[name].shape[0], *size)) for name in self._cropped}
+        size, streams = dict(zip("HW", self._asked.crop.size, strict=True)) if self._asked.crop else {}, dict(streams)
+        for name in self._cropped:
+            streams[name] = replace(own := streams[name], shape=tuple(map(size.get, own.axes, own.shape)))
+        return streams
 
     def __len__(self) -> int:
         return len(self._choice)
@@ -142,15 +152,21 @@ class FramesReader:
         """For each stream that is cropped or decoded."""
         crop, cuts, names = self._asked.crop, dict[str, list[Cut]](), self._cropped or self._pictures.coded
         kinds = self._index.size[chosen.line].tolist() if names else []
-        sizes = {name: [self._index.sizes[kind][name].shape[1:] for kind in kinds] for name in names}
+        sizes = {name: [_size(self._index.sizes[kind][name]) for kind in kinds] for name in names}
         for name, own in sizes.items():
             if not crop:
                 cuts[name] = [Cut.whole(*own[0])] * len(own)
-            elif cuts and crop.kind == "random":  # drawn again, a box might fit one size and not another
-                cuts[name] = list(map(Cut.moved, cuts[names[0]], sizes[names[0]], own))
+            elif cuts and (crop.kind == "random" or not self._index.sizes[0][name].framing):
+                # Drawn again, a box might fit one size and not another.
+                lead = next((other for other in cuts if sizes[other] == own), names[0])
+                cuts[name] = list(map(Cut.moved, cuts[lead], sizes[lead], own))
             else:
                 cuts[name] = crop.cuts(own, chosen.rank % crop.views, draws)
         return cuts
+
+
+def _size(stream: Stream) -> tuple[int, ...]:
+    return stream.shape[stream.axes.index("H")], stream.shape[stream.axes.index("W")]
 
 
 def _distinct(items: list[T]) -> tuple[list[T], np.ndarray]:

@@ -9,8 +9,10 @@ import torch
 
 from collate_core.disk.tensorfile import REPACK_HINT, byte_count
 from collate_core.engines.cpu.player import play_packets, play_raw
+from collate_core.engines.cpu.values import copy_from
 from collate_core.engines.kernels import tables as t
 from collate_core.spec.errors import CollateError
+from collate_core.spec.sequences import Stream
 from collate_core.spec.video import OFFSETS
 from collate_core.training.crop import Cut
 from collate_core.training.memory import new_tensor
@@ -51,6 +53,8 @@ class Pictures:
         index, entries = self._index, np.zeros((*steps.shape, t.ENTRY), np.int64)
         streams = [index.sizes[size][name] for size in index.size[lines].tolist()]
         shapes, passed = [stream.shape for stream in streams], steps - index.low[lines, None]
+        if not streams[0].framing:
+            return _nearest(Selection(index.steps, index.row[lines, None] + passed).addresses(name), streams[0], cuts)
         size = byte_count(streams[0].dtype, (shapes[0][0], *(len(side.kept) for side in cuts[0])))
         levels = new_tensor((size * steps.size,), torch.uint8)
         entries[..., t.VIEW] = np.arange(len(lines))[:, None]
@@ -79,3 +83,16 @@ class Pictures:
                 REPACK_HINT,
             )
         return addresses, levels
+
+
+def _nearest(addresses: np.ndarray, stream: Stream, cuts: list[Cut]) -> tuple[np.ndarray, object]:
+    """An array's values are never mixed, since they may be classes."""
+    stored, samples = np.empty((addresses.shape[1], *stream.shape), f"u{byte_count(stream.dtype, ())}"), []
+    for own, cut in zip(addresses, cuts, strict=True):
+        copy_from(own, values := stored)
+        for axis, (shown, resized, kept) in zip("HW", cut, strict=True):
+            places = shown.start + (2 * np.array(kept) + 1) * len(shown) // (2 * resized)
+            values = values.take(places, 1 + stream.axes.index(axis))
+        samples.append(values)
+    steps = np.concatenate(samples)
+    return steps.ctypes.data + steps[0].nbytes * np.arange(len(steps)).reshape(addresses.shape), steps

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 import tifffile
 
-from clips import id_clip, ids
+from clips import flat_frame, id_clip, ids, write_clip
 from collate_core import CollateError, DataError, UsageError, fit_stats, open_pack, pack, scan, sources
 from command import contents, load, manifest, sh
 from listings import column
@@ -220,3 +220,21 @@ def test_saved_figures_follow_a_renamed_feature_and_others_may_be_nan():
     assert load()["action"][0, :, 0].tolist() == [-0.5, 0, 0.5]
     with pytest.raises(UsageError, match="not finite"):
         pack("so101", "other", key="action", **flags)
+
+
+@pytest.mark.parametrize(("unit", "use_log"), [("m", True), ("mm", True), ("m", False)])
+def test_a_depth_video_gives_distances_in_the_unit_of_the_saved_figures(unit, use_log):
+    codes = np.array([0, 1000, 4095])
+    write_dataset(lengths=[3])
+    frames = (flat_frame([code], pix_fmt="gray12le") for code in codes)
+    write_clip(VIDEO, frames, codec="ffv1", pix_fmt="gray12le", rate=30, format="matroska")
+    info = {"video.depth_min": 0.5, "video.depth_max": 8, "video.shift": 2, "video.use_log": use_log}
+    edit_info(features={WRIST: {"dtype": "video", "info": info | {"is_depth_map": True, "depth_unit": unit}}})
+    Path("stats.json").write_text(json.dumps({WRIST: {"mean": [[[1]]], "std": [[[2]]]}}))
+    scan("so101", listing_out="listing.jsonl", jobs=1)
+    pack("listing.jsonl", stats="stats.json", window=3, jobs=1)
+    metres = 2.5 * 4 ** (codes / 4095) - 2 if use_log else 0.5 + 7.5 * codes / 4095
+    expected = metres if unit == "m" else np.rint(1000 * metres)
+    np.testing.assert_allclose(load()[WRIST][0, :, 0, 0, 0], (expected - 1) / 2, rtol=1e-5)
+    pack("so101", kind="array", window=3, overwrite=True, jobs=1)
+    assert load()[WRIST][0, :, 0, 0, 0].tolist() == codes.tolist()
