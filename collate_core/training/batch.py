@@ -1,12 +1,11 @@
 """A dict of stacked fields that can move between devices and be taken apart again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from collate_core.spec.errors import UsageError
-from collate_core.training.join import Padding
 
 
 class Origin(NamedTuple):
@@ -15,11 +14,15 @@ class Origin(NamedTuple):
     static: bool = False
     added: bool = False  # a mask that no sample had
     numbers: bool = False
-    padding: Padding | None = None
+    shapes: tuple[torch.Size, ...] = ()  # of the samples, if they were to be padded
     parts: tuple["Origin", ...] = ()  # of a tuple
 
 
 PLAIN = Origin()
+
+
+def padded_shape(shapes: Sequence[torch.Size]) -> tuple[int, ...]:
+    return len(shapes), *map(max, zip(*shapes, strict=True))
 
 
 def tuple_like(model: tuple, parts: Any) -> tuple:
@@ -101,6 +104,6 @@ def _split(value: Any, origin: Origin, count: int, name: str) -> list[Any]:
     if origin.numbers and hasattr(value, "tolist"):
         return value.tolist()
     # A field that was replaced by one of another shape no longer has the padding that was recorded.
-    if origin.padding and getattr(value, "shape", None) == origin.padding.shape:
-        return [row[tuple(map(slice, shape))] for row, shape in zip(value, origin.padding.shapes, strict=True)]
+    if origin.shapes and getattr(value, "shape", None) == padded_shape(origin.shapes):
+        return [row[tuple(map(slice, shape))] for row, shape in zip(value, origin.shapes, strict=True)]
     return list(value)

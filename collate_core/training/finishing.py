@@ -13,7 +13,7 @@ from collate_core.spec.conversion import Conversion
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.manifest import MASK, OBSERVED, Manifest
-from collate_core.training.affine import Terms, affine, inverse_affine, rounded_as_packed
+from collate_core.training.affine import inverse_affine, rounded_as_packed, terms_of
 from collate_core.training.memory import as_array, new_tensor
 from collate_core.training.packs import Packs
 
@@ -47,8 +47,7 @@ class Finisher:
         self.companions = [self.mask, self.observed, *["sequence"] * self.by_sequence]
         self._overflowed = False
         self._conversion = lru_cache(64)(self._whole_sample_conversion)
-        self._by_sequence = lru_cache(64)(self._terms_by_sequence)
-        self._common = lru_cache(64)(self._common_terms)
+        self._on_device = lru_cache(64)(self._terms_on_device)
 
     def emit(self, conversion: Conversion, addresses: np.ndarray, out: np.ndarray) -> None:
         faults = _converters.of(conversion).gather(addresses, out)
@@ -65,8 +64,8 @@ class Finisher:
         """Normalize this tensor in a batch that holds it raw, on its device."""
         values, dtype = fields[self.name], getattr(torch, self.tensor.dtype)
         if self.by_sequence:
-            terms = self._of_sequences(fields["sequence"], values, self.tensor.axes, 1)
-            fields[self.name] = affine(values.double(), terms).to(dtype)
+            shift, _, scale = self._terms_for(values, self.tensor.axes, fields["sequence"], 1, torch.float64)
+            fields[self.name] = (values.double() - shift).mul_(scale).to(dtype)
             self._overflowed = True
         elif values.is_cpu:
             fields[self.name] = new_tensor(values.shape, dtype)
@@ -74,7 +73,7 @@ class Finisher:
             addresses = rows.ctypes.data + np.arange(len(rows))[:, None] * rows[0].nbytes
             self.emit(self._conversion(_dtype_name(values), values.shape[1:]), addresses, as_array(fields[self.name]))
         else:
-            terms = self._common(self.tensor.axes, values.ndim, 1, torch.float64, values.device)
+            terms = self._terms_for(values, self.tensor.axes, None, 1, torch.float64)
             fields[self.name] = rounded_as_packed(values, terms, dtype)
         self.fill(fields)
 
@@ -120,32 +119,31 @@ class Finisher:
             )
         # Values in their own units may be too large, or too close together, for a 16-bit type.
         wide = values.to(torch.promote_types(values.dtype, torch.float32))
-        if self.by_sequence:
-            return inverse_affine(wide, self._of_sequences(sequence, wide, axes, self.stream.peak))
-        return inverse_affine(wide, self._common(axes, wide.ndim, self.stream.peak, wide.dtype, wide.device))
+        return inverse_affine(wide, self._terms_for(wide, axes, sequence, self.stream.peak, wide.dtype))
 
-    def _of_sequences(self, sequence: Any, values: torch.Tensor, axes: str, peak: int) -> Terms:
-        """`sequence` has the first axes of `values`, or none."""
+    def _terms_for(self, values: torch.Tensor, axes: str, sequence: Any, peak: int, dtype: torch.dtype) -> torch.Tensor:
+        """To broadcast over `values`. `sequence` has their first axes, or none."""
+        terms, batch = self._on_device(axes, peak, dtype, values.device), values.ndim - len(axes)
+        shape = self._laid_out(axes)[0].shape[max(0, -batch) :]
+        if not self.by_sequence:
+            return terms.reshape(3, *shape)
         rows = torch.as_tensor(-1 if sequence is None else sequence, device=values.device)
-        batch = values.ndim - len(axes)
         if sequence is None or (rows.ndim and rows.shape != values.shape[: min(rows.ndim, max(batch, 0))]):
             raise UsageError(
                 f"each sequence has its own statistics for {self.name}, so each sample here needs its number",
                 'pass sequence=batch["sequence"]',
             )
-        shape = (*rows.shape, *[1] * (batch - rows.ndim), *self._laid_out(axes)[0].shape[max(0, -batch) :])
-        return self._by_sequence(axes, peak, values.device).changed(lambda term: term[rows].reshape(shape))
+        return terms[:, rows].reshape(3, *rows.shape, *[1] * (batch - rows.ndim), *shape)
 
-    def _terms_by_sequence(self, axes: str, peak: int, device: torch.device) -> Terms:
-        shift, scale = self._packs.terms_by_sequence(self.take.stream)
-        order = sorted(range(len(self.stream.axes)), key=lambda axis: axes.find(self.stream.axes[axis]))
-        shift, scale = (term.transpose(0, *(axis + 1 for axis in order)) for term in (shift / peak, scale * peak))
-        return Terms.of(shift, scale, torch.float64, device)
-
-    def _common_terms(self, axes: str, rank: int, peak: int, dtype: torch.dtype, device: torch.device) -> Terms:
-        shift, scale = self._laid_out(axes)
-        shape = shift.shape[max(0, shift.ndim - rank) :]
-        return Terms.of(shift.reshape(shape) / peak, scale.reshape(shape) * peak, dtype, device)
+    @torch.inference_mode(False)  # tensors made in that mode could not serve a later call that needs gradients
+    def _terms_on_device(self, axes: str, peak: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        if self.by_sequence:
+            order = sorted(range(len(self.stream.axes)), key=lambda axis: axes.find(self.stream.axes[axis]))
+            own = self._packs.terms_by_sequence(self.take.stream)
+            shift, scale = (term.transpose(0, *(axis + 1 for axis in order)) for term in own)
+        else:
+            shift, scale = self._laid_out(axes)
+        return terms_of(shift / peak, scale * peak, dtype, device)
 
     def _laid_out(self, axes: str) -> list[np.ndarray]:
         """Shift and scale for values with these axes: (3, 1, 1) for CHW becomes (1, 1, 1, 3) for THWC."""

@@ -61,17 +61,7 @@ def pinned_tensor(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(shape, dtype=dtype, device=CPU, pin_memory=True)
 
 
-def as_tensor(array: np.ndarray) -> torch.Tensor:
-    """A tensor on the memory of a writable array. Torch does not know NumPy's bfloat16."""
-    if array.dtype.kind == "V":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
 def as_array(tensor: torch.Tensor) -> np.ndarray:
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(numpy_dtype("bfloat16"))
-    try:
-        return tensor.numpy()
-    except RuntimeError:  # it has gradients, or is a lazy conjugate. Forcing always would take half as long again.
-        return tensor.numpy(force=True)
+    return tensor.numpy(force=True)  # a transform's may have gradients

@@ -7,8 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from collate_core.spec.errors import UsageError
-from collate_core.training.affine import Terms, affine, inverse_affine
-from collate_core.training.memory import CPU
+from collate_core.training.affine import affine, inverse_affine, terms_of
 
 
 class Normalize(torch.nn.Module):
@@ -22,43 +21,29 @@ class Normalize(torch.nn.Module):
 
     mean: np.ndarray
     std: np.ndarray
-    _flat: dict[torch.dtype, Terms]  # made ahead, since torch.compile cannot follow how they are chosen
-    _prepared: dict[tuple[int, torch.dtype, torch.device], tuple[int, Terms]]  # by a clip's rank, dtype and device
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, channel_dim: int = 0, inplace: bool = False) -> None:
         super().__init__()
         # Not buffers: `model.half()` would round them.
         self.mean, self.std = mean, std  # type: ignore[assignment]  # they become arrays as they are set
         self.channel_dim, self.inplace = channel_dim, inplace
-        self._require_equal_sizes()
+        self._channels()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("mean", "std"):
             value = _numbers(name, value)
         super().__setattr__(name, value)
-        vars(self)["_prepared"] = {}
-        if name in ("mean", "std") and "std" in vars(self):
-            # Between setting one and the other, their sizes may differ.
-            agree = len({self.mean.size, self.std.size} - {1}) <= 1
-            dtypes = (torch.float32, torch.float64) if agree else ()
-            self._flat = {dtype: Terms.of(self.mean, 1 / self.std, dtype, CPU) for dtype in dtypes}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the terms, which may be on a device that the loading process lacks."""
-        return super().__getstate__() | {"_flat": {}, "_prepared": {}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.mean, self.std = self.mean, self.std  # a copy of an array is writable again
 
     def forward(self, clip: torch.Tensor) -> torch.Tensor:
-        return affine(clip, self._terms(clip), self.inplace)
+        result = affine(clip, self._terms(clip))
+        return clip.copy_(result) if self.inplace else result
 
     def inverse(self, clip: torch.Tensor | None = None) -> "torch.Tensor | Normalize":
         """Undo the normalization of `clip`. Without one, return the module that does so."""
         if clip is None:
             return Normalize(-self.mean / self.std, 1 / self.std, self.channel_dim, self.inplace)
-        return inverse_affine(clip, self._terms(clip), self.inplace)
+        result = inverse_affine(clip, self._terms(clip))
+        return clip.copy_(result) if self.inplace else result
 
     def extra_repr(self) -> str:
         return (
@@ -66,41 +51,24 @@ class Normalize(torch.nn.Module):
             f"inplace={self.inplace}"
         )
 
-    def _terms(self, clip: torch.Tensor) -> Terms:
-        if isinstance(clip, torch.Tensor):
-            shape = clip.shape
-            channels, terms = self._prepared.get((len(shape), clip.dtype, clip.device), (0, None))
-            if terms and (channels == 1 or shape[self.channel_dim] == channels):
-                return terms
+    def _terms(self, clip: torch.Tensor) -> torch.Tensor:
         _require_floating(clip)
-        self._require_equal_sizes()
-        flat = self._flat[torch.float64 if clip.dtype == torch.float64 else torch.float32]
-        along = self._statistic_shape(clip, flat.near.numel())
-        if torch.compiler.is_dynamo_compiling():
-            return flat.changed(lambda term: term.view(along).to(clip.device))
-        # Made anew, so that they are of the clip's kind: fake tensors do not mix with real ones.
-        terms = Terms.of(self.mean.reshape(along), 1 / self.std.reshape(along), clip.dtype, clip.device)
-        # While a model is exported, new tensors hold no values; and a trace must come out the same each time.
-        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
-            self._prepared[clip.ndim, clip.dtype, clip.device] = terms.near.numel(), terms
-        return terms
-
-    def _require_equal_sizes(self) -> None:
-        if not self._flat:
-            raise UsageError(
-                f"mean has {self.mean.size} values, but std has {self.std.size}", "give one number, or one a channel"
-            )
-
-    def _statistic_shape(self, clip: torch.Tensor, channels: int) -> tuple[int, ...]:
+        channels, terms = self._channels(), terms_of(self.mean, 1 / self.std, clip.dtype, clip.device)
         if channels == 1:
-            return ()
+            return terms.view(3)
         if not -clip.ndim <= self.channel_dim < clip.ndim or clip.shape[self.channel_dim] != channels:
             fitting = [f"channel_dim={axis}" for axis, size in enumerate(clip.shape) if size == channels]
             raise UsageError(
                 f"Normalize has {channels} channels, but axis {self.channel_dim} of shape {tuple(clip.shape)} does not",
                 "pass " + " or ".join(fitting) if fitting else "give one mean and std for each channel",
             )
-        return (-1,) + (1,) * (clip.ndim - 1 - self.channel_dim % clip.ndim)
+        return terms.view(3, -1, *[1] * (clip.ndim - 1 - self.channel_dim % clip.ndim))
+
+    def _channels(self) -> int:
+        means, stds = len(self.mean), len(self.std)
+        if means != stds and min(means, stds) > 1:
+            raise UsageError(f"mean has {means} values, but std has {stds}", "give one number, or one a channel")
+        return max(means, stds)
 
 
 def _numbers(name: str, given: ArrayLike) -> np.ndarray:
@@ -114,7 +82,6 @@ def _numbers(name: str, given: ArrayLike) -> np.ndarray:
     values = values.flatten()
     if name == "std" and (values <= 0).any():
         raise UsageError(f"std {values.tolist()} holds 0 or less", "give 1 to leave a channel unscaled")
-    values.flags.writeable = False  # a change in place would not reach the prepared terms
     return values
 
 

@@ -1,24 +1,23 @@
 """Collates samples into a batch, and says which sample and field is at fault when they do not fit together."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from operator import attrgetter, countOf
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate, get_worker_info
 
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError, UsageError
-from collate_core.training.batch import PLAIN, Batch, Origin, map_tensors, tuple_like
-from collate_core.training.join import Padding, holds, join_arrays, join_tensors
+from collate_core.training.batch import PLAIN, Batch, Origin, map_tensors, padded_shape, tuple_like
 
 _TENSOR, _ARRAY, _DICT, _TUPLE, _NONE, _OTHER = "a tensor", "an array", "a dict", "a tuple", "None", "another object"
 _KINDS = {torch.Tensor: _TENSOR, np.ndarray: _ARRAY, Mapping: _DICT, tuple: _TUPLE, type(None): _NONE}
 _NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 _EVERY_SAMPLE = "give every sample the same fields; a target that some lack needs a stand-in, such as -100"
-_NUMBER_ORIGIN = Origin(numbers=True)
 
 
 def stack(
@@ -62,7 +61,7 @@ class _Field:
 
     def children(self, keys: Iterable[Any]) -> dict[Any, "_Field"]:
         limits.enforce("sample 0", len(self.path) + 1, limits.NESTING, "levels of nesting", "flatten it", DataError)
-        if self.pad is None or not isinstance(self.pad, Mapping | list | tuple):
+        if not isinstance(self.pad, Mapping | list | tuple):
             return {key: _Field((*self.path, key), self.pad, self.static) for key in keys}
         pads = self.pad if isinstance(self.pad, Mapping) else dict(enumerate(self.pad))
         children = {key: _Field((*self.path, key), pads.get(key), self.static) for key in keys}
@@ -70,7 +69,7 @@ class _Field:
             raise UsageError(f"pad names {unknown[0]!r}, which {self.of(0)} lacks", f"choose from {list(children)}")
         return children
 
-    def require_same(self, values: list[Any], trait: Callable[[Any], Any], wording: str, hint: str) -> None:
+    def require_same(self, values: Sequence[Any], trait: Callable[[Any], Any], wording: str, hint: str) -> None:
         first = trait(values[0])
         for sample, value in enumerate(values):
             if (found := trait(value)) != first:
@@ -78,22 +77,16 @@ class _Field:
                 raise DataError(message if self.path else message.replace("that of ", ""), hint)
 
 
-@lru_cache(maxsize=256)
-def _kind_of_class(cls: Any) -> str:
-    """One of the kinds above, or a number's dtype."""
-    if issubclass(cls, np.number | np.bool_) and not issubclass(cls, np.timedelta64):
-        return np.dtype(cls).name
-    return next((kind for base, kind in (_KINDS | _NUMBERS).items() if issubclass(cls, base)), _OTHER)
-
-
 def _kind(value: Any) -> str:
-    cls: Any = type(value)
-    return _kind_of_class(cls)
+    """One of the kinds above, or a number's dtype."""
+    if isinstance(value, np.number | np.bool_) and not isinstance(value, np.timedelta64):
+        return value.dtype.name
+    return next((kind for base, kind in (_KINDS | _NUMBERS).items() if isinstance(value, base)), _OTHER)
 
 
 def _stack(values: list[Any], field: _Field) -> tuple[Any, Origin]:
     kind = _kind(values[0])
-    if countOf(map(type, values), type(values[0])) < len(values) and len(kinds := set(map(_kind, values))) > 1:
+    if len(set(map(type, values))) > 1 and len(kinds := set(map(_kind, values))) > 1:
         hint = _EVERY_SAMPLE if kinds & {_NONE, _TUPLE} else "convert them to one type"
         names = {_kind(value): type(value).__name__ for value in values}
         field.require_same(values, lambda value: names[_kind(value)], "is of type {}", hint)
@@ -101,24 +94,30 @@ def _stack(values: list[Any], field: _Field) -> tuple[Any, Origin]:
         return _stack_dicts(values, field), PLAIN
     if kind == _TUPLE:
         return _stack_tuples(values, field)
-    if kind == _TENSOR or (kind == _ARRAY and _is_numeric(values[0])):
+    if kind == _TENSOR or _is_numeric(values[0]):
         return _stack_blocks(values, field)
     if kind in (_ARRAY, _NONE, _OTHER):
         return list(values), PLAIN
     try:
-        return torch.from_numpy(np.fromiter(values, kind, len(values))), _NUMBER_ORIGIN
+        return torch.from_numpy(np.fromiter(values, kind, len(values))), Origin(numbers=True)
     except OverflowError:
-        sample = next(sample for sample, value in enumerate(values) if not holds(torch.int64, value))
+        sample = next(sample for sample, value in enumerate(values) if not _holds(torch.int64, value))
         raise DataError(f"{field.of(sample)} does not fit in int64", "keep it as text") from None
 
 
-def _is_numeric(array: np.ndarray) -> bool:
-    return array.dtype.kind in "biufc" or array.dtype.name == "bfloat16"
+def _is_numeric(array: object) -> bool:
+    return isinstance(array, np.ndarray) and (array.dtype.kind in "biufc" or array.dtype.name == "bfloat16")
+
+
+def _copied(array: np.ndarray) -> torch.Tensor:
+    """Torch takes no array that is read-only, reversed or of the other byte order."""
+    if array.dtype.name == "bfloat16":  # torch does not know NumPy's
+        return _copied(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(np.array(array, array.dtype.newbyteorder("=")))
 
 
 def _stack_tuples(values: list[tuple], field: _Field) -> tuple[tuple, Origin]:
-    if len(set(map(len, values))) > 1:
-        field.require_same(values, len, "is a tuple of {}", _EVERY_SAMPLE)
+    field.require_same(values, len, "is a tuple of {}", _EVERY_SAMPLE)
     children = field.children(range(len(values[0]))).values()
     parts = [_stack(list(column), child) for column, child in zip(zip(*values, strict=True), children, strict=True)]
     return tuple_like(values[0], (part for part, _ in parts)), Origin(parts=tuple(origin for _, origin in parts))
@@ -137,14 +136,15 @@ def _columns(values: list[Mapping], field: _Field) -> dict[Any, list[Any]]:
 def _stack_dicts(values: list[Mapping], field: _Field) -> Batch:
     columns, fields, origins = _columns(values, field), {}, {}
     children = field.children(columns)
-    own_masks = _own_masks(values[0], children) if field.pad is not None else set()
+    own_masks = _own_masks(values[0], children)
     for key, child in children.items():
         if key in field.static:
             fields[key], origins[key] = _keep_once(columns[key], child), Origin(static=True)
             continue
         fields[key], origins[key] = _stack(columns[key], replace(child, pad=False) if key in own_masks else child)
-        if (padding := origins[key].padding) and not own_masks & {key, f"{key}_mask"}:
-            fields[f"{key}_mask"], origins[f"{key}_mask"] = padding.mask().to(fields[key].device), Origin(added=True)
+        if origins[key].shapes and not own_masks & {key, f"{key}_mask"}:
+            real = [fields[key].new_ones(shape, dtype=torch.bool) for shape in origins[key].shapes]
+            fields[f"{key}_mask"], origins[f"{key}_mask"] = _padded(real, False), Origin(added=True)
     return Batch.of(fields, origins)
 
 
@@ -159,28 +159,40 @@ def _own_masks(sample: Mapping, children: dict[Any, _Field]) -> set[str]:
 
 def _stack_blocks(values: list[Any], field: _Field) -> tuple[torch.Tensor, Origin]:
     """Tensors or arrays."""
-    first, tensors = values[0], isinstance(values[0], torch.Tensor)
-    if len({value.dtype for value in values}) > 1:
-        # Byte order is no difference, and it is not part of a name.
-        field.require_same(values, lambda value: getattr(value.dtype, "name", value.dtype), "is {}", "cast them alike")
-    if tensors and len({value.device for value in values}) > 1:
-        field.require_same(values, attrgetter("device"), "is on {}", "move them to one device")
-    shapes = [value.shape for value in values]
-    ragged = shapes.count(first.shape) < len(shapes)
-    if ragged and len(set(map(len, shapes))) > 1:
-        field.require_same(shapes, len, "has {} axes", "give them one rank: padding adds no axes")
-    if ragged and field.pad is None:
+    # Byte order is no difference, and it is not part of a name.
+    field.require_same(values, lambda value: getattr(value.dtype, "name", value.dtype), "is {}", "cast them alike")
+    tensors = [_copied(value) if isinstance(value, np.ndarray) else value for value in values]
+    field.require_same(tensors, attrgetter("device"), "is on {}", "move them to one device")
+    first, shapes = tensors[0], tuple(tensor.shape for tensor in tensors)
+    field.require_same(shapes, len, "has {} axes", "give them one rank: padding adds no axes")
+    if field.pad is None:
         field.require_same(shapes, tuple, "has shape {}", "crop them to one shape, or pass pad=0")
-    padding = Padding(shapes) if field.pad is not None and first.ndim else None
-    if not (ragged and padding):
-        return join_tensors(values) if tensors else join_arrays(values), Origin(padding=padding)
-    dtype = first.dtype if tensors else getattr(torch, first.dtype.name)
-    if not isinstance(field.pad, int | float | np.number) or not holds(dtype, field.pad):
+    origin = Origin(shapes=shapes) if field.pad is not None and first.ndim else PLAIN
+    if len(set(shapes)) == 1:
+        # In a DataLoader's worker, that writes straight to the shared memory that a batch travels in.
+        shared = get_worker_info() is not None and first.is_cpu and first.layout == torch.strided
+        return default_collate(tensors) if shared else torch.stack(tensors), origin
+    if not isinstance(field.pad, int | float | np.number) or not _holds(first.dtype, field.pad):
         raise UsageError(
-            f"{field.of(0)} is {dtype}, which cannot hold the pad value {field.pad!r}",
+            f"{field.of(0)} is {first.dtype}, which cannot hold the pad value {field.pad!r}",
             "give each field its own number, as in pad={'x': 0, 'y': -100}",
         )
-    return padding.join(values, np.asarray(field.pad).item()), Origin(padding=padding)
+    return _padded(tensors, np.asarray(field.pad).item()), origin
+
+
+def _padded(tensors: list[torch.Tensor], pad: float) -> torch.Tensor:
+    out = tensors[0].new_full(padded_shape([tensor.shape for tensor in tensors]), pad)
+    for row, tensor in enumerate(tensors):
+        out[row][tuple(map(slice, tensor.shape))] = tensor
+    return out
+
+
+def _holds(dtype: torch.dtype, value: Any) -> bool:
+    """Whether a pad value survives in this dtype: -100 would wrap around in uint8, and 0.5 be cut in int64."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return not math.isfinite(value) or abs(value) <= torch.finfo(dtype).max
+    low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return low <= value <= high and value == int(value)
 
 
 def _keep_once(values: list[Any], field: _Field) -> Any:
@@ -188,8 +200,7 @@ def _keep_once(values: list[Any], field: _Field) -> Any:
     for sample, value in enumerate(values):
         if not _equal(value, values[0]):
             raise DataError(f"{field.of(sample)} differs from that of sample 0", "take it out of static")
-    first = values[0]
-    return join_arrays([first])[0] if isinstance(first, np.ndarray) and _is_numeric(first) else first
+    return _copied(values[0]) if _is_numeric(values[0]) else values[0]
 
 
 def _equal(one: Any, other: Any) -> bool:

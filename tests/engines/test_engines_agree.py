@@ -21,7 +21,7 @@ from collate_core.spec.errors import CollateError
 from collate_core.spec.pictures import DevicePlane, Form, Framing, Picture, Resize
 from collate_core.spec.sequences import Stream
 from collate_core.spec.transform import LUMA_SHARES, YCGCO
-from collate_core.training.affine import Terms, rounded_as_packed
+from collate_core.training.affine import rounded_as_packed, terms_of
 
 PLANAR = Form(38, 54, "yuv", (1, 1, 1), subsampling=(2, 2), cosited=(False, True), full_range=False, matrix=1)
 NV12 = replace(PLANAR, components=(1, 2))
@@ -209,7 +209,7 @@ def test_the_readers_conversion_is_the_engines(engine, device):
     conversion = Conversion("float32", "float16", (4,), (0, 1), np.full(4, 1e6 + 0.03), np.full(4, 1 / 3))
     expected, _ = emitted(engine, values, np.arange(6).reshape(2, 3), conversion)
     batch = torch.tensor(values, device=device).view(2, 3, 4)
-    terms = Terms.of(*conversion.terms, torch.float64, batch.device)
+    terms = terms_of(*conversion.terms, torch.float64, batch.device)
     assert rounded_as_packed(batch, terms, torch.float16).tolist() == expected.tolist()
 
 

@@ -216,10 +216,10 @@ def test_it_compiles_into_one_graph_that_follows_a_new_mean(dtype):
     assert_close(compiled(clip), reference(clip, 1e4 + 0.03, 2, 1).to(dtype))
 
 
-def test_a_new_mean_takes_effect_and_a_copy_cannot_be_changed_in_place():
+def test_a_new_mean_takes_effect_in_a_copy_also_when_it_is_changed_in_place():
     normalize = pickle.loads(pickle.dumps(Normalize(1, 2)))
     assert normalize(torch.ones(1)) == 0
-    with pytest.raises(ValueError, match="read-only"):
-        normalize.mean[:] = 0
+    normalize.mean[:] = 0
+    assert normalize(torch.ones(1)) == 0.5
     normalize.mean = [3]
     assert normalize(torch.ones(1)) == -1
