@@ -57,7 +57,7 @@ def preload(formats: Iterable[Format]) -> None:
 def probe(location: Location, reading: Reading) -> Source:
     try:
         if rows := find_image_rows(location, reading):
-            source = _image_rows().probe(location, reading, rows)
+            source = module_for("images").probe_rows(location, reading, rows)
             source = module_for("parquet").in_series(source, reading) if location.format == "parquet" else source
         else:
             source = module_for(location.format).probe(location, reading)
@@ -70,12 +70,8 @@ def probe(location: Location, reading: Reading) -> Source:
     return in_episodes(source, reading)
 
 
-def _image_rows() -> ModuleType:
-    return import_module(f"{__name__}.images.rows")
-
-
 def _reader_of(source: Source) -> ModuleType:
-    return _image_rows() if "images" in source.details else module_for(source.file.format)
+    return module_for("images" if "images" in source.details else source.file.format)
 
 
 def open_array(source: Source) -> ArrayReader:

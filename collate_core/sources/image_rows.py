@@ -10,8 +10,7 @@ import numpy as np
 from collate_core.spec.sequences import Location, Reading
 
 _TABLES = ("parquet", "lerobot")
-_START = re.compile(rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n\x1a\n")
-_OTHER_START = re.compile(rb"II\*\0|MM\0\*|RIFF....WEBP", re.DOTALL)
+_START = re.compile(rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n\x1a\n|II\*\0|MM\0\*|RIFF....WEBP", re.DOTALL)
 _LOOKED_AT, _BATCH = 4, 16  # rows
 
 
@@ -29,7 +28,7 @@ def find_image_rows(location: Location, reading: Reading) -> ImageRows | None:
     else:
         found = _array(location, key, reading.prefix) if location.format in ("hdf5", "zarr") else None
     starts = (row[:12] for row in islice(rows_from(location, found.key, 0), _LOOKED_AT)) if found else ()
-    return found if any(_START.match(start) or _OTHER_START.match(start) for start in starts) else None
+    return found if any(map(_START.match, starts)) else None
 
 
 def _column(location: Location, key: str) -> ImageRows | None:

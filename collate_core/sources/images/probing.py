@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,10 @@ from msgspec.structs import replace
 
 from collate_core.decoding.pixels import PICTURE_DEPTHS
 from collate_core.sources.damage import blaming
+from collate_core.sources.image_rows import ImageRows
 from collate_core.sources.images.files import KIND, checked, open_image
 from collate_core.sources.images.frames import Header
+from collate_core.sources.images.reading import Rows
 from collate_core.spec.dtypes import common_dtype
 from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
 from collate_core.spec.sequences import Location, Look, Reading, Source, shown
@@ -66,10 +69,19 @@ def probe(location: Location, reading: Reading) -> Source:
     steps, found, details = _headers(location)
     # Each frame of an animation is drawn over the one before it.
     cuts = () if steps > len(location.names) and not details else None
-    return replace(described(location, reading, steps, found), cuts=cuts, details=details)
+    return replace(_described(location, reading, steps, found), cuts=cuts, details=details)
 
 
-def described(location: Location, reading: Reading, steps: int, found: dict[Header, str]) -> Source:
+def probe_rows(location: Location, reading: Reading, rows: ImageRows) -> Source:
+    found: dict[Header, str] = {}
+    with closing(Rows(location, rows)) as frames:
+        for step in range(rows.steps):
+            with frames.at(step) as (_, _, header):
+                found.setdefault(header._replace(doubtful=False), frames.name(step))
+    return replace(_described(location, reading, rows.steps, found), cuts=rows.cuts, details={"images": rows.key})
+
+
+def _described(location: Location, reading: Reading, steps: int, found: dict[Header, str]) -> Source:
     """From each distinct header, with the first frame that has it."""
     # A picture has no way to mark a pixel as missing.
     marked = reading.kind != "picture" and any(header.nodata is not None for header in found)

@@ -1,15 +1,12 @@
 """JPEG. FFmpeg decodes ordinary files to YCbCr planes, which the engines resize before they convert colour."""
 
 import struct
-from functools import cached_property
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
-from collate_core.decoding.pixels import Turn
 from collate_core.sources.images.files import Image
 from collate_core.sources.images.frames import Header, exif_turn
-from collate_core.spec.pictures import Picture
 
 _HUFFMAN_TABLES, _SCAN, _EXIF, _ADOBE, _METADATA = 0xC4, 0xDA, 0xE1, 0xEE, 0xE0
 _FRAMES = set(range(0xC0, 0xD0)) - {_HUFFMAN_TABLES, 0xC8, 0xCC}
@@ -74,19 +71,6 @@ class Jpeg(Image):
         if end < 0:
             raise ValueError("it is cut short")
         return b"".join([*self._tables, memoryview(scans)[: end + len(_END)]])
-
-
-class PlaneDecoder:
-    """One for many files: FFmpeg's decoder keeps its buffers between them."""
-
-    @cached_property
-    def _decoder(self) -> Any:
-        from collate_core.sources.images.formats.ffmpeg import Decoder
-
-        return Decoder("mjpeg")
-
-    def decode(self, image: Jpeg, turn: Turn) -> Picture:
-        return self._decoder.picture(image.without_metadata(), turn)
 
 
 open_image = Jpeg

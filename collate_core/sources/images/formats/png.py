@@ -1,4 +1,4 @@
-"""PNG. Plain files are inflated by zlib-ng and unfiltered by a vector kernel, about three times as fast as libpng."""
+"""PNG. Plain files are inflated by zlib-ng and unfiltered by a vector kernel, about twice as fast as libpng."""
 
 import struct
 from typing import BinaryIO

@@ -13,6 +13,8 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
+from collate_core.engines.kernels.host import host_machine
+
 _LANES = 8  # the bytes of the largest pixel; the lanes past a smaller one are overwritten by the next
 _BYTE, _SIZE = ir.IntType(8), ir.IntType(64)
 _BYTES, _WORDS = ir.VectorType(_BYTE, _LANES), ir.VectorType(ir.IntType(16), _LANES)
@@ -95,11 +97,7 @@ def _kernel() -> tuple[Callable[..., None], llvm.ExecutionEngine]:
     """The function, and the engine that must outlive it."""
     module = ir.Module()
     _build(module)
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), jit=True)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(module)), machine)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(module)), host_machine())
     engine.finalize_object()
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)(engine.get_function_address("unfilter")), engine
 
