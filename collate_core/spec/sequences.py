@@ -78,7 +78,7 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     @property
     def by_rows(self) -> bool:
         """Whether each row of a table is a series."""
-        return self.axes in ("ST", "STC")
+        return self.axes in ("ST", "STC", "SCT")
 
 
 class Look(Struct, frozen=True, omit_defaults=True, gc=False):

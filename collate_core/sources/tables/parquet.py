@@ -15,6 +15,7 @@ from collate_core.sources.parquet_columns import batches, cuts_of, footer_of, pa
 from collate_core.sources.tables.arrow import as_numpy, as_texts, is_list, is_text
 from collate_core.sources.tables.cells import kind_of
 from collate_core.sources.tables.columns import Column, numeric_kind
+from collate_core.sources.tables.nesting import item_counts, item_type, items
 from collate_core.sources.tables.periods import as_dates, period_of
 from collate_core.sources.tables.reader import TableReader
 from collate_core.sources.tables.table import Chunk
@@ -40,7 +41,7 @@ def _batches(file: pq.ParquetFile, names: list[str], rows: int) -> Iterator[pa.R
 
 def _dtype(type: pa.DataType) -> str | None:
     """The NumPy name for a column of numbers, or of vectors of them."""
-    type = type.value_type if is_list(type) else type
+    type = item_type(type)
     if pa.types.is_floating(type):
         return f"float{type.bit_width}"
     if pa.types.is_decimal(type):
@@ -138,7 +139,7 @@ def _no_zeros(cells: pa.Array) -> list[str]:
 def _width(file: pq.ParquetFile, field: pa.Field, location: Location) -> int:
     if not is_list(field.type) or not file.metadata.num_rows:
         return 1
-    if width := len(next(_batches(file, [field.name], 1))[0].flatten()):
+    if width := len(items(next(_batches(file, [field.name], 1))[0])):
         return width
     raise DataError(f"{location} row 0 has no values in the column {field.name}", "give every row a whole vector")
 
@@ -156,7 +157,7 @@ def _has_nulls(file: pq.ParquetFile, names: list[str]) -> bool:
             return True
     found = _batches(file, unknown, _batch_rows(unknown, len(unknown))) if unknown else ()
     arrays = (array for batch in found for array in batch.columns)
-    return any((array.flatten() if is_list(array.type) else array).null_count for array in arrays)
+    return any(items(array).null_count for array in arrays)
 
 
 def open_array(source: Source) -> TableReader:
@@ -186,12 +187,12 @@ def _matrix(
             parts.append(as_numpy(pa.concat_arrays([array for array, _, _ in run]), dtype).reshape(-1, len(batch)).T)
             continue
         for array, name, width in run:
-            lengths = as_numpy(array.value_lengths(), "float64")
+            lengths = item_counts(array)
             if len(odd := np.flatnonzero(lengths != width)):
                 raise DataError(
-                    f"{subject} {first + odd[0]} has {np.nan_to_num(lengths[odd[0]]):.0f} values in the column "
+                    f"{subject} {first + odd[0]} has {lengths[odd[0]]} values in the column "
                     f"{name}, but row 0 has {width}",
                     "give every row a vector of the same length",
                 )
-            parts.append(as_numpy(array.flatten(), dtype).reshape(-1, width))
+            parts.append(as_numpy(items(array), dtype).reshape(-1, width))
     return np.concatenate(parts, axis=1, dtype=final)

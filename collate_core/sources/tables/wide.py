@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from collate_core.sources.ordering import SORTED_NOTE, Runs, in_order
 from collate_core.sources.tables import spool
-from collate_core.sources.tables.arrow import as_numpy, from_texts
+from collate_core.sources.tables.arrow import as_numpy, from_numpy, from_texts, is_list
 from collate_core.sources.tables.columns import Column, named_columns
 from collate_core.sources.tables.dates import is_date
 from collate_core.sources.tables.labels import Labelled, numbered, with_commas
+from collate_core.sources.tables.nesting import lengths_of
 from collate_core.sources.tables.passes import Times, each_chunk, settled_clock, timed
 from collate_core.sources.tables.table import Chunk, Table
 from collate_core.sources.tables.times import read_times
@@ -24,6 +25,7 @@ from collate_core.spec.runs import bounds_of, spread
 from collate_core.spec.sequences import NONE, Location, Parts, Reading, Source
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
+_NESTED_HINT = "use --axes SCT if an inner list is a channel (GluonTS) or STC if it is a step; or choose with --key"
 _DATES = [Column("of the header", "date", False)]
 
 
@@ -80,7 +82,8 @@ def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
 
     def take(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, int | None, Times, Labelled | None]:
         named, cells = chunk.cells[: len(ids)], chunk.cells[len(ids) :]
-        values, lengths = _from_lists(cells, len(chosen), chunk) if listed else _from_cells(chunk.values)
+        cells = [channel for each in cells for channel in _channels(each, reading.axes, chunk)]
+        values, lengths = _from_lists(cells, len(cells) - len(clocks), chunk) if listed else _from_cells(chunk.values)
         times = {}
         if clocks and len(values):
             place = partial(_place_of_step, chunk, bounds_of(lengths))
@@ -103,6 +106,9 @@ def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
         raise DataError(f"{location} has no rows of data", SKIP_HINT)
     kinds, counts, offsets, times, labels = zip(*found, strict=True)
     lengths, dtype, rows = np.concatenate(counts), kinds[0].dtype.name, [int(count.sum()) for count in counts]
+    width, *other = {each.shape[1] if listed else 1 for each in kinds}
+    if other:
+        raise DataError(f"the rows of {location} differ in their number of channels", _NESTED_HINT)
     names = _distinct(list(labels), len(lengths), location) if ids else []
     if empty := np.count_nonzero(lengths == 0):
         names = [names[row] if ids else str(row) for row in np.flatnonzero(lengths).tolist()]
@@ -115,15 +121,15 @@ def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
     elif clocks:
         ordered, clock = settled_clock(list(times), runs, columns[clocks[0]].name, location)
         if kept and reading.shelf and ordered.rows is not None:
-            kept = spool.rearranged(reading.shelf, kept, len(chosen), ordered.rows)
-    several = listed and (len(chosen) > 1 or reading.axes == "STC")
+            kept = spool.rearranged(reading.shelf, kept, width, ordered.rows)
+    several = width > 1 or reading.axes != "ST"
     return Source(
         location,
         sum(rows),
-        "C" * (several or reading.axes == "STC"),
-        (len(chosen),) if several else (1,) * (reading.axes == "STC"),
+        "C" * several,
+        (width,) * several,
         dtype,
-        channels=tuple(columns[at].name for at in chosen) * several,
+        channels=tuple(columns[at].name for at in chosen) * (several and listed and width == len(chosen)),
         parts=Parts(Ramps.of(lengths), with_commas(names)),
         clock=clock,
         notes=(SORTED_NOTE,) * any(each.reordered for each in (header, clock) if each)
@@ -142,8 +148,22 @@ def _from_cells(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[kept], kept.sum(1)
 
 
+def _channels(cells: pa.Array, axes: str | None, chunk: Chunk) -> list[pa.Array]:
+    """A column of lists of lists, as a column of lists for each channel."""
+    if not is_list(cells.type.value_type):
+        return [cells]
+    inner = cells.flatten()
+    width, *other = set(lengths_of(cells if axes == "SCT" else inner).tolist()) or {0}
+    if axes == "ST" or other or not width or is_list(inner.type.value_type):
+        raise UsageError(f"from {chunk.place(0)} on are lists of lists, which do not fit --axes {axes}", _NESTED_HINT)
+    parts = inner if axes == "SCT" else inner.flatten()
+    found = [parts.take(from_numpy(np.arange(at, len(parts), width))) for at in range(width)]
+    bounds = from_numpy(bounds_of(lengths_of(cells)))
+    return found if axes == "SCT" else [pa.LargeListArray.from_arrays(bounds, each) for each in found]
+
+
 def _from_lists(cells: list[pa.Array], count: int, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-    lengths = np.array([np.nan_to_num(as_numpy(each.value_lengths(), "float64")) for each in cells]).astype(np.int64)
+    lengths = np.array([lengths_of(each) for each in cells])
     for row in np.flatnonzero((lengths != lengths[0]).any(0))[:1].tolist():
         raise DataError(f"{chunk.place(row)} has lists of differing lengths", "choose those of one length with --key")
     # Any later row may have a null, so whole numbers become floats.

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import command
+from collate_core import UsageError, pack, scan
 from collate_core.spec.errors import DataError
 from table_files import TIMES, VALUES, load, table
 from table_files import small_blocks as small_blocks
@@ -55,3 +57,22 @@ def test_columns_of_mixed_types_keep_the_order_of_the_key(statistics):
     expected = [[4, 1, 8, 6, 7, 1], [5, 2, 9, 6, 7, 2], [np.nan, 3, 10, 6, 7, 3]]
     np.testing.assert_array_equal(load("t.parquet", key="b,a,c,v,a")[1], expected)
     assert load("t.parquet", key="a,c,v")[0].dtype == "int64"
+
+
+@pytest.mark.parametrize("axes", ["SCT", "STC"])
+def test_lists_of_lists_are_series_with_channels(axes):
+    series = [np.arange(2.0 * length).reshape(length, 2) + 100 * length for length in (3, 5)]
+    target = [(each.T if axes == "SCT" else each).tolist() for each in series]
+    pq.write_table(pa.table({"item_id": ["a", "b"], "target": target}), "a.parquet")
+    pack("a.parquet", axes=axes, window=1, jobs=1)
+    assert np.array_equal(command.load()["x"][:, 0], np.concatenate(series))
+    for wrong in {"ST", "SCT", "STC"} - {axes}:
+        with pytest.raises(UsageError, match=f"do not fit --axes {wrong}"):
+            scan("a.parquet", axes=wrong, jobs=1)
+
+
+def test_lists_of_lists_in_a_step_are_flattened():
+    poses = np.arange(24).reshape(4, 2, 3)
+    pq.write_table(pa.table({"pose": poses.tolist()}), "a.parquet", row_group_size=3)
+    pack("a.parquet", key="pose", axes="T(N,C:3)", window=4, jobs=1)
+    assert np.array_equal(command.load()["x"][0], poses)
