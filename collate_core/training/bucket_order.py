@@ -12,7 +12,7 @@ from collate_core.spec.runs import bounds_of
 from collate_core.training.order import BLOCK, Order, shuffled
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BucketOrder(Order):
     """Each bucket is dealt out as a pack of its own would be, and all ranks take those batches in one shuffled order.
 
@@ -74,12 +74,12 @@ class BucketOrder(Order):
 
 
 def over_buckets(order: Order, buckets: list[list[range]]) -> Order:
-    if len(buckets := [ranges for ranges in buckets if any(ranges)]) < 2:
-        return order
-    result = BucketOrder(**vars(order), buckets=buckets)
-    if order.drop_last and not result.batch_count(0):
+    if order.drop_last and order.exact:
+        raise UsageError("drop_last leaves samples out, but exact gives every one", "keep one of them")
+    if order.drop_last and all(sum(map(len, ranges)) < order.stride for ranges in buckets):
+        fault = "no bucket fills" if len(buckets) > 1 else f"{order.samples:,} samples do not fill"
         raise UsageError(
-            f"no bucket fills one batch of {order.batch_size:,} on each of {order.world_size:,} ranks",
+            f"{fault} one batch of {order.batch_size:,} on each of {order.world_size:,} ranks",
             "lower batch_size, or leave out drop_last",
         )
-    return result
+    return BucketOrder(**vars(order), buckets=buckets) if len(buckets) > 1 else order

@@ -22,7 +22,7 @@ from collate_core.training.batch import Batch
 from collate_core.training.bucket_order import over_buckets
 from collate_core.training.crop import Crop
 from collate_core.training.loader import Loader
-from collate_core.training.order import order_for, whole_number
+from collate_core.training.order import Order, place_in_world, whole_number
 from collate_core.training.packs import Packs
 from collate_core.training.reader import Reader
 
@@ -89,7 +89,7 @@ class PackDataset(Dataset[dict[str, Any]]):
         return f"<{len(self):,} samples in split {self.split!r} of {self._packs.name}>"
 
     def __len__(self) -> int:
-        return len(self._reader.store)
+        return self._reader.count
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         return self.__getitems__([index])[0]
@@ -108,14 +108,12 @@ class PackDataset(Dataset[dict[str, Any]]):
 
     def batches(self) -> Iterator[Batch]:
         """The stored batches, in order."""
-        order = order_for(len(self), self.manifest.batch_size, False, 0, 0, 1, False, True)
-        for samples in over_buckets(order, self._reader.buckets).batches(0, 0):
+        for samples in over_buckets(Order(len(self), self.manifest.batch_size), self._reader.buckets).batches(0, 0):
             yield self._reader.batch(samples, self._draws(samples))
 
     def shape_of(self, index: int) -> Manifest:
         """The manifest, with the streams, tensors and windows that this sample has."""
-        store = self._reader.store
-        return store.shape(int(store.kinds(np.array([_within(index, len(self), "sample")]))[0]))
+        return self._reader.shape_of(_within(index, len(self), "sample"))
 
     def loader(
         self,
@@ -137,8 +135,9 @@ class PackDataset(Dataset[dict[str, Any]]):
         `exact`, for evaluation, gives each sample exactly once instead. `trim` cuts padding to the longest sample.
         `rank` and `world_size` default to those of `torch.distributed`.
         """
-        size = self.manifest.batch_size if batch_size is None else batch_size
-        order = order_for(len(self), size, shuffle, seed, rank, world_size, drop_last, exact)
+        size = whole_number("batch_size", self.manifest.batch_size if batch_size is None else batch_size, 1)
+        place = place_in_world(rank, world_size)
+        order = Order(len(self), size, bool(shuffle), whole_number("seed", seed, 0), *place, drop_last, exact)
         return Loader(self._reader, over_buckets(order, self._reader.buckets), device, trim, threads)
 
     @property

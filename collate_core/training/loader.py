@@ -12,7 +12,7 @@ from collate_core.spec.errors import UsageError
 from collate_core.spec.options import RunOptions
 from collate_core.system.threads import map_ahead
 from collate_core.training.batch import Batch
-from collate_core.training.delivery import delivery_to
+from collate_core.training.delivery import Delivery
 from collate_core.training.order import Order, draws, whole_number
 from collate_core.training.reader import Reader
 
@@ -27,7 +27,7 @@ class Loader:
         self, reader: Reader, order: Order, device: torch.device | str | int, trim: bool, threads: int | None
     ) -> None:
         self._reader, self._order = reader, order
-        self._delivery = delivery_to(device, reader, trim)
+        self._delivery = Delivery(device, reader, trim)
         default = min(_MOST_RENDERING_THREADS if reader.renders else _MOST_THREADS, RunOptions().cores)
         self._threads = default if threads is None else whole_number("threads", threads, 0)
         self._epoch = self._used = 0

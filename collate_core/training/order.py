@@ -72,12 +72,12 @@ class Order:
 
     samples: int
     batch_size: int
-    shuffle: bool
-    seed: int
-    rank: int
-    world_size: int
-    drop_last: bool
-    exact: bool
+    shuffle: bool = False
+    seed: int = 0
+    rank: int = 0
+    world_size: int = 1
+    drop_last: bool = False
+    exact: bool = False
 
     @property
     def stride(self) -> int:
@@ -120,34 +120,17 @@ class Order:
             yield from (samples[at : at + self.batch_size] for at in range(0, len(samples), self.batch_size))
 
 
-def order_for(
-    samples: int,
-    batch_size: int,
-    shuffle: bool,
-    seed: int,
-    rank: int | None,
-    world_size: int | None,
-    drop_last: bool,
-    exact: bool,
-) -> Order:
-    """The order that a loader's arguments ask for, checked."""
+def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """A loader's rank and the number of ranks, checked."""
     if (rank is None) != (world_size is None):
         raise UsageError("rank and world_size must be given together", "give both, or neither")
     if rank is None:
-        rank, world_size = _place_in_world()
+        rank, world_size = _found_place()
     world_size = whole_number("world_size", world_size, 1)
-    rank, batch_size = whole_number("rank", rank, 0, world_size - 1), whole_number("batch_size", batch_size, 1)
-    if drop_last and exact:
-        raise UsageError("drop_last leaves samples out, but exact gives every one", "keep one of them")
-    if drop_last and samples < batch_size * world_size:
-        raise UsageError(
-            f"{samples:,} samples do not fill one batch of {batch_size:,} on each of {world_size:,} ranks",
-            "lower batch_size, or leave out drop_last",
-        )
-    return Order(samples, batch_size, bool(shuffle), whole_number("seed", seed, 0), rank, world_size, drop_last, exact)
+    return whole_number("rank", rank, 0, world_size - 1), world_size
 
 
-def _place_in_world() -> tuple[int, int]:
+def _found_place() -> tuple[int, int]:
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     # Torchrun sets these before the program joins its group.

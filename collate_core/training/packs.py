@@ -1,7 +1,7 @@
 """One or several packs, read as one: their shards and their sequences run on, and classes go by name."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from collate_core.spec.manifest import SEQUENCES, STATIC, Manifest
 from collate_core.spec.runs import bounds_of
 from collate_core.spec.sequences import shown
 from collate_core.spec.windows import Windows
-from collate_core.training.shards import Shards
+from collate_core.training.shards import Shards, Table
 
 SAME_FLAGS = "pack them with the same flags, and give the later one --stats with the first one's manifest.json"
 
@@ -36,11 +36,11 @@ class Packs:
         )
         self.shard_bounds = bounds_of(np.array([len(each.shards) for each in self.manifests]))
         self.sequence_bounds = bounds_of(np.array([each.sequences for each in self.manifests]))
-        for pack in range(len(folders)):
-            for shard in (self.shards.entries[number] for number in self.shards_of(pack)):
-                # A missing or cut shard should stop training before it starts. Only such a one is opened, to say why.
-                if not all_there(folders[pack], [shard]):
-                    os.close(open_shard(folders[pack], shard)[0])
+        for number in self.listed(range(len(folders))).numbers:
+            folder, shard = self.shards.folders[number], self.shards.entries[number]
+            # A missing or cut shard should stop training before it starts. Only such a one is opened, to say why.
+            if not all_there(folder, [shard]):
+                os.close(open_shard(folder, shard)[0])
         self.classes = dict(self.manifests[0].classes)
         for name in (name for manifest in self.manifests[1:] for name in manifest.classes):
             self.classes.setdefault(name, max(self.classes.values()) + 1)
@@ -55,10 +55,13 @@ class Packs:
             return own == first
         return _timeless(own) == _timeless(first)
 
-    def shards_of(self, pack: int) -> list[int]:
-        """The numbers of those in the split."""
-        numbers = range(*self.shard_bounds[pack : pack + 2])
-        return [number for number in numbers if self.shards.entries[number].split == self.splits[pack]]
+    def listed(self, packs: Iterable[int]) -> Table:
+        """The samples that the split's shards list, in these packs."""
+        counts: dict[int, int] = {}
+        for pack in packs:
+            shards = enumerate(self.manifests[pack].shards, self.shard_bounds[pack])
+            counts |= {number: shard.samples for number, shard in shards if shard.split == self.splits[pack]}
+        return Table(self.shards, counts)
 
     def labels(self, pack: int, own: np.ndarray) -> np.ndarray:
         """A pack's labels, as those of the joined classes."""

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from collate_core.spec.errors import UsageError
+from collate_core.spec.manifest import Manifest
 from collate_core.training.asked import Asked, Transform
 from collate_core.training.batch import Batch
 from collate_core.training.finishing import Finisher
-from collate_core.training.listed import Allocate
+from collate_core.training.gathering import Allocate
 from collate_core.training.memory import new_tensor
 from collate_core.training.packs import Packs
 from collate_core.training.stack import stack
@@ -27,7 +28,7 @@ class Reader:
         self.random, self._transform, self._normalize = asked.random, asked.transform, asked.normalize
         self.renders = bool(asked.crop or packs.manifests[0].video)
         # Finishing goes by the shapes that it is given, so those of any one sample serve for all.
-        shape = self.store.shape(int(self.store.kinds(np.zeros(1, np.int64))[0]))
+        shape, self.count = self.shape_of(0), sum(map(len, self.store.runs))
         self.finishers = {name: Finisher(shape, name, packs) for name in shape.tensors if not shape.encoded}
         for name, finisher in self.finishers.items():
             if not asked.normalize and finisher.terms and not finisher.normalizes:
@@ -38,13 +39,15 @@ class Reader:
         self._pending = [finisher for finisher in self.finishers.values() if asked.normalize and finisher.normalizes]
         packs.check_columns(asked.columns)
         added = ["box"] * bool(asked.crop) + ["view"] * asked.has_views + list(asked.columns)
-        taken = ["sequence", "start", "label", *shape.encoded] + [
-            n for f in self.finishers.values() for n in (f.name, f.mask, f.observed)
-        ]
+        taken = ["sequence", "start", "label", *shape.tensors]
+        taken += [flag for finisher in self.finishers.values() for flag in (finisher.mask, finisher.observed)]
         for name in (name for at, name in enumerate(added) if name in taken + added[:at]):
             raise UsageError(
                 f"a sample would have two fields named {name!r}", "leave one out, or pack it by another name"
             )
+
+    def shape_of(self, sample: int) -> Manifest:
+        return self.store.shape(int(self.store.kinds(np.array([sample]))[0]))
 
     @cached_property
     def buckets(self) -> list[list[range]]:
@@ -60,30 +63,20 @@ class Reader:
             own.append(range(own.pop().start, run.stop) if own and own[-1].stop == run.start else run)
         return list(buckets.values())
 
-    def batch(self, samples: np.ndarray, draws: np.ndarray | None) -> Batch:
-        """Of samples of one bucket."""
-        if self._transform is None:
-            return self._stacked(samples, draws, self._normalize, new_tensor)
-        return self.finish(self.raw_batch(samples, draws, new_tensor))
-
-    def raw_batch(self, samples: np.ndarray, draws: np.ndarray | None, allocate: Allocate) -> Batch:
-        """A batch that still needs `finish`."""
-        if self._transform is None:
-            return self._stacked(samples, draws, False, allocate)
-        return stack(self._transformed(self._transform, samples, draws))
-
-    def _gather(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool, allocate: Allocate) -> Batch:
-        later = normalize and any(finisher.by_sequence for finisher in self._pending)
-        batch = Batch(
-            self.store.gather(samples, draws, list(self.finishers.values()), normalize and not later, allocate)
-        )
-        return self.finish(batch) if later else batch
-
-    def _stacked(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool, allocate: Allocate) -> Batch:
-        batch = self._gather(samples, draws, normalize, allocate)
+    def batch(self, samples: np.ndarray, draws: np.ndarray | None, raw_into: Allocate | None = None) -> Batch:
+        """Of samples of one bucket. With `raw_into`, which gives it its memory, it still needs `finish`."""
+        if self._transform is not None:
+            batch = stack(self._transformed(self._transform, samples, draws))
+            return batch if raw_into else self.finish(batch)
+        batch = self._gather(samples, draws, self._normalize and not raw_into, raw_into or new_tensor)
         if self._columns:
             batch.update(stack(map(self._columns_of, batch["sequence"].tolist())))
         return batch
+
+    def _gather(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool, allocate: Allocate) -> Batch:
+        later = normalize and any(finisher.by_sequence for finisher in self._pending)
+        fields = self.store.gather(samples, draws, self.finishers.values(), normalize and not later, allocate)
+        return self.finish(Batch(fields)) if later else Batch(fields)
 
     def _separate(self, samples: np.ndarray, draws: np.ndarray | None, normalize: bool) -> list[dict[str, Any]]:
         """Samples of any shapes."""

@@ -87,7 +87,7 @@ def test_a_crop_depends_on_the_seed_epoch_and_sample_alone_and_resumes():
 def test_what_would_cross_to_a_gpu_is_bytes_that_finish_as_the_same_batch():
     write("video", normalize="imagenet")
     reader, samples = open_pack("packed", crop=Crop.random(16))._reader, np.arange(6)
-    raw = reader.raw_batch(samples, samples, new_tensor)
+    raw = reader.batch(samples, samples, raw_into=new_tensor)
     assert raw.x.dtype == torch.uint8
     same(reader.finish(raw), reader.batch(samples, samples))
 

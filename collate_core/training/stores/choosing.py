@@ -18,7 +18,7 @@ from collate_core.spec.runs import bounds_of
 from collate_core.spec.sequences import shown
 from collate_core.spec.windows import Windows
 from collate_core.training.asked import Asked
-from collate_core.training.listed import Listed
+from collate_core.training.gathering import column
 from collate_core.training.packs import Packs
 from collate_core.training.shards import Selection
 from collate_core.training.stores.index import Arrays
@@ -40,14 +40,14 @@ class ListedWindows:
     """Those that the shards list."""
 
     def __init__(self, packs: Packs, pack: int, index: Arrays) -> None:
-        self._listed, self._index = Listed(packs, [pack]), index
+        self._table, self._index = packs.listed([pack]), index
         self.windows = [bucket.windows for bucket in packs.manifests[pack].by_bucket()]
-        self.bounds = self._listed.table.bounds  # the samples between two of these have one shape
+        self.bounds = self._table.bounds  # the samples between two of these have one shape
         self._buckets = np.array([shard.bucket for shard in packs.shards.entries])
 
     def at(self, samples: np.ndarray, draws: np.ndarray) -> Chosen:
-        rows = Selection(self._listed.table, samples[:, None])
-        lines, starts = (self._listed.column(rows, name) for name in ("sequence", "start"))
+        rows = Selection(self._table, samples[:, None])
+        lines, starts = column(rows, "sequence"), column(rows, "start")
         limits = (self._index[name][lines] for name in ("low", "begin", "end"))
         return Chosen(lines, self._buckets[rows.numbers[:, 0]], np.zeros_like(lines), starts, *limits)
 
@@ -180,9 +180,6 @@ class Choice:
         self.windows = _agreed(packs, [each.windows for each in self._choosers], asked)
         edges = np.concatenate([each.bounds + at for each, at in zip(self._choosers, self._samples, strict=False)])
         self.runs = [range(a, b) for a, b in pairwise((edges * self._crops).tolist()) if a < b]
-
-    def __len__(self) -> int:
-        return int(self._samples[-1]) * self._crops
 
     def at(self, samples: np.ndarray, draws: np.ndarray | None) -> Chosen:
         """Here a `rank` counts each crop."""

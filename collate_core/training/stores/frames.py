@@ -1,6 +1,7 @@
 """The frames store and the video store: a row is one step, and windows are cut from those."""
 
-from functools import lru_cache, partial
+from collections.abc import Iterable
+from functools import cache, lru_cache, partial
 from typing import TypeVar
 
 import msgspec
@@ -17,7 +18,7 @@ from collate_core.spec.windows import Windows
 from collate_core.training.asked import Asked
 from collate_core.training.crop import Crop, Cut
 from collate_core.training.finishing import Finisher
-from collate_core.training.listed import Allocate, Fields, gathered
+from collate_core.training.gathering import Allocate, Fields, gathered
 from collate_core.training.memory import as_array
 from collate_core.training.packs import Packs
 from collate_core.training.shards import Selection
@@ -42,7 +43,7 @@ class FramesReader:
         self._sizes, self._size_of = _distinct([self._as_cropped(each) for each in self._index.sizes])
         self._windows, self._window_of = _distinct(self._choice.windows)
         self.own_sizes = keeping_own_sizes(self._sizes)
-        self.runs, self._shapes = self._choice.runs, dict[int, Manifest]()
+        self.runs, self.shape = self._choice.runs, cache(self._shape)
         self._conversions = lru_cache(maxsize=256)(_conversions)
 
     def _check(self, crop: Crop) -> None:
@@ -73,9 +74,6 @@ class FramesReader:
             streams[name] = replace(own := streams[name], shape=tuple(map(size.get, own.axes, own.shape)))
         return streams
 
-    def __len__(self) -> int:
-        return len(self._choice)
-
     def kinds(self, samples: np.ndarray) -> np.ndarray:
         """A number for each sample's shape."""
         if len(self._sizes) * len(self._windows) == 1:
@@ -85,23 +83,21 @@ class FramesReader:
     def _kinds(self, chosen: Chosen) -> np.ndarray:
         return self._size_of[self._index.size[chosen.line]] * len(self._windows) + self._window_of[chosen.window]
 
-    def shape(self, kind: int) -> Manifest:
+    def _shape(self, kind: int) -> Manifest:
         """The pack as it would be if every sample were of this kind."""
-        if kind in self._shapes:
-            return self._shapes[kind]
         first, tensors = self._packs.manifests[0], {}
         streams, windows = self._sizes[kind // len(self._windows)], self._windows[kind % len(self._windows)]
         for name, take in windows.takes.items():
             stream, tensor = streams[take.stream], first.tensors[name]
             sizes = dict(zip("T" + stream.axes, (take.length, *stream.shape), strict=True))
             tensors[name] = replace(tensor, shape=tuple(sizes[axis] for axis in tensor.axes))
-        return self._shapes.setdefault(kind, replace(first, streams=streams, tensors=tensors, windows=windows))
+        return replace(first, streams=streams, tensors=tensors, windows=windows)
 
     def gather(
         self,
         samples: np.ndarray,
         draws: np.ndarray | None,
-        finishers: list[Finisher],
+        finishers: Iterable[Finisher],
         normalize: bool,
         allocate: Allocate,
     ) -> Fields:

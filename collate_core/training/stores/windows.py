@@ -1,15 +1,17 @@
 """The windows store: a row is a whole sample."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
+import torch
 
 from collate_core.engines.cpu.values import copy_from
 from collate_core.spec.errors import UsageError
 from collate_core.spec.manifest import Manifest
 from collate_core.training.asked import Asked
 from collate_core.training.finishing import Finisher
-from collate_core.training.listed import Allocate, Fields, Listed, gathered
+from collate_core.training.gathering import Allocate, Fields, column, gathered
 from collate_core.training.packs import Packs
 from collate_core.training.shards import Selection
 
@@ -25,22 +27,19 @@ class WindowsReader:
         for pack, manifest in enumerate(packs.manifests):
             if not packs.share_windows(pack, manifest.windows, packs.manifests[0].windows, False):
                 raise packs.mismatch(pack, "windows", "pack them with the same flags")
-        self._listed, self.own_sizes = Listed(packs, range(len(packs.manifests))), list[str]()
+        self._packs, self._table, self.own_sizes = packs, packs.listed(range(len(packs.manifests))), list[str]()
         shapes: dict[tuple, tuple[int, Manifest]] = {}
         kinds = []
         for manifest in packs.manifests:
             buckets = manifest.by_bucket()
             own = [shapes.setdefault(tuple(sorted(b.tensors.items())), (len(shapes), b))[0] for b in buckets]
             kinds += [own[shard.bucket] for shard in manifest.shards]
-        self._shapes, self._kinds = [shape for _, shape in shapes.values()], np.array(kinds)[self._listed.table.numbers]
-        self.runs = [range(a, b) for a, b in pairwise(self._listed.table.bounds.tolist()) if a < b]
-
-    def __len__(self) -> int:
-        return len(self._listed)
+        self._shapes, self._kinds = [shape for _, shape in shapes.values()], np.array(kinds)[self._table.numbers]
+        self.runs = [range(a, b) for a, b in pairwise(self._table.bounds.tolist()) if a < b]
 
     def kinds(self, samples: np.ndarray) -> np.ndarray:
         """A number for each sample's shape."""
-        return self._kinds[self._listed.table.part_of(samples)]
+        return self._kinds[self._table.part_of(samples)]
 
     def shape(self, kind: int) -> Manifest:
         """The pack as it would be if every sample were of this kind."""
@@ -50,12 +49,12 @@ class WindowsReader:
         self,
         samples: np.ndarray,
         draws: np.ndarray | None,
-        finishers: list[Finisher],
+        finishers: Iterable[Finisher],
         normalize: bool,
         allocate: Allocate,
     ) -> Fields:
         """Samples of one kind. Without `normalize`, the tensors that the reader normalizes are left raw."""
-        rows = Selection(self._listed.table, samples[:, None])
+        rows = Selection(self._table, samples[:, None])
         shape, fields = self.shape(self.kinds(samples[:1])[0]), {}
         for name in shape.encoded:
             fields[name] = gathered(rows, name, shape.tensors[name].shape, shape.tensors[name].dtype, allocate)
@@ -72,4 +71,14 @@ class WindowsReader:
                 fields[finisher.observed] = gathered(rows, finisher.observed, tensor.shape, "bool", allocate)
             if now:
                 finisher.fill(fields)
-        return fields | self._listed.fields(rows)
+        return fields | self._listed(rows, shape.label)
+
+    def _listed(self, rows: Selection, label: str | None) -> Fields:
+        dtypes, packs = {"sequence": "int64", "start": "int64", "label": label}, self._packs
+        columns = {name: column(rows, name, dtype) for name, dtype in dtypes.items() if dtype}
+        if len(packs.manifests) > 1:
+            owners = packs.shard_bounds.searchsorted(rows.numbers[:, 0], "right") - 1
+            columns["sequence"] += packs.sequence_bounds[owners]
+            for pack in set(owners.tolist()) if label else ():
+                columns["label"][owners == pack] = packs.labels(pack, columns["label"][owners == pack])
+        return {name: torch.from_numpy(values) for name, values in columns.items()}
