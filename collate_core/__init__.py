@@ -6,36 +6,21 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from collate_core.disk.verify import verify
-    from collate_core.jobs.normalize import fit_stats, normalize
-    from collate_core.jobs.pack import pack
-    from collate_core.jobs.scan import scan
-    from collate_core.plan.windows import windows
-    from collate_core.spec.errors import CollateError, DataError, UsageError
-    from collate_core.training.batch import Batch
-    from collate_core.training.crop import Crop
-    from collate_core.training.dataset import open_pack
-    from collate_core.training.normalize import Normalize
-    from collate_core.training.stack import stack
-    from collate_core.training.unflatten import unflatten
-
-__all__ = [
-    "Batch",
-    "CollateError",
-    "Crop",
-    "DataError",
-    "Normalize",
-    "UsageError",
-    "fit_stats",
-    "normalize",
-    "open_pack",
-    "pack",
-    "scan",
-    "stack",
-    "unflatten",
-    "verify",
-    "windows",
-]
+    from collate_core.disk.verify import verify as verify
+    from collate_core.jobs.normalize import fit_stats as fit_stats
+    from collate_core.jobs.normalize import normalize as normalize
+    from collate_core.jobs.pack import pack as pack
+    from collate_core.jobs.scan import scan as scan
+    from collate_core.plan.windows import windows as windows
+    from collate_core.spec.errors import CollateError as CollateError
+    from collate_core.spec.errors import DataError as DataError
+    from collate_core.spec.errors import UsageError as UsageError
+    from collate_core.training.batch import Batch as Batch
+    from collate_core.training.crop import Crop as Crop
+    from collate_core.training.dataset import open_pack as open_pack
+    from collate_core.training.normalize import Normalize as Normalize
+    from collate_core.training.stack import stack as stack
+    from collate_core.training.unflatten import unflatten as unflatten
 
 # Names load on first use: importing torch takes longer than many whole jobs.
 _MODULES = {
@@ -55,6 +40,7 @@ _MODULES = {
     "verify": "disk.verify",
     "windows": "plan.windows",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> object:

@@ -6,19 +6,22 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 import collate_core
 from collate_cli import flags
+from collate_cli.progress import showing_progress
+from collate_cli.terminal import counted, say
 
 F = TypeVar("F", bound=Callable[..., None])
 _STAR = "Flags marked * may be repeated as STREAM=VALUE, to set one stream."
 
 
-def _examples(*lines: str) -> str:
-    return "\n\n".join(["Examples:", *(f"$ {line}" for line in lines)])
+def _examples(*lines: str, after: str = "") -> str:
+    return "\n\n".join([after, "Examples:", *(f"$ {line}" for line in lines)]).lstrip()
 
 
 app = typer.Typer(
@@ -38,21 +41,10 @@ Paths = Annotated[
     typer.Argument(metavar="[PATH]...", help="Files, folders, globs or a listing. None, or -: read them from stdin."),
 ]
 Pack = Annotated[str, typer.Argument(metavar="PACK", help="The pack's folder.")]
-Null = Annotated[
-    bool,
-    typer.Option(
-        "-0",
-        "--null",
-        help="Paths on stdin are separated by NUL, as from find -print0.",
-        rich_help_panel="Pipes and messages",
-    ),
-]
-Quiet = Annotated[
-    bool, typer.Option("-q", "--quiet", help="Show no progress and no summary.", rich_help_panel="Pipes and messages")
-]
-Json = Annotated[
-    bool, typer.Option("--json", help="Print the report on stdout, as JSON.", rich_help_panel="Pipes and messages")
-]
+_piping = partial(typer.Option, rich_help_panel="Pipes and messages")
+Null = Annotated[bool, _piping("-0", "--null", help="Paths on stdin are separated by NUL, as from find -print0.")]
+Quiet = Annotated[bool, _piping("-q", "--quiet", help="Show no progress and no summary.")]
+Json = Annotated[bool, _piping("--json", help="Print the report on stdout, as JSON.")]
 
 
 def _taking(*groups: flags.Panels, common: Sequence[str] = ()) -> Callable[[F], F]:
@@ -103,7 +95,6 @@ def _given(paths: list[str] | None, null: bool, keywords: dict[str, Any]) -> Any
 
 def _list(job: str, paths: list[str] | None, null: bool, quiet: bool, keywords: dict[str, Any]) -> None:
     from collate_cli import summaries
-    from collate_cli.progress import showing_progress
     from collate_core.disk.listing_file import listing_lines
 
     with showing_progress(quiet) as progress:
@@ -128,7 +119,7 @@ def _print_json(value: object) -> None:
     _print([encode_pretty(value)])
 
 
-@app.command(epilog=_STAR + "\n\n" + _examples("collate-tool scan clips --label-from parent > clips.jsonl"))
+@app.command(epilog=_examples("collate-tool scan clips --label-from parent > clips.jsonl", after=_STAR))
 @_taking(flags.INPUT, flags.RUN)
 def scan(paths: Paths = None, null: Null = False, quiet: Quiet = False, **keywords: Any) -> None:
     """Find and probe inputs, and print their listing."""
@@ -136,11 +127,10 @@ def scan(paths: Paths = None, null: Null = False, quiet: Quiet = False, **keywor
 
 
 @app.command(
-    epilog=_STAR
-    + "\n\n"
-    + _examples(
+    epilog=_examples(
         "collate-tool normalize clips --resize 224 --crop 224 | collate-tool pack --window 16",
         "collate-tool normalize series.csv --split-time train=0.8,val=0.2 --stats-out stats.json",
+        after=_STAR,
     )
 )
 @_taking(flags.NORMALIZE, flags.INPUT, flags.RUN)
@@ -158,11 +148,11 @@ def normalize(
 
 
 @app.command(
-    help="Cut windows, stack them and write a pack. Run it again to resume.\n\n"
-    + _examples(
+    help=_examples(
         "collate-tool pack clips --resize 224 --crop 224 --normalize imagenet --window 16",
         "collate-tool pack clips --label-from parent --resize 256 --window 16 --store video",
         "collate-tool pack series.csv --normalize zscore --window 96 --horizon 24 --stride 1",
+        after="Cut windows, stack them and write a pack. Run it again to resume.",
     ),
     epilog=_STAR,
 )
@@ -175,7 +165,6 @@ def pack(
     quiet: Quiet = False,
     **keywords: Any,
 ) -> None:
-    from collate_cli.progress import showing_progress
     from collate_cli.summaries import show_pack_summary
 
     if keywords["encode"]:
@@ -209,7 +198,6 @@ def inspect(pack: Pack = "packed", json: Json = False) -> None:
 @app.command(epilog=_examples("collate-tool verify packed"))
 def verify(pack: Pack = "packed", json: Json = False, quiet: Quiet = False) -> None:
     """Check every byte of a pack against its checksums."""
-    from collate_cli.progress import showing_progress
     from collate_cli.summaries import show_verdict
 
     with showing_progress(quiet) as progress:
@@ -231,9 +219,8 @@ def preview(
     quiet: Quiet = False,
 ) -> None:
     """Draw samples from a pack, un-normalized: contact sheets, line plots or heat maps."""
-    from collate_cli.terminal import say
     from collate_core.preview import draw_preview
 
     drawn = draw_preview(pack, out, split, samples)
     if not quiet:
-        say(f"Drew {drawn} sample{'s' * (drawn != 1)} to {out}", "green")
+        say(f"Drew {counted(drawn, 'sample')} to {out}", "green")

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 
-from rich import box
 from rich.console import RenderableType
-from rich.table import Column, Table
 from rich.text import Text
 
 from collate_cli.summaries import bucket_shape, channel_name, flat, shape_in_any_bucket
-from collate_cli.terminal import console, counted, printable, size
+from collate_cli.terminal import console, counted, printable, size, table
 from collate_core.disk.manifest import read_times
 from collate_core.spec.calendars import spelled_times
 from collate_core.spec.manifest import MASK, OBSERVED, Manifest, keeping_own_sizes
@@ -19,21 +17,12 @@ from collate_core.spec.statistics import StreamStatistics
 _MOST_ROWS = 24
 
 
-def _table(title: str, headers: str, rows: Iterable[Iterable[object]], total: int) -> Table:
-    """Columns whose header starts with > hold numbers."""
-    columns = [
-        Column(name.lstrip(">"), justify="right" if name[0] == ">" else "left", overflow="fold")
-        for name in headers.split()
-    ]
-    more = f"and {total - _MOST_ROWS:,} more: see --json" if total > _MOST_ROWS else None
-    table = Table(*columns, title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, caption=more)
-    table.min_width = max(len(title), len(more or ""))
-    for row in islice(rows, _MOST_ROWS):
-        table.add_row(*map(printable, row))
-    return table
+def _table(title: str, headers: str, rows: Iterable[Iterable[object]], total: int) -> RenderableType:
+    more = f"and {total - _MOST_ROWS:,} more: see --json" * (total > _MOST_ROWS)
+    return table(headers, islice(rows, _MOST_ROWS), title, more)
 
 
-def _statistics(name: str, item: StreamStatistics) -> Table:
+def _statistics(name: str, item: StreamStatistics) -> RenderableType:
     fields = [field for field in ("mean", "std", "min", "max", "count") if getattr(item, field)]
     values = list(zip_longest(*(flat(getattr(item, field)) for field in fields)))
     rows = (

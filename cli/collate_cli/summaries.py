@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from collate_cli.terminal import console, counted, printable, say, size
+from collate_cli.terminal import console, counted, say, size, table
+from collate_core.jobs.report import Report, count_splits, notes_on
 from collate_core.spec.listing import Listing
 from collate_core.spec.manifest import Bucket, Tensor
 from collate_core.spec.sequences import Dropped, Skipped, shown
@@ -13,7 +14,6 @@ from collate_core.spec.statistics import Statistics, StreamStatistics
 
 if TYPE_CHECKING:
     from collate_core.disk.verify import Verdict
-    from collate_core.jobs.report import Report
 
 _MOST_ROWS, _MOST_SKIPPED, _MOST_NUMBERS = 30, 5, 8
 _RANGES = {"unit": "0..1", "signed": "-1..1"}
@@ -28,16 +28,13 @@ def _few(items: list[str]) -> str:
     return ", ".join(items[:_MOST_NUMBERS]) + (f", ... ({len(items):,} in all)" if len(items) > _MOST_NUMBERS else "")
 
 
-def tensor_shape(tensor: Tensor) -> str:
-    return _sizes(tensor.shape) + (f" ({tensor.axes})" if tensor.axes else "")
-
-
 def _sizes(shape: tuple[int, ...]) -> str:
     return " x ".join(map(str, shape)) or "one number"
 
 
 def shape_in_any_bucket(name: str, tensor: Tensor, buckets: list[Bucket]) -> str:
-    return f"by bucket ({tensor.axes})".removesuffix(" ()") if name in _varying(buckets) else tensor_shape(tensor)
+    sizes = "by bucket" if name in _varying(buckets) else _sizes(tensor.shape)
+    return f"{sizes} ({tensor.axes})" if tensor.axes else sizes
 
 
 def _varying(buckets: list[Bucket]) -> list[str]:
@@ -100,8 +97,6 @@ def _show_left_out(notes: list[str], dropped: dict[str, int], skipped: list[Skip
 
 
 def show_listing_summary(listing: Listing, normalized: bool) -> None:
-    from collate_core.jobs.report import count_splits, notes_on
-
     splits = count_splits(listing)
     count = len(set(listing.lines.recording.tolist())) if listing.options.split_time else len(listing)
     say(f"Listed {counted(count, 'sequence')}, {counted(sum(n for _, n in splits.values()), 'step')}", "green")
@@ -114,26 +109,17 @@ def show_listing_summary(listing: Listing, normalized: bool) -> None:
 
 
 def show_listing_table(listing: Listing) -> None:
-    from rich import box
-    from rich.table import Column, Table
-
     rows = [
-        {"id": s.id, "split": s.split, "label": s.columns.get("class", s.label), "steps": f"{s.end - s.begin:,}"}
+        {"id": s.id, "split": s.split, "label": s.columns.get("class", s.label), ">steps": f"{s.end - s.begin:,}"}
         | {name: f"{' x '.join(map(str, of.shape)) or 1} {of.dtype}" for name, of in s.sources.items()}
         for s in listing.taken(np.arange(min(len(listing), _MOST_ROWS))).sequences
     ]
     names = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-    more = (
-        f"and {len(listing) - len(rows):,} more; pipe or redirect for the listing" if len(listing) > len(rows) else None
-    )
-    columns = (Column(name, justify="right" if name == "steps" else "left", overflow="fold") for name in names)
-    table = Table(*columns, box=box.SIMPLE_HEAD, caption=more)
-    for row in rows:
-        table.add_row(*(printable(row[name]) for name in names))
-    console(stderr=False).print(table)
+    more = f"and {len(listing) - len(rows):,} more; pipe or redirect for the listing" * (len(listing) > len(rows))
+    console(stderr=False).print(table(" ".join(names), ([row[name] for name in names] for row in rows), caption=more))
 
 
-def show_pack_summary(report: "Report") -> None:
+def show_pack_summary(report: Report) -> None:
     amount = f"{counted(report.shards, 'shard')}, {size(report.bytes)}"
     content = counted(report.samples, "sample")
     headlines = {

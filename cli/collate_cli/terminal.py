@@ -3,11 +3,13 @@
 import contextlib
 import re
 import sys
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -46,3 +48,19 @@ def size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.2f} TB"
+
+
+def table(headers: str, rows: Iterable[Iterable[object]], title: str = "", caption: str = "") -> "Table":
+    """Columns whose header starts with > hold numbers."""
+    from rich import box
+    from rich.table import Column, Table
+
+    columns = [
+        Column(name.lstrip(">"), justify="right" if name[0] == ">" else "left", overflow="fold")
+        for name in headers.split()
+    ]
+    drawn = Table(*columns, title=title, title_style="bold", title_justify="left", box=box.SIMPLE_HEAD, caption=caption)
+    drawn.min_width = max(len(title), len(caption))
+    for row in rows:
+        drawn.add_row(*map(printable, row))
+    return drawn
