@@ -157,15 +157,15 @@ def store(_: Any, pointer: Any, index: Any, values: Any) -> Any:
     return typed(types.int64(pointer, types.int64, values), emit)
 
 
+def _spread(builder: Any, value: Any, vector: ir.VectorType) -> Any:
+    first = builder.insert_element(vector(None), value, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, vector.count)(None))
+
+
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     vector = _vector_of(value)
-
-    def emit(builder: Any, arguments: Any) -> Any:
-        first = builder.insert_element(vector.llvm(None), arguments[0], I32(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(I32, vector.llvm.count)(None))
-
-    return typed(vector(value), emit)
+    return typed(vector(value), lambda builder, arguments: _spread(builder, arguments[0], vector.llvm))
 
 
 @intrinsic
@@ -220,6 +220,22 @@ def choose(_: Any, lanes: Any, then: Any, otherwise: Any) -> Any:
 @intrinsic
 def count_lanes(_: Any, lanes: Any) -> Any:
     return typed(types.int64(types.int64), lambda builder, arguments: builder.ctpop(arguments[0]))
+
+
+@intrinsic
+def first_lane(_: Any, lanes: Any) -> Any:
+    return typed(types.int64(types.int64), lambda builder, arguments: builder.cttz(arguments[0], ir.IntType(1)(0)))
+
+
+@intrinsic
+def equal_bytes(_: Any, address: Any, byte: Any) -> Any:
+    """Which of 64 bytes are this one."""
+
+    def emit(builder: Any, arguments: Any) -> Any:
+        values = builder.load(builder.inttoptr(arguments[0], POINTER), typ=ir.VectorType(ir.IntType(8), 64), align=1)
+        return builder.bitcast(builder.icmp_unsigned("==", values, _spread(builder, arguments[1], values.type)), I64)
+
+    return typed(types.int64(types.int64, types.uint8), emit)
 
 
 @intrinsic

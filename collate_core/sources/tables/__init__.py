@@ -9,6 +9,7 @@ from types import ModuleType
 import msgspec
 from msgspec.structs import replace
 
+from collate_core.engines.cpu.loader import kernel
 from collate_core.sources import ArrayReader
 from collate_core.sources.tables import text
 from collate_core.sources.tables.probing import order_of_rows, probe_steps
@@ -19,7 +20,11 @@ from collate_core.spec.sequences import Format, Location, Reading, Source, Spool
 
 def preload(format: Format) -> ModuleType:
     import_module("pyarrow.compute")
-    return import_module(f"{__name__}.parquet") if format == "parquet" else text
+    if format == "parquet":
+        return import_module(f"{__name__}.parquet")
+    for name in ("cut", "number", "gather"):
+        kernel(name)
+    return text
 
 
 def probe(location: Location, reading: Reading) -> Source:

@@ -26,9 +26,9 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
 
 
-def cut_text(data: bytes | pa.Buffer, offsets: np.ndarray) -> pa.Array:
+def cut_text(data: bytes | np.ndarray | pa.Buffer, offsets: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(
-        pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
+        pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
     )
 
 

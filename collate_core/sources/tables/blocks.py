@@ -1,6 +1,5 @@
 """A text table in blocks of whole rows, which can be counted and parsed apart from each other."""
 
-import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,8 +7,11 @@ from functools import cache
 from itertools import accumulate
 
 import numpy as np
+import pyarrow as pa
 
-from collate_core.sources.delimited import QUOTE_HINT, open_text, split_cells
+from collate_core.engines.cpu.loader import kernel
+from collate_core.sources.delimited import QUOTE_HINT, open_text
+from collate_core.sources.tables.arrow import as_texts, cut_text
 from collate_core.sources.tables.inflating import TextFile
 from collate_core.spec import limits
 from collate_core.spec.errors import DataError
@@ -17,37 +19,52 @@ from collate_core.spec.sequences import shown
 from collate_core.system import pulse
 
 BLOCK_BYTES = 1 << 21
-_COLUMN_BYTES = 1 << 12
 _PAGE_BYTES, _TAIL_BYTES = 1 << 12, 1 << 16
-_LF, _CR, _QUOTE = b'\n\r"'
+_MARGIN = 128  # of line ends after the text, into which the kernels may look
+_LF = ord("\n")
 _SPACES = b" \t\r\n"
+_POWERS = np.array([float(10**power) for power in range(23)])
 
 
 @dataclass(frozen=True)
 class Block:
     path: str
     offset: int
-    data: bytes
+    data: np.ndarray
     size: int  # of its whole rows: the start of another may follow
-    starts: np.ndarray  # of each row that is not empty
-    ends: np.ndarray
-    tidy: bool  # no row is left out
-    empty: list[int]  # where the empty rows were, among all rows
+    starts: np.ndarray  # of each cell, and of the one to come
+    firsts: np.ndarray  # the first cell of each row that is not empty
+    widths: np.ndarray
+    empty: np.ndarray  # among all rows, which ones are
 
-    def rows_alone(self) -> bytes:
-        if self.tidy:
-            return self.data[: self.size]
-        return b"".join([self.data[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist(), strict=True)])
+    @property
+    def rows(self) -> int:
+        return len(self.firsts)
 
     def place(self, row: int) -> str:
-        return place(self.path, self.offset + int(self.starts[row]))
+        """The row after the last is where the block ends."""
+        return place(self.path, self.offset + (int(self.starts[self.firsts[row]]) if row < self.rows else self.size))
 
-    def cells(self, row: int, separator: str) -> list[str]:
-        text = self.data[self.starts[row] : self.ends[row]].decode(errors="backslashreplace").strip(" \r\n")
-        try:
-            return split_cells(text, separator)
-        except csv.Error:
-            raise DataError(f"{self.place(row)} has a quote that does not end with its cell", QUOTE_HINT) from None
+    def numbers(self, columns: np.ndarray, decimal: str) -> tuple[np.ndarray, int]:
+        """And how many cells are neither plain decimals nor empty. Those are infinite."""
+        values, table = np.empty((self.rows, len(columns))), self._table(columns, ord(decimal), _POWERS.ctypes.data)
+        return values, kernel("number")(table.ctypes.data, self.rows, values.ctypes.data)
+
+    def texts(self, rows: np.ndarray, columns: np.ndarray | int) -> pa.Array:
+        """Without quotes, or the spaces around them."""
+        rows, columns = (np.ascontiguousarray(each, np.int32) for each in np.broadcast_arrays(rows, columns))
+        offsets, room, size = np.zeros(len(rows) + 1, np.int32), len(self.data), -1
+        while size < 0:  # a cell may be asked for twice
+            out, table = np.empty(room, np.uint8), self._table(columns, rows.ctypes.data, room)
+            size, room = kernel("gather")(table.ctypes.data, out.ctypes.data, offsets.ctypes.data), 2 * room
+        return cut_text(out[:size], offsets)
+
+    def cells(self, row: int) -> list[str]:
+        return as_texts(self.texts(np.array([row]), np.arange(self.widths[row])))
+
+    def _table(self, columns: np.ndarray, *more: int) -> np.ndarray:
+        addresses = (each.ctypes.data for each in (self.data, self.starts, self.firsts, self.widths, columns))
+        return np.array([*addresses, len(columns), *more])
 
 
 def place(path: str, offset: int) -> str:
@@ -69,21 +86,19 @@ def data_end(file: TextFile, start: int, separator: str) -> int:
     return start
 
 
-def read_blocks(file: TextFile, start: int, end: int, width: int, separator: str, blank: str | None) -> Iterator[Block]:
+def read_blocks(file: TextFile, start: int, end: int, separator: str, blank: str | None) -> Iterator[Block]:
     """Blocks that follow each other from `start` to `end`.
 
     A row of nothing but spaces and `blank` is empty, and is left out. If `blank` is None, every row is kept.
     """
-    # Small blocks stay in the cache, but parsing has a cost for each column of each block.
-    wanted = usual = min(BLOCK_BYTES + max(width - 64, 0) * _COLUMN_BYTES, limits.LINE_BYTES // 2)
+    wanted = BLOCK_BYTES
     while start < end:
         pulse.beat()
-        data = file.read(start, min(wanted, end - start))
-        block = cut_rows(file.path, start, data, separator, blank, final=len(data) < wanted or start + wanted == end)
+        block = read_block(file, start, min(wanted, end - start), separator, blank, final=start + wanted >= end)
         if block.size:
             yield block
-            start, wanted = start + block.size, usual
-        elif len(data) < wanted:  # the file has shrunk, which the caller's check of it reports
+            start += block.size
+        elif start + wanted >= end:  # the file has shrunk, which the caller's check of it reports
             return
         elif wanted > limits.LINE_BYTES:
             raise DataError(
@@ -94,46 +109,35 @@ def read_blocks(file: TextFile, start: int, end: int, width: int, separator: str
             wanted = min(4 * wanted, limits.LINE_BYTES + 1)
 
 
-def cut_rows(path: str, offset: int, data: bytes, separator: str, blank: str | None, final: bool) -> Block:
-    """The whole rows at the start of `data`. If it is `final`, its last row needs no line end."""
-    codes = np.frombuffer(data, np.uint8)
-    is_end = codes == _LF
-    if b"\r" in data:
-        returns = np.flatnonzero(codes == _CR)
-        is_end[returns[~is_end[np.minimum(returns + 1, len(data) - 1)]]] = True
-    if final or data.endswith(b"\r"):  # the LF of a CRLF may be still to come
-        is_end[-1:] = final
-    ends = np.flatnonzero(is_end) + 1
-    if b'"' in data and (np.searchsorted(np.flatnonzero(codes == _QUOTE), ends) & 1).any():
-        ends = _outside_quotes(data, ends, separator)
-        if final and (not len(ends) or ends[-1] < len(data)):
-            row = place(path, offset + int(ends[-1:].sum()))
-            raise DataError(f"{row} has a quote that does not end with its cell", QUOTE_HINT)
-    starts = np.concatenate(([0], ends))[:-1]
-    size = int(ends[-1]) if len(ends) else 0
-    empty = [] if blank is None else _empty_rows(data, starts, ends, separator, blank)
-    if empty:
-        starts, ends = np.delete(starts, empty), np.delete(ends, empty)
-    return Block(path, offset, data, size, starts, ends, not empty, empty)
-
-
-def _empty_rows(data: bytes, starts: np.ndarray, ends: np.ndarray, separator: str, blank: str) -> list[int]:
-    nothing = (_SPACES.replace(b"\t", b"") if separator == "\t" else _SPACES) + blank.encode()
-    # An empty row starts, and goes on, with bytes of an empty row. Few others do.
-    codes, is_nothing = np.frombuffer(data, np.uint8), _byte_table(nothing)
-    doubtful = np.flatnonzero(is_nothing.take(codes.take(starts)))
-    doubtful = doubtful[is_nothing[codes[np.minimum(starts[doubtful] + 1, ends[doubtful] - 1)]]]
-    return [row for row in doubtful.tolist() if not data[starts[row] : ends[row]].strip(nothing)]
+def read_block(file: TextFile, offset: int, size: int, separator: str, blank: str | None, final: bool) -> Block:
+    """The whole rows at the start of these bytes. If they are `final`, the last row needs no line end."""
+    data = np.empty(size + _MARGIN, np.uint8)
+    data[(size := file.read_into(offset, data[:size])) :] = _LF
+    length = size + int(final and data[size - 1] != _LF)
+    (starts, firsts), empty = np.empty((2, length + 1), np.int32), np.empty(length, bool)
+    table = np.array([*(each.ctypes.data for each in (data, starts, firsts, empty)), ord(separator)])
+    rows = kernel("cut")(table.ctypes.data, length, _nothing(separator, blank or "").ctypes.data)
+    starts, firsts, empty = starts[: firsts[rows] + 1].copy(), firsts[: rows + 1], empty[:rows] & (blank is not None)
+    if final and starts[-1] < size:
+        raise DataError(
+            f"{place(file.path, offset + starts[-1])} has a quote that does not end with its cell", QUOTE_HINT
+        )
+    kept = ~empty if empty.any() else slice(None)
+    return Block(
+        file.path,
+        offset,
+        data,
+        min(size, int(starts[-1])),
+        starts,
+        firsts[:-1][kept].copy(),
+        np.diff(firsts)[kept],
+        empty,
+    )
 
 
 @cache
-def _byte_table(members: bytes) -> np.ndarray:
-    return np.isin(np.arange(256), list(members))
-
-
-def _outside_quotes(data: bytes, ends: np.ndarray, separator: str) -> np.ndarray:
-    """Without the line ends inside quoted cells. A quote opens one only at its start, unlike that in `5" disk`."""
-    quoted = re.compile(rb'"(?<![^\r\n%s]")(?:[^"]++|"")*+("?)' % re.escape(separator).encode())
-    # The closing quote is outside, since it may be the last byte of a file's last row.
-    bounds = [at for cell in quoted.finditer(data) for at in (cell.start(), cell.start(1))]
-    return ends[np.searchsorted(bounds, ends - 1, "right") % 2 == 0] if bounds else ends
+def _nothing(separator: str, blank: str) -> np.ndarray:
+    """For each byte, whether an empty row may hold it."""
+    return np.isin(
+        np.arange(256), list((_SPACES.replace(b"\t", b"") if separator == "\t" else _SPACES) + blank.encode())
+    )

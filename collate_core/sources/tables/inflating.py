@@ -7,6 +7,8 @@ from functools import lru_cache
 from importlib import import_module
 from typing import IO
 
+import numpy as np
+
 from collate_core.sources.damage import blaming
 from collate_core.sources.suffixes import COMPRESSIONS
 from collate_core.spec.sequences import Location
@@ -22,6 +24,9 @@ class TextFile:
 
     def read(self, offset: int, size: int) -> bytes:
         return os.pread(self._descriptor, size, offset)
+
+    def read_into(self, offset: int, out: np.ndarray) -> int:
+        return os.preadv(self._descriptor, [out.data], offset)
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -1,19 +1,16 @@
 """The values in a block of a text table."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
-from pyarrow import csv
 
-from collate_core.sources.tables.arrow import from_texts
+from collate_core.sources.tables.arrow import as_numpy, from_texts
 from collate_core.sources.tables.blocks import Block
 from collate_core.sources.tables.cells import MISSING, is_number, value_of
 from collate_core.spec.errors import DataError
-
-_SHORT_COLUMN_BYTES = 2048  # Arrow takes as long to set a column up as NumPy does to parse this much
 
 
 class Dialect(Struct, frozen=True):
@@ -24,107 +21,47 @@ class Dialect(Struct, frozen=True):
     ragged: bool = False  # a row may end early
 
 
-@lru_cache(maxsize=64)
-def _options(dialect: Dialect, numbers: tuple[int, ...], texts: tuple[int, ...], quotes: bool) -> tuple[object, ...]:
-    pa.enable_signal_handlers(False)  # or each call starts a thread to watch for Ctrl-C
-    names = list(map(str, range(dialect.width)))
-    return (
-        csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
-        # Not looking for quotes saves a sixth of the time.
-        csv.ParseOptions(
-            delimiter=dialect.separator, quote_char=quotes and '"', newlines_in_values=True, ignore_empty_lines=False
-        ),
-        csv.ConvertOptions(
-            include_columns=[names[column] for column in (*numbers, *texts)],
-            column_types={names[at]: pa.float64() for at in numbers} | {names[at]: pa.string() for at in texts},
-            null_values=sorted({*MISSING, dialect.missing or ""}),
-            decimal_point=dialect.decimal,
-            check_utf8=False,
-        ),
-    )
-
-
-def _by_arrow(
-    data: bytes, rows: int, dialect: Dialect, numbers: tuple[int, ...], texts: tuple[int, ...]
-) -> pa.RecordBatch:
-    """None if Arrow refuses the rows. It cannot say which line is at fault, nor pass over stray spaces."""
-    try:
-        table = csv.read_csv(pa.BufferReader(data), *_options(dialect, numbers, texts, b'"' in data))
-    except pa.ArrowInvalid:
-        return None
-    return table.combine_chunks().to_batches()[0] if table.num_rows == rows else None
-
-
-def _by_numpy(data: bytes, dialect: Dialect, columns: tuple[int, ...]) -> np.ndarray | None:
-    """None unless the rows are plain: whole, unquoted, and with a number in each of these columns."""
-    if dialect.decimal != "." or dialect.width == 1 or b'"' in data:
-        return None
-    lines, separator = data.splitlines(), dialect.separator.encode()
-    if {line.count(separator) for line in lines} != {dialect.width - 1}:
-        return None
-    try:
-        return np.loadtxt(
-            lines, delimiter=dialect.separator, usecols=columns, comments=None, encoding="latin-1", ndmin=2
-        )
-    except ValueError:
-        return None
-
-
-def quick(
-    data: bytes, rows: int, dialect: Dialect, numbers: tuple[int, ...], texts: tuple[int, ...] = ()
-) -> tuple[np.ndarray, list[pa.Array]] | None:
-    """The values of some columns and the cells of others, unless the rows have a flaw."""
-    short = len(data) < _SHORT_COLUMN_BYTES * len(numbers)
-    values = _by_numpy(data, dialect, numbers) if short else None if numbers else np.empty((rows, 0))
-    if values is None and {*numbers} & {*texts}:
-        if (alone := quick(data, rows, dialect, numbers)) is None:
-            return None
-        values = alone[0]
-    if values is not None and not texts:
-        return values, []
-    wanted = numbers if values is None else ()
-    if (batch := _by_arrow(data, rows, dialect, wanted, texts)) is None:
-        return None
-    if values is None:
-        values = np.asarray(batch.select(range(len(numbers))).to_tensor(null_to_nan=True))
-    return values, batch.columns[len(wanted) :]
-
-
 def parse(
     block: Block, dialect: Dialect, numbers: tuple[int, ...], texts: tuple[int, ...], names: list[str]
 ) -> tuple[np.ndarray, list[pa.Array]]:
-    """`names` are those of the `numbers`."""
-    if parsed := quick(block.rows_alone(), len(block.starts), dialect, numbers, texts):
-        return parsed
-    rows = list(_rows(block, dialect, max(numbers + texts)))
-    cells = [from_texts([row[column] for row in rows]) for column in texts]
-    return _careful_numbers(rows, block, dialect, numbers, names), cells
+    """The values of some columns, which have these names, and the cells of others."""
+    _check_widths(block, dialect, max(numbers + texts))
+    values, left = block.numbers(wanted := np.array(numbers, np.int32), dialect.decimal)
+    if left:
+        rows, columns = np.divmod(np.flatnonzero(values == np.inf), len(numbers))
+        values[rows, columns] = _unusual(
+            block.texts(rows, wanted[columns]), dialect, lambda at: (block.place(rows[at]), names[columns[at]])
+        )
+    return values, [block.texts(np.arange(block.rows, dtype=np.int32), column) for column in texts]
 
 
-def _careful_numbers(
-    rows: list[list[str]], block: Block, dialect: Dialect, columns: tuple[int, ...], names: list[str]
-) -> np.ndarray:
-    values = np.empty((len(block.starts), len(columns)))
-    for row, cells in enumerate(rows):
-        numbers = [value_of("" if cells[at] == dialect.missing else cells[at], dialect.decimal) for at in columns]
-        if None in numbers:
-            bad = numbers.index(None)
-            raise _not_a_number(block.place(row), cells[columns[bad]], names[bad], dialect.decimal)
-        values[row] = numbers
-    return values
+def _unusual(cells: pa.Array, dialect: Dialect, where: Callable[[int], tuple[str, str]]) -> np.ndarray:
+    """Words for a missing value, numbers that are very long, large or small, and what is no number."""
+    import pyarrow.compute as pc
+
+    missing = pc.is_in(cells, from_texts([*MISSING, dialect.missing or ""]))
+    with suppress(pa.ArrowInvalid):  # which does not say what cell is at fault
+        plain = (
+            pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".") if dialect.decimal == "," else cells
+        )
+        return as_numpy(pc.if_else(missing, from_texts(["nan"])[0], plain).cast(pa.float64()), "float64")
+    texts = [cell.decode(errors="backslashreplace").strip() for cell in cells.view(pa.binary()).to_pylist()]
+    values = [value_of("" if text == dialect.missing else text, dialect.decimal) for text in texts]
+    if None in values:
+        place, column = where(bad := values.index(None))
+        raise _not_a_number(place, texts[bad], column, dialect.decimal)
+    return np.array(values)
 
 
-def _rows(block: Block, dialect: Dialect, last_needed: int) -> Iterator[list[str]]:
-    for row in range(len(block.starts)):
-        cells = block.cells(row, dialect.separator)
-        cells += [""] * (dialect.width - len(cells)) * dialect.ragged
-        # A separator more or less at the end of a row moves no value.
-        if any(cells[dialect.width :]) or len(cells) < max(last_needed + 1, dialect.width - 1):
+def _check_widths(block: Block, dialect: Dialect, last_needed: int) -> None:
+    # A separator more or less at the end of a row moves no value.
+    fewest = 0 if dialect.ragged else max(last_needed + 1, dialect.width - 1)
+    for row in np.flatnonzero((block.widths < fewest) | (block.widths > dialect.width)).tolist():
+        if len(cells := block.cells(row)) < fewest or any(cells[dialect.width :]):
             raise DataError(
                 f"{block.place(row)} has {len(cells)} cells, but the table has {dialect.width} columns",
                 "mend that row or remove it; a cell that holds the separator, as a decimal comma may, needs quotes",
             )
-        yield cells
 
 
 def _not_a_number(place: str, cell: str, column: str, decimal: str) -> DataError:

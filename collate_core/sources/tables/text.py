@@ -1,7 +1,6 @@
 """CSV and TSV files."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -12,7 +11,7 @@ from msgspec.structs import astuple
 
 from collate_core.sources.tables import parsing
 from collate_core.sources.tables.arrow import as_texts
-from collate_core.sources.tables.blocks import Block, cut_rows, data_end, place, read_blocks
+from collate_core.sources.tables.blocks import Block, data_end, read_block, read_blocks
 from collate_core.sources.tables.cells import MISSING, is_number, kind_of
 from collate_core.sources.tables.columns import Column
 from collate_core.sources.tables.inflating import TextFile
@@ -72,7 +71,7 @@ class TextTable:
             "channels": tuple(self.columns[at].name for at in numbers) if self._layout.named else (),
             "cuts": tuple(self._firsts[1:-1]),
             "notes": _header_notes(self._layout),
-            "details": details | {"blank": self._blank, "tidy": self._tidy},
+            "details": details | {"blank": self._blank},
         }
 
     def close(self) -> None:
@@ -80,20 +79,17 @@ class TextTable:
 
     def _blocks(self) -> Iterator[Block]:
         layout, lines = self._layout, 0
-        self._firsts, self._places, self._tidy = [0], list[list[int]](), True
-        for block in read_blocks(
-            self._file, layout.start, self._end, len(layout.columns), layout.separator, self._blank
-        ):
-            self._tidy &= block.tidy
+        self._firsts, self._places = [0], list[list[int]]()
+        for block in read_blocks(self._file, layout.start, self._end, layout.separator, self._blank):
             if layout.double_spaced:
                 _check_spacing(block, lines)
-                lines += len(block.starts) + len(block.empty)
-            if len(block.starts):
+                lines += len(block.empty)
+            if block.rows:
                 self._places.append([block.offset, block.size])
-                self._firsts.append(self._firsts[-1] + len(block.starts))
+                self._firsts.append(self._firsts[-1] + block.rows)
                 yield block
                 if block.offset + block.size == self._end:
-                    _refuse_total(block, layout.separator)
+                    _refuse_total(block)
 
     def _settle(self) -> None:
         """Learn what the first rows left open: the kind of a column that was empty, and the decimal mark."""
@@ -104,7 +100,7 @@ class TextTable:
             empty, marked = () if self._reading.by_rows else empty, layout.decimal or layout.separator != ";"
             if (marked and not empty) or (block := next(blocks, None)) is None:
                 return
-            if not marked and _FRACTION_AFTER_COMMA.search(block.data, 0, block.size):
+            if not marked and _FRACTION_AFTER_COMMA.search(block.data.data, 0, block.size):
                 layout.decimal = ","
             for at, cells in zip(
                 empty, parsing.parse(block, self._dialect, (), empty, [])[1] if empty else (), strict=True
@@ -117,18 +113,14 @@ class TextTable:
 
 
 def open_array(source: Source) -> TableReader:
-    details, path = source.details, source.file.path
+    details = source.details
     dialect, columns = Dialect(*details["dialect"]), tuple(details["columns"])
-    firsts = [0, *(source.cuts or ()), source.steps]
 
     def values(number: int) -> Iterator[np.ndarray]:
-        (offset, size), rows = details["blocks"][number], firsts[number + 1] - firsts[number]
+        offset, size = details["blocks"][number]
         with closing(TextFile(source.file)) as file:
-            data = file.read(offset, size)
-        if not (parsed := details["tidy"] and parsing.quick(data, rows, dialect, columns)):
-            block = cut_rows(path, offset, data, dialect.separator, details["blank"], final=True)
-            parsed = parsing.parse(block, dialect, columns, (), list(source.channels or map(str, columns)))
-        yield parsed[0]
+            block = read_block(file, offset, size, dialect.separator, details["blank"], final=True)
+        yield parsing.parse(block, dialect, columns, (), list(source.channels or map(str, columns)))[0]
 
     return TableReader(source, values)
 
@@ -144,12 +136,9 @@ def _blank(layout: Sniffed) -> str | None:
 
 def _check_spacing(block: Block, lines_before: int) -> None:
     """Empty lines can only be passed over for as long as every second line is one."""
-    expected = range(1 - lines_before % 2, len(block.starts) + len(block.empty), 2)
-    if odd := set(expected).symmetric_difference(block.empty):
-        row = min(odd) - bisect_left(block.empty, min(odd))
-        offset = int(block.starts[row]) if row < len(block.starts) else block.size
+    for odd in np.flatnonzero(block.empty != (lines_before + np.arange(len(block.empty))) % 2)[:1]:
         raise DataError(
-            f"{place(block.path, block.offset + offset)} breaks the double spacing of the rows above it, "
+            f"{block.place(int(odd - block.empty[:odd].sum()))} breaks the double spacing of the rows above it, "
             "so an empty line could be a missing value",
             "write each missing value as NaN, and remove the empty lines",
         )
@@ -165,10 +154,10 @@ def _header_notes(layout: Sniffed) -> tuple[str, ...]:
     return ()
 
 
-def _refuse_total(block: Block, separator: str) -> None:
-    last = len(block.starts) - 1
-    word = next(filter(None, block.cells(last, separator)), "")
-    if _TOTAL.fullmatch(word) and (last == 0 or word not in block.cells(last - 1, separator)):
+def _refuse_total(block: Block) -> None:
+    last = block.rows - 1
+    word = next(filter(None, block.cells(last)), "")
+    if _TOTAL.fullmatch(word) and (last == 0 or word not in block.cells(last - 1)):
         raise DataError(
             f"{block.place(last)} starts with {word!r}, so it sums up the steps above it", "remove that row"
         )

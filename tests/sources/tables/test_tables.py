@@ -14,7 +14,7 @@ import pytest
 
 from collate_core import sources
 from collate_core.sources.discovery import locate
-from collate_core.sources.tables import blocks, parsing
+from collate_core.sources.tables import blocks
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.sequences import Reading
 from table_files import TIMES, VALUES, csv, load, read, table, with_line
@@ -65,9 +65,7 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
-@pytest.mark.parametrize("short_column", [0, 1 << 20], ids=["Arrow", "NumPy"])
-def test_every_spelling_gives_the_clean_values(text, short_column, monkeypatch):
-    monkeypatch.setattr(parsing, "_SHORT_COLUMN_BYTES", short_column)
+def test_every_spelling_gives_the_clean_values(text):
     source, values = read(text)
     assert (source.axes, source.channels, source.dtype) == ("C", ("a", "b", "c"), "float64")
     np.testing.assert_array_equal(values, VALUES)
