@@ -45,8 +45,10 @@ class Needs:
                 looped = take.pad == "loop" and not windows.segments
                 steps += lap * (steps != PADDING) * (1 + looped * np.sign(unlooped - steps))
         table = np.concatenate(wanted, axis=1) if len(wanted) > 1 else wanted[0]
-        real = table != PADDING
-        lowest, highest = table.min(1, where=real, initial=1 << 62), table.max(1)
+        real, rows = table != PADDING, np.arange(0, table.size, table.shape[1])
+        padded = not real.all()
+        lowest = np.minimum.reduceat((np.where(real, table, 1 << 62) if padded else table).ravel(), rows)
+        highest = np.maximum.reduceat(table.ravel(), rows)
 
         # Lay the sequences' stretches end to end, so that one number names a step of any of them.
         firsts = starts_of_equal(owners)
@@ -54,7 +56,6 @@ class Needs:
         ends = np.cumsum(top - np.minimum(np.minimum.reduceat(lowest, firsts), top))
         shifts = np.repeat(ends - top, np.diff(firsts, append=len(owners)))
         table += shifts[:, None]
-        padded = not real.all()
         distinct, ranks = _distinct(table[real] if padded else table.reshape(-1), int(ends[-1]))
         if padded:
             table[real], table[~real] = ranks, PADDING

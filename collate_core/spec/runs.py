@@ -12,8 +12,10 @@ def consecutive_runs(numbers: np.ndarray) -> Iterator[tuple[int, int]]:
 
 
 def starts_of_equal(numbers: np.ndarray) -> np.ndarray:
-    """Where each run of equal numbers starts: 4, 4, 9 gives 0 and 2. None may be negative."""
-    return np.flatnonzero(np.diff(numbers, prepend=-1))
+    """Where each run of equal numbers starts: 4, 4, 9 gives 0 and 2."""
+    starts = np.ones(len(numbers), bool)
+    np.not_equal(numbers[1:], numbers[:-1], starts[1:])
+    return np.flatnonzero(starts)
 
 
 def bounds_of(counts: np.ndarray) -> np.ndarray:
@@ -26,4 +28,6 @@ def bounds_of(counts: np.ndarray) -> np.ndarray:
 def spread(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Every number of some ranges: 2 from 4 and 1 from 9 are 4, 5, 9."""
     bounds = bounds_of(counts)
-    return np.arange(bounds[-1]) + np.repeat(firsts - bounds[:-1], counts)
+    numbers = np.repeat(firsts - bounds[:-1], counts)
+    numbers += np.arange(bounds[-1])
+    return numbers

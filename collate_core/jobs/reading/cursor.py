@@ -168,15 +168,18 @@ def read_rows(read: Callable[[int, np.ndarray], None], rows: np.ndarray | range,
         read(rows.start, out)
         return
     for start, stop in _stretches(rows, out[0].nbytes):
-        if (np.diff(rows[start:stop]) == 1).all():
-            read(int(rows[start]), out[start:stop])
+        first, own = int(rows[start]), rows[start:stop]
+        if own[-1] + 1 - first == len(own) and (np.diff(own) == 1).all():
+            read(first, out[start:stop])
         else:
-            stretch = np.empty((rows[stop - 1] - rows[start] + 1, *out.shape[1:]), out.dtype)
-            read(int(rows[start]), stretch)
-            np.take(stretch, rows[start:stop] - rows[start], axis=0, out=out[start:stop], mode="clip")
+            read(first, stretch := np.empty((own[-1] + 1 - first, *out.shape[1:]), out.dtype))
+            np.take(stretch, own - first, axis=0, out=out[start:stop], mode="clip")
 
 
 def _stretches(rows: np.ndarray, row_bytes: int) -> Iterator[tuple[int, int]]:
-    far = (np.diff(rows) - 1) * row_bytes > _GAP_BYTES
-    full = np.diff(rows // max(1, _SCRATCH_BYTES // row_bytes)) > 0
-    return pairwise([0, *(np.flatnonzero(far | full) + 1).tolist(), len(rows)])
+    far, most = np.flatnonzero(np.diff(rows) > 1 + _GAP_BYTES // row_bytes) + 1, max(1, _SCRATCH_BYTES // row_bytes)
+    for start, end in pairwise([0, *far.tolist(), len(rows)]):
+        while start < end:
+            stop = start + int(rows[start:end].searchsorted(rows[start] + most))
+            yield start, stop
+            start = stop
