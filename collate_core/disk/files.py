@@ -12,18 +12,28 @@ from collate_core.spec.manifest import File
 from collate_core.spec.sequences import shown
 
 
-def sync(path: str) -> None:
-    """Make a file's content, or a folder's entries, durable."""
-    descriptor = os.open(path, os.O_RDONLY)
+@contextlib.contextmanager
+def opened(path: str, flags: int) -> Iterator[int]:
+    """A descriptor. An error that comes of it names the file, as the system's own would not."""
+    descriptor = os.open(path, flags, 0o666)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     except OSError as error:
-        # Some network and FUSE file systems cannot sync a folder.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
-            error.filename = path
-            raise
+        error.filename = path
+        raise
     finally:
         os.close(descriptor)
+
+
+def sync(path: str) -> None:
+    """Make a file's content, or a folder's entries, durable."""
+    with opened(path, os.O_RDONLY) as descriptor:
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            # Some network and FUSE file systems cannot sync a folder.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
+                raise
 
 
 def remove(path: str) -> None:
@@ -49,17 +59,13 @@ def start_of(path: str) -> bytes:
 
 def write_file(path: str, pieces: Iterable[Any]) -> File:
     crc = 0
-    try:
-        with open(path, "wb") as file:
+    with opened(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
+        with open(descriptor, "wb", closefd=False) as file:
             for piece in pieces:
                 file.write(piece)
                 crc = crc32(piece, crc)
-            file.flush()
-            os.fsync(file.fileno())
-            return File(os.path.basename(path), file.tell(), spelled(crc))
-    except OSError as error:
-        error.filename = path
-        raise
+        os.fsync(descriptor)
+        return File(os.path.basename(path), os.fstat(descriptor).st_size, spelled(crc))
 
 
 @contextlib.contextmanager

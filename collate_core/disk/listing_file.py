@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 from msgspec import Raw, Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from collate_core.disk.documents import decode, decode_versioned, is_sound
 from collate_core.spec import limits, parsing
@@ -37,7 +37,7 @@ class _Header(Header, frozen=True, kw_only=True):
     files: list[Source] = msgspec.field(default_factory=list)
 
 
-class _Line(Struct, omit_defaults=True, kw_only=True, gc=False):
+class _Line(Struct, omit_defaults=True, gc=False):
     id: str
     steps: Count  # of the whole recording
     split: str | None = None
@@ -46,7 +46,7 @@ class _Line(Struct, omit_defaults=True, kw_only=True, gc=False):
     label: int | float | None = None
     columns: dict[str, Any] = {}
     part: str | None = None  # what the id has after its file's
-    sources: dict[str, Raw]  # by stream: a Source, or `pieces` and the `file` of the first, for filters
+    sources: dict[str, Raw] = {}  # by stream: a Source, or `pieces` and the `file` of the first, for filters
 
 
 class _Which(Struct, gc=False):
@@ -103,25 +103,13 @@ def listing_lines(listing: Listing) -> Iterator[bytes]:
     for start in range(0, len(listing), _BLOCK):
         lines = listing.lines.taken(np.arange(start, min(start + _BLOCK, len(listing))))
         mine = lines.recording
-        numbers = recordings.steps[mine].tolist(), lines.begin.tolist(), lines.end.tolist()
+        ids, steps, ends = recordings.ids, recordings.steps[mine], lines.end.astype(object)
+        ends[lines.end == steps] = None
+        ranges = steps.tolist(), lines.split_names(), lines.begin.tolist(), ends.tolist()
         streams = zip(*(described(each.taken(mine)) for each in recordings.pieces.values()), strict=True)
-        fields = recordings.ids.texts(mine), recordings.ids.parts(mine), lines.split_names(), lines.labels()
-        yield msgspec.json.Encoder().encode_lines(
-            _Line(
-                id=id,
-                steps=steps,
-                split=split,
-                begin=begin,
-                end=None if end == steps else end,
-                label=label,
-                columns=columns,
-                part=part,
-                sources=dict(zip(recordings.pieces, files, strict=True)),
-            )
-            for id, part, split, label, steps, begin, end, columns, files in zip(
-                *fields, *numbers, lines.dicts(), streams, strict=True
-            )
-        )
+        files = (dict(zip(recordings.pieces, each, strict=True)) for each in streams)
+        records = map(_Line, ids.texts(mine), *ranges, lines.labels(), lines.dicts(), ids.parts(mine), files)
+        yield msgspec.json.Encoder().encode_lines(records)
     yield _encode({_END: True}) + b"\n"
 
 
@@ -175,7 +163,8 @@ class _Columns:
 
     def add(self, line: _Line, where: str) -> None:
         end = line.steps if line.end is None else line.end
-        _require(line.sources and line.begin < end <= line.steps, where, "its steps are out of range")
+        _require(line.sources, where, "it has no sources")
+        _require(line.begin < end <= line.steps, where, "its steps are out of range")
         self._pieces = self._pieces or {name: [] for name in line.sources}
         _require(line.sources.keys() == self._pieces.keys(), where, "not all sequences have the same streams")
         pieces = [self._pieces_of(line, name, where) for name in self._pieces]
@@ -203,10 +192,8 @@ class _Columns:
             if (at := self._inline.setdefault((name, source.file), len(self._sources))) == len(self._sources):
                 self._sources.append(_checked(source, where))
             pieces = [(at, (which.index or 0) * source.steps, source.steps)]
-        alike = (
-            self._header.options.fps or self._header.options.every or sum(rows for _, _, rows in pieces) == line.steps
-        )
-        _require(alike, where, "its steps are not those of its files")
+        if not (self._header.options.fps or self._header.options.every):
+            _require(sum(rows for _, _, rows in pieces) == line.steps, where, "its steps are not those of its files")
         return pieces
 
     def listing(self) -> Listing:
@@ -226,9 +213,8 @@ class _Columns:
             for name, each in self._pieces.items()
         }
         recordings = Recordings(Ids(list(self._stems), stem, part, list(self._parts)), steps, self._sources, pieces)
-        fields = asdict(self._header)
-        stale = 0 if fields["probed_by"] == __version__ else fields["format"]
-        header = {name: fields[name] for name in Header.__struct_fields__}
+        stale = 0 if self._header.probed_by == __version__ else self._header.format
+        header = {name: getattr(self._header, name) for name in Header.__struct_fields__}
         return Listing(**header, recordings=recordings, lines=lines, stale=stale)
 
 

@@ -1,6 +1,5 @@
 """A row of files that together hold tensors of numbered rows, while they are being written."""
 
-import contextlib
 import ctypes
 import errno
 import os
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from collate_core.disk.checksums import share_of
-from collate_core.disk.files import has_size, remove
+from collate_core.disk.files import has_size, opened, remove
 from collate_core.disk.tensorfile import Shapes, TensorFile, byte_count
 from collate_core.system.descriptors import as_bytes, read_exactly, write_exactly
 
@@ -89,7 +88,7 @@ class ShardFiles:
         size = self.layout(shard).size
         # Never the old file: a worker of an earlier attempt, on another host, may still have it open.
         remove(self.path(shard))
-        with self._opened(shard, os.O_WRONLY | os.O_CREAT) as descriptor:
+        with opened(self.path(shard), os.O_WRONLY | os.O_CREAT) as descriptor:
             # Not posix_fallocate: where the file system cannot reserve, that writes to every block.
             failed = _fallocate and _fallocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size))
             if failed and (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
@@ -99,7 +98,7 @@ class ShardFiles:
     def read(self, tensor: str, row: int, out: np.ndarray) -> None:
         view = as_bytes(out)
         for shard, offset, size in self.pieces(tensor, row, len(out)):
-            with self._opened(shard, os.O_RDONLY) as descriptor:
+            with opened(self.path(shard), os.O_RDONLY) as descriptor:
                 read_exactly(descriptor, view[:size], offset)
             view = view[size:]
 
@@ -109,7 +108,7 @@ class ShardFiles:
         `crc` is the data tensors' share of the checksum.
         """
         layout = self.layout(shard)
-        with self._opened(shard, os.O_WRONLY) as descriptor:
+        with opened(self.path(shard), os.O_WRONLY) as descriptor:
             for row, block in index:
                 for name, values in block.items():
                     offset, piece = layout.tensors[name].offset + row * layout.tensors[name].row_bytes, as_bytes(values)
@@ -118,14 +117,3 @@ class ShardFiles:
             header = layout.header(crc)
             write_exactly(descriptor, np.frombuffer(header, np.uint8), 0)
         return layout.checksums(header, crc)
-
-    @contextlib.contextmanager
-    def _opened(self, shard: int, flags: int) -> Iterator[int]:
-        descriptor = os.open(self.path(shard), flags, 0o666)
-        try:
-            yield descriptor
-        except OSError as error:
-            error.filename = self.path(shard)
-            raise
-        finally:
-            os.close(descriptor)

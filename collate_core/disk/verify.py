@@ -1,7 +1,7 @@
 """Checks every byte of a pack."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from msgspec import Struct
 
@@ -11,6 +11,7 @@ from collate_core.disk.writer import open_direct
 from collate_core.spec.manifest import MANIFEST, File
 from collate_core.spec.progress import Progress, silent
 from collate_core.system.memory import PAGE, aligned
+from collate_core.system.threads import map_ahead
 
 _PIECE, _BLOCK, _READERS = 64 << 20, 4 << 20, 4
 
@@ -45,17 +46,14 @@ def verify(path: str | os.PathLike[str], progress: Progress = silent) -> Verdict
     whole = [file for file in files if file.file not in problems]
     pieces = [(file, start) for file in whole for start in range(0, file.bytes, _PIECE)]
     crcs, done, total = dict.fromkeys(whole, 0), 0, sum(file.bytes for file in files)
-    readers = ThreadPoolExecutor(_READERS)
-    try:
-        for (file, start), share in zip(pieces, readers.map(lambda p: _read(folder, *p), pieces), strict=True):
+    with closing(map_ahead(lambda piece: _read(folder, *piece), pieces, _READERS)) as shares:
+        for (file, start), share in zip(pieces, shares, strict=True):
             if isinstance(share, OSError):
                 problems[file.file] = f"cannot be read: {share.strerror}"
             else:
                 crcs[file] ^= share
             done += min(_PIECE, file.bytes - start)
             progress("Verifying", done, total, "bytes")
-    finally:
-        readers.shutdown(cancel_futures=True)
     for file in whole:
         if spelled(crcs[file]) != file.checksum:
             problems.setdefault(file.file, "does not match its checksum")

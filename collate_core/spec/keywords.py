@@ -13,16 +13,7 @@ import msgspec
 from collate_core.spec import parsing as p
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.intervals import Every
-from collate_core.spec.options import (
-    InputOptions,
-    NormalizeOptions,
-    Options,
-    PackOptions,
-    RunOptions,
-    SideFiles,
-    WriteOptions,
-    flag,
-)
+from collate_core.spec.options import Options, SideFiles, flag
 from collate_core.spec.statistics import Statistics
 
 T = TypeVar("T")
@@ -135,9 +126,6 @@ PARSERS: dict[str, dict[str, p.Parser]] = {
 }
 
 
-_GROUPS = (InputOptions, RunOptions, NormalizeOptions, PackOptions, WriteOptions, SideFiles)
-
-
 def parse_options(command: str, given: Mapping[str, Any]) -> Options:
     known, values = PARSERS[command], {}
     for keyword, value in given.items():
@@ -158,11 +146,7 @@ def parse_options(command: str, given: Mapping[str, Any]) -> Options:
             typed = " ".join(map(str, value)) if isinstance(value, list) else value
             expected = problem if isinstance(problem, ValueError) else "text, as on the command line"
             raise UsageError(f"{flag(keyword)} {typed} is not valid", f"expected {expected}") from None
-    groups: list[Any] = [kind(**{f: values[f] for f in kind.__struct_fields__ if f in values}) for kind in _GROUPS]
-    for group in groups:
-        # Windows are checked when they are planned: `pack --finish` may come without any.
-        if not isinstance(group, PackOptions):
-            group.check()
-    options = Options(*groups)
+    groups = Options.__annotations__.values()
+    options = Options(*(group(**{f: values[f] for f in group.__struct_fields__ if f in values}) for group in groups))
     options.check()
     return options

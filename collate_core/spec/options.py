@@ -237,6 +237,9 @@ class Options(Struct, frozen=True):
     files: SideFiles
 
     def check(self) -> None:
+        # Not the windows, which are checked when they are planned: `pack --finish` may come without any.
+        for group in (self.inputs, self.run, self.normalize, self.write, self.files):
+            group.check()
         run, encode = self.run, self.pack.encode
         if run.device.partition(":")[0] not in ("cpu", "cuda") and (run.ray or not encode):
             _refuse(

@@ -87,17 +87,14 @@ def _spelled(source: Source) -> str:
 
 
 def _picture_stream(name: str, group: list[Source], options: InputOptions) -> Stream:
-    kinds: dict[tuple[tuple[int, ...], Look], Source] = {}
-    for source in group:
-        kinds.setdefault((source.shape, source.look or Look()), source)
-    counts, colour = {shape[0] for shape, _ in kinds}, for_stream(options.color, name)
+    counts, colour = {source.shape[0] for source in group}, for_stream(options.color, name)
     if counts - {1, 3} and (len(counts) > 1 or colour):
         odd = next(source for source in group if source.shape[0] not in (1, 3))
         raise CollateError(
             f"{odd.file} has {odd.shape[0]} channels, which are neither grey nor RGB",
             "drop --color, and give every input as many channels",
         )
-    deep = any(look.depth > 8 and not look.hdr for _, look in kinds)
+    deep = any(look and look.depth > 8 and not look.hdr for look in {source.look for source in group})
     framing = Framing(
         {"rgb": 3, "gray": 1, None: max(counts)}[colour],
         int(for_stream(options.bits, name) or (16 if deep else 8)),
@@ -105,7 +102,7 @@ def _picture_stream(name: str, group: list[Source], options: InputOptions) -> St
         for_stream(options.crop, name),
         options.hdr != "keep",
     )
-    sizes = _sizes(framing, kinds.values())
+    sizes = _sizes(framing, group)
     for (height, width), source in sizes.items():
         limits.enforce(f"{source.file}, resized,", height * width, limits.FRAME_PIXELS, "pixels", "crop it", UsageError)
     return Stream("CHW", (framing.channels, *next(iter(sizes))), f"uint{framing.bits}", framing)
