@@ -332,3 +332,16 @@ def test_tiles_of_the_same_times_are_not_joined():
     netcdf("in/a.nc", levels=[1, 2, 3]), netcdf("in/b.nc", levels=[4, 5, 6])
     with pytest.raises(CollateError, match="at other values of level"):
         scan("in", join_time=True, every="1d", jobs=1)
+
+
+@pytest.mark.parametrize("times", [[4, 5, 6, 7], [7, 6, 5, 4]])
+def test_sequences_along_an_axis_are_matched_by_its_coordinate(times):
+    netcdf("in/a.nc", levels=[1, 2, 3]), netcdf("in/b.nc", times, levels=[3, 1, 2])
+    joined = packed("in", axes="TS", join_time=True, window=8)
+    assert joined == [[1000 * station + step for step in range(8)] for station in range(3)]
+    with pytest.raises(UsageError, match="another order"):
+        pack("in/b.nc", "b", axes="TS", stats=fit_stats("in/a.nc", axes="TS", per="SC", jobs=1), window=4, jobs=1)
+    netcdf("in/b.nc", times, levels=[1, 2, 9])
+    assert normalize("in", axes="TS", per="SC", jobs=1).fitted
+    with pytest.raises(CollateError, match="would mix their sequences"):
+        scan("in", axes="TS", join_time=True, jobs=1)

@@ -104,21 +104,23 @@ def _tied(name: str, listing: Listing, chosen: StreamStatistics, saved: bool) ->
     if chosen.method == "none":
         return replace(chosen, classes=listing.streams[name].classes)
     if "S" in chosen.per:
-        if saved and not chosen.mismatch(listing.streams[name]):
-            return adopted(chosen, listing)
         if not saved and chosen.method not in FITTED:
             raise UsageError(
                 f"--per {chosen.per} fits each sequence, and {chosen.method} is not fitted",
                 "use zscore, or leave out S",
             )
-        return chosen
-    place = place_of(listing.files[name], chosen.per) if chosen.method in FITTED or np.size(chosen.mean) > 1 else ""
+        # Along an array's S axis, --stats would find a sequence by its position.
+        place = place_of(listing.files[name], "S") if len(listing.recordings.ids.stems) == 1 else ""
+    else:
+        place = place_of(listing.files[name], chosen.per) if chosen.method in FITTED or np.size(chosen.mean) > 1 else ""
     if saved and place and chosen.place not in ("", place):
         raise UsageError(
             f"{listing.files[name][0].file} has other coordinates along {chosen.per} than the files that --stats was "
             "fitted on, or has them in another order",
             "put them in the same order, or fit new statistics",
         )
+    if saved and "S" in chosen.per and not chosen.mismatch(listing.streams[name]):
+        return adopted(chosen, listing)
     return chosen if saved or chosen.method not in FITTED else replace(chosen, place=place)
 
 

@@ -38,6 +38,14 @@ def lay_out(sources: list[Source], stems: np.ndarray, numbers: dict[str, int] | 
         raise CollateError(
             f"--join-time needs the dates of {doubtful.file}, which may have the day or the month first", DOUBT_HINT
         )
+    for at in np.flatnonzero(np.diff(stems) == 0).tolist():
+        one, other = (each.coordinates.get("S") for each in sources[at : at + 2])
+        if one and other and one.digest != other.digest:
+            raise CollateError(
+                f"{sources[at + 1].file} has other values of {other.name} than {sources[at].file}, "
+                "so --join-time would mix their sequences",
+                f"cut the files to the same {other.name}, or drop --join-time",
+            )
     timed = all(each.clock for each in sources)
     order = np.lexsort((times_in(sources, source, first, np.ones_like(count)), part, stem) if timed else (part, stem))
     stem, part = stem[order], part[order]

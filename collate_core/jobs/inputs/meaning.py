@@ -63,7 +63,7 @@ def _turned(source: Source, leading: dict[str, Coordinate]) -> Source:
         if own.order == first.order or len(own.order) != len(first.order):
             continue
         mine, theirs = own.order.values(), first.order.values()
-        if own.digest == first.digest or (abs(np.diff([mine, theirs])) == 1).all():
+        if own.digest == first.digest or (letter != "S" and (abs(np.diff([mine, theirs])) == 1).all()):
             turned[letter], coordinates[letter] = Ramps.of(own.places_for(first)), replace(own, order=first.order)
     if turned == source.turned:
         return source

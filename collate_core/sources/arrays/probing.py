@@ -80,7 +80,7 @@ def _meaning(location: Location, layout: NamedArrays, reading: Reading) -> dict[
     """What a Source has so that files can be compared."""
     part, units = layout.parts[0], tuple(text(each.array.attributes.get("units", "")) for each in layout.parts)
     groups = [group.replace("T", "") for group in part.groups] if part.sizes["T"] == 1 else part.groups
-    letters = [letter for letter in layout.axes if letter in groups and (letter != "C" or len(layout.parts) == 1)]
+    letters = [letter for letter in "S" + layout.axes if letter in groups and (letter != "C" or len(layout.parts) == 1)]
     found = {letter: coordinate_along(location, part.key, part.array, groups.index(letter)) for letter in letters}
     return {
         "variables": (part.key,) * (any(part.array.dimensions) and not (location.key or reading.key)),

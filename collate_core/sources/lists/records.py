@@ -37,6 +37,8 @@ def place(path: str, line: int) -> str:
 def read_records(path: str, columns: Columns) -> Iterator[Record]:
     if list_file(path) != path:
         return enumerate(({"id": id} for id in stored_ids(path)), 1)
+    if format_of(path) == "parquet":
+        raise CollateError(f"{shown(path)} is a Parquet file, but a list is text", "save it as CSV or JSON Lines")
     lines = without_comments(read_lines(path))
     head = list(islice(lines, SAMPLE_LINES))
     sample = [line for line in head if line.strip()]

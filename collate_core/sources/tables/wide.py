@@ -72,6 +72,11 @@ def probe_rows(table: Table, location: Location, reading: Reading) -> Source:
     listed, timeless = chosen[0] in lists, reading.time == NONE
     clocks = tuple(at for at, column in enumerate(columns) if column.kind == "list" and not column.readable)[:1]
     clocks = clocks if listed and not timeless else ()
+    if reading.time and not timeless and [reading.time] != [columns[at].name for at in clocks]:
+        raise UsageError(
+            f"--time {reading.time} is no clock for the rows of {location}, which need a date for each step",
+            "drop --time and count steps, as in --split-time train=rest,val=28; or write dates in the header or a list",
+        )
     header = None
     if not (listed or timeless) and all(is_date(columns[at].name) for at in chosen):
         cells = Chunk(np.zeros(0), [from_texts([columns[at].name for at in chosen])], lambda _: str(location))

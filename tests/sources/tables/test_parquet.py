@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import command
-from collate_core import UsageError, pack, scan
+from collate_core import CollateError, UsageError, pack, scan
 from collate_core.spec.errors import DataError
 from table_files import TIMES, VALUES, load, table
 from table_files import small_blocks as small_blocks
@@ -76,3 +76,11 @@ def test_lists_of_lists_in_a_step_are_flattened():
     pq.write_table(pa.table({"pose": poses.tolist()}), "a.parquet", row_group_size=3)
     pack("a.parquet", key="pose", axes="T(N,C:3)", window=4, jobs=1)
     assert np.array_equal(command.load()["x"][0], poses)
+
+
+def test_what_parquet_cannot_be_is_said():
+    pq.write_table(pa.table({"start": ["2024-01-01"], "target": [[1.0, 2.0]]}), "a.parquet")
+    with pytest.raises(UsageError, match="need a date for each step"):
+        scan("a.parquet", axes="ST", time="start", jobs=1)
+    with pytest.raises(CollateError, match="but a list is text"):
+        scan(list="a.parquet", jobs=1)
