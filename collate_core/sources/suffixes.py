@@ -1,4 +1,4 @@
-"""What a file's name says about its format."""
+"""What a file's name says about its format, and about the array meant in it."""
 
 import os
 import re
@@ -24,6 +24,16 @@ COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "lzma"}  # of a text table, ea
 EPISODE_ENDS = "meta/episode_ends"  # the array that makes a Zarr store a replay buffer
 DATASET_INFO = "meta/info.json"
 FORMATS = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+
+
+def split_key(name: str) -> tuple[str, str | None]:
+    """`FILE::KEY` as an absolute path and a key. A name that exists is a path, whatever it holds."""
+    path, _, key = name.partition("::")
+    if not key or os.path.lexists(name):
+        path, key = name, ""
+    if path.startswith("~") and not os.path.lexists(path):
+        path = os.path.expanduser(path)
+    return os.path.abspath(path), key or None
 
 
 def is_dataset(folder: str) -> bool:

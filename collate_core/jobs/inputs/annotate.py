@@ -17,8 +17,8 @@ from collate_core.plan.splits import check_splits, split_by_hash
 from collate_core.plan.time_splits import by_ranges, split_by_time, steps_needed
 from collate_core.sources.lists.classes import read_classes
 from collate_core.sources.lists.entries import Entry, read_lists
-from collate_core.sources.lists.stored_ids import list_file
 from collate_core.sources.lists.texts import read_text, text_files
+from collate_core.sources.suffixes import split_key
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import UNSPLIT, Listing, objects
 from collate_core.spec.options import InputOptions
@@ -80,7 +80,7 @@ def _long_enough(listing: Listing, needed: int, skips: Skips) -> Listing:
 
 def side_files(ids: Iterable[str], options: InputOptions) -> list[str]:
     """The files that `annotate` reads for these sequences, where they exist."""
-    files = [list_file(file) for _, file in options.list] + ([options.classes] if options.classes else [])
+    files = [split_key(file)[0] for _, file in options.list] + ([options.classes] if options.classes else [])
     distinct = list(ids) if options.text else []
     for pattern in options.text.values():
         files += text_files(pattern, distinct, options.root or os.getcwd()).values()

@@ -9,6 +9,7 @@ from collate_core.disk.folder import Folder
 from collate_core.disk.manifest import sequence_ids
 from collate_core.jobs.inputs.gathering import Inputs
 from collate_core.jobs.inputs.identity import recorded_options
+from collate_core.sources.suffixes import split_key
 from collate_core.spec.manifest import MANIFEST, SEQUENCES, Manifest
 from collate_core.spec.options import Options, flag
 from collate_core.spec.sequences import shown
@@ -41,7 +42,7 @@ def _differences(folder: Folder, manifest: Manifest, inputs: Inputs, options: Op
     named += [
         *(file.path for file in inputs.files()),
         *inputs.side_files(),
-        *(name.partition("::")[0] for name in options.pack.static.values()),
+        *(split_key(name)[0] for name in options.pack.static.values()),
         now.get("stats"),
         now.get("encode", "").rpartition(":")[0],
     ]

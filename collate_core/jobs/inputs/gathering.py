@@ -12,6 +12,7 @@ from collate_core.jobs.inputs.given import Given, read_given
 from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.side_files import check_side_files
 from collate_core.sources.discovery import Found, check_unchanged, discover
+from collate_core.sources.suffixes import split_key
 from collate_core.spec.errors import SKIP_HINT, UsageError
 from collate_core.spec.listing import Listing
 from collate_core.spec.options import QUALIFIERS, InputOptions, Options, flag, for_stream
@@ -51,7 +52,7 @@ def gather(given: Given, options: Options, out: str | None = None) -> Inputs:
     if isinstance(content, Listing):
         return _adopt(content, options)
     own = [out, options.normalize.stats, options.files.listing_out, options.files.stats_out]
-    own += [name.partition("::")[0] for name in options.pack.static.values()]
+    own += [split_key(name)[0] for name in options.pack.static.values()]
     inputs = replace(options.inputs, root=options.inputs.root or os.getcwd())
     require_utf8(inputs.root or "", "the name of the current folder", "rename it, or give another --root")
     taken = [stream for stream, _, _ in options.pack.take.values()]

@@ -11,16 +11,8 @@ from collate_core.sources.arrays.stored import Stored
 _HELPERS = ("coordinates", "bounds", "climatology", "grid_mapping")
 _BOUNDS = ("valid_range", "valid_min", "valid_max")
 UNWRITTEN = "unwritten"  # an attribute of our own: a default fill, which counts only where it is found
-ATTRIBUTES: tuple[str, ...] = (
-    "_FillValue",
-    "missing_value",
-    "scale_factor",
-    "add_offset",
-    "_Unsigned",
-    *_BOUNDS,
-    *_HELPERS,
-)
-ATTRIBUTES += ("units", "calendar", "axis", "standard_name")
+_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+ATTRIBUTES = (*_PACKING, *_BOUNDS, *_HELPERS, "units", "calendar", "axis", "standard_name")
 # What NetCDF leaves in the places that were never written, in a variable without a _FillValue.
 _DEFAULT_FILLS = {
     "int16": -32767,

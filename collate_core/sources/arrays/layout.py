@@ -15,10 +15,6 @@ from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
 from collate_core.spec.sequences import Location
 
 
-def step_letters(letters: str) -> str:
-    return letters.replace("T", "").replace("S", "")
-
-
 @dataclass(frozen=True)
 class Part:
     """One stored array."""
@@ -62,7 +58,7 @@ class NamedArrays:
 
     @cached_property
     def axes(self) -> str:
-        return step_letters("".join(self.sizes))
+        return "".join(letter for letter in self.sizes if letter not in "ST")
 
     @property
     def shape(self) -> tuple[int, ...]:

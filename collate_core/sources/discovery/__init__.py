@@ -70,10 +70,9 @@ def discover(paths: list[str], options: InputOptions, exclude: Collection[str], 
     ids = natural_order(ids)
     if any(inputs[id].format == "lerobot" for inputs in streams.values() for id in ids if id in inputs):
         by_id = {id: {name: inputs[id] for name, inputs in streams.items()} for id in ids}
-        episodes = find_episodes(by_id, options, lists, taken)
-        dropped[Dropped.UNLISTED] += episodes.unlisted
-        hints |= {absent.id: ABSENT_HINT for absent in episodes.skipped}
-        return Found(episodes.candidates, skipped + episodes.skipped, dict(+dropped), hints, episodes.datasets)
+        datasets, episodes, lacking = find_episodes(by_id, options, lists, taken, dropped)
+        hints |= {absent.id: ABSENT_HINT for absent in lacking}
+        return Found(episodes, skipped + lacking, dict(+dropped), hints, datasets)
     for id in ids:
         try:
             candidates.append(_candidate(id, streams, options))

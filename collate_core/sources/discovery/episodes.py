@@ -2,9 +2,9 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection
 from functools import cache
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -18,9 +18,10 @@ from collate_core.spec import limits, parsing
 from collate_core.spec.dtypes import SAFETENSORS_CODES
 from collate_core.spec.errors import CollateError, DataError, UsageError
 from collate_core.spec.options import InputOptions, for_stream
-from collate_core.spec.sequences import LONE_STREAM, Candidate, DepthScale, Format, Location, Skipped, shown
+from collate_core.spec.sequences import LONE_STREAM, Candidate, DepthScale, Dropped, Format, Location, Skipped, shown
 
 _INDICES = (TIMESTAMP, "frame_index", "episode_index", "index", "task_index")
+_Inputs = dict[str, dict[str, Input]]  # by id and stream
 ABSENT_HINT = "download it, choose the episodes that are there with --list, or use --on-error skip"
 
 
@@ -41,18 +42,11 @@ class Dataset(Struct, frozen=True):
     episodes: list[Episode]  # one for each of its candidates
 
 
-class Episodes(NamedTuple):
-    datasets: list[Dataset]
-    candidates: list[Candidate]
-    skipped: list[Skipped]
-    unlisted: int
-
-
 def find_episodes(
-    inputs: dict[str, dict[str, Input]], options: InputOptions, lists: list[list[Entry]], taken: Collection[str]
-) -> Episodes:
-    """`inputs` has each one's streams, by id. Of a dataset's features, only those `taken` are streams, if any are."""
-    found, unlisted, located = Episodes([], [], [], 0), 0, cache(_located)
+    inputs: _Inputs, options: InputOptions, lists: list[list[Entry]], taken: Collection[str], dropped: Counter[str]
+) -> tuple[list[Dataset], list[Candidate], list[Skipped]]:
+    """Of a dataset's features, only those `taken` are streams, if any are."""
+    datasets, candidates, skipped, located = list[Dataset](), [], [], cache(_located)
     matcher = Matcher(inputs, options.root or os.getcwd())
     listed = {match[:2] for entries in lists for matches in matcher.every_match(entries) for match in matches}
     for id, streams in inputs.items():
@@ -61,30 +55,26 @@ def find_episodes(
         own, subject = {name: info.features[key] for name, key in features.items()}, os.path.join(folder, DATASET_INFO)
         depths = {name: each.depth_scale(subject) for name, each in own.items() if each.is_depth}
         dataset = Dataset(id, info.fps, features, depths, read_tasks(folder), notes, [])
-        _require_alike(dataset, found.datasets[0] if found.datasets else dataset, options)
-        found.datasets.append(dataset)
+        datasets.append(dataset)
+        _require_alike(dataset, datasets[0], options)
         videos = [key for key in dict.fromkeys(features.values()) if info.features[key].dtype == "video"]
         for each in read_episodes(folder, info, videos):
             if lists and not options.rest and listed.isdisjoint([(id, None), (id, str(each.number))]):
-                unlisted += 1
+                dropped[Dropped.UNLISTED] += 1
                 continue
             try:
                 rows = located("lerobot", each.data, TIMESTAMP)
-                files = {
-                    name: located("video", each.videos[key].path)
-                    if key in videos
-                    else located("lerobot", each.data, key)
-                    for name, key in features.items()
-                }
+                filmed = {key: located("video", place.path) for key, place in each.videos.items()}
+                files = {name: filmed.get(key) or located("lerobot", each.data, key) for name, key in features.items()}
             except DataError as problem:
-                found.skipped.append(Skipped(f"{id}#{each.number}", f"{id}#{each.number}: {problem.message}"))
+                skipped.append(Skipped(f"{id}#{each.number}", f"{id}#{each.number}: {problem.message}"))
                 continue
             dataset.episodes.append(Episode(each, rows))
-            found.candidates.append(Candidate(f"{id}#{each.number}", files))
-    limits.enforce("the job", len(found.candidates), limits.SEQUENCES, "sequences", "divide it", CollateError)
-    if not (found.candidates or found.skipped):
+            candidates.append(Candidate(f"{id}#{each.number}", files))
+    limits.enforce("the job", len(candidates), limits.SEQUENCES, "sequences", "divide it", CollateError)
+    if not (candidates or skipped):
         raise CollateError(f"the lists name no episode of {min(inputs)}", f"write one a line, as in {min(inputs)}#0")
-    return found._replace(unlisted=unlisted)
+    return datasets, candidates, skipped
 
 
 def _located(format: Format, path: str, key: str | None = None) -> Location:

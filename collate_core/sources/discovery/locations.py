@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from itertools import chain
 
-from collate_core.sources.suffixes import EPISODE_ENDS, format_when_named
+from collate_core.sources.suffixes import EPISODE_ENDS, format_when_named, split_key
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
 from collate_core.spec.parsing import require_utf8
 from collate_core.spec.sequences import Format, Location, shown
@@ -17,16 +17,6 @@ _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4")
 _SLOW_CHECK_SECONDS = 0.02
 _next_check: dict[tuple[str, str], float] = {}
-
-
-def split_key(name: str) -> tuple[str, str | None]:
-    """`FILE::KEY` as an absolute path and a key. A name that exists is a path, whatever it holds."""
-    path, _, key = name.partition("::")
-    if not key or os.path.lexists(name):
-        path, key = name, ""
-    if path.startswith("~") and not os.path.lexists(path):
-        path = os.path.expanduser(path)
-    return os.path.abspath(path), key or None
 
 
 def is_zarr(folder: str) -> bool:

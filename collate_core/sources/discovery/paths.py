@@ -8,10 +8,9 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from collate_core.sources.discovery.kinds import Input, count_files, inputs_in
-from collate_core.sources.discovery.locations import split_key
 from collate_core.sources.discovery.walking import Walker
 from collate_core.sources.lists.matching import relative_id
-from collate_core.sources.suffixes import format_of, is_dataset
+from collate_core.sources.suffixes import format_of, is_dataset, split_key
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import Dropped, Format

@@ -7,14 +7,11 @@ from typing import Any
 
 import msgspec
 
-from collate_core.sources.delimited import (
-    composed,
-    long_cells,
-)
+from collate_core.sources.delimited import composed, long_cells
 from collate_core.sources.lists.columns import Columns, Meanings
 from collate_core.sources.lists.ranges import LENGTH, STEPS, TIMES, own_end, seconds
 from collate_core.sources.lists.records import place, read_records
-from collate_core.sources.lists.stored_ids import list_file
+from collate_core.sources.suffixes import split_key
 from collate_core.spec import limits
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.options import InputOptions
@@ -38,7 +35,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def folder(self) -> str:
-        return os.path.dirname(list_file(self.file))
+        return os.path.dirname(split_key(self.file)[0])
 
     def __str__(self) -> str:
         return place(self.file, self.line)

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from collate_core.sources.delimited import composed
@@ -45,6 +44,10 @@ def clip_times(entry: Entry) -> str:
     return "".join(f"_{time:0>6}" for time in times) if all(map(str.isdecimal, times)) else ""
 
 
+def _untimed(id: str) -> str:
+    return _CLIP_TIMES.sub("", without_suffix(id))
+
+
 def _tails(id: str) -> Iterator[str]:
     parts = id.split(os.sep)
     return (os.sep.join(parts[start:]) for start in range(len(parts)))
@@ -55,39 +58,29 @@ class _Names:
 
     def __init__(self, ids: list[str], spell: Callable[[str], Iterable[str]]) -> None:
         self._ids, self._spell = ids, spell
+        self._indexes: dict[Callable[[str], str], dict[str, list[str]]] = {}
 
-    def _index(self, shorten: Callable[[str], str]) -> dict[str, list[str]]:
-        index: dict[str, list[str]] = {}
-        for id in self._ids:
-            for name in self._spell(composed(shorten(id))):
-                index.setdefault(name, []).append(id)
-        return index
-
-    @cached_property
-    def _full(self) -> dict[str, list[str]]:
-        return self._index(str)
-
-    @cached_property
-    def _bare(self) -> dict[str, list[str]]:
-        return self._index(without_suffix)
-
-    @cached_property
-    def _untimed(self) -> dict[str, list[str]]:
-        return self._index(lambda id: _CLIP_TIMES.sub("", without_suffix(id)))
+    def _named(self, name: str, shorten: Callable[[str], str] = str) -> list[str]:
+        if shorten not in self._indexes:
+            index = self._indexes[shorten] = {}
+            for id in self._ids:
+                for spelling in self._spell(composed(shorten(id))):
+                    index.setdefault(spelling, []).append(id)
+        return self._indexes[shorten].get(name, [])
 
     def find(self, name: str, entry: Entry) -> list[Match]:
         name = composed(name)
-        ids = self._full.get(name) or self._full.get(without_suffix(name)) or self._bare.get(name)
+        ids = self._named(name) or self._named(without_suffix(name)) or self._named(name, without_suffix)
         # One video may have given several clips, each with a label of its own.
-        ids = ids or [id for id in self._untimed.get(name, ()) if without_suffix(id).endswith(clip_times(entry))]
+        ids = ids or [id for id in self._named(name, _untimed) if without_suffix(id).endswith(clip_times(entry))]
         if ids:
             return [Match(id) for id in ids]
         for mark in re.finditer("#(?=.)", name):
-            if ids := self._full.get(name[: mark.start()]) or self._bare.get(name[: mark.start()], []):
+            if ids := self._named(name[: mark.start()]) or self._named(name[: mark.start()], without_suffix):
                 return [Match(id, part=name[mark.end() :]) for id in ids]
         if format_of(name) == "images":
             folder, frame = os.path.split(name)
-            return [Match(id, frame=frame) for id in self._full.get(folder or os.curdir, [])]
+            return [Match(id, frame=frame) for id in self._named(folder or os.curdir)]
         return []
 
 

@@ -7,16 +7,9 @@ from typing import Any
 
 import msgspec
 
-from collate_core.sources.delimited import (
-    SAMPLE_LINES,
-    find_separator,
-    read_lines,
-    read_rows,
-    without_comments,
-)
+from collate_core.sources.delimited import SAMPLE_LINES, find_separator, read_lines, read_rows, without_comments
 from collate_core.sources.lists.columns import FIELDS, NAME_COLUMNS, Columns, column
-from collate_core.sources.lists.stored_ids import list_file, stored_ids
-from collate_core.sources.suffixes import FORMATS, format_of
+from collate_core.sources.suffixes import FORMATS, format_of, split_key
 from collate_core.spec import limits
 from collate_core.spec.errors import CollateError
 from collate_core.spec.sequences import shown
@@ -35,8 +28,8 @@ def place(path: str, line: int) -> str:
 
 
 def read_records(path: str, columns: Columns) -> Iterator[Record]:
-    if list_file(path) != path:
-        return enumerate(({"id": id} for id in stored_ids(path)), 1)
+    if split_key(path)[1]:
+        return _stored_records(path)
     if format_of(path) == "parquet":
         raise CollateError(f"{shown(path)} is a Parquet file, but a list is text", "save it as CSV or JSON Lines")
     lines = without_comments(read_lines(path))
@@ -45,6 +38,17 @@ def read_records(path: str, columns: Columns) -> Iterator[Record]:
     if sample and re.match(r'\s*(\{\s*("|$)|\[\s*([\[{"]|$))', sample[0]):
         return _json_records(chain(head, lines), path)
     return _table_records(chain(head, lines), sample, columns, path)
+
+
+def _stored_records(path: str) -> Iterator[Record]:
+    """From an array of names, such as `demos.hdf5::mask/train`."""
+    from collate_core.sources.arrays import load_names
+    from collate_core.sources.discovery import locate
+
+    location = locate(path)
+    if location.format not in ("hdf5", "netcdf3", "zarr", "npz"):
+        raise CollateError(f"{location} is not an array of names", "FILE::KEY is for HDF5, Zarr and npz files")
+    return enumerate(({"id": id} for id in load_names(location)), 1)
 
 
 def _json_records(lines: Iterable[str], path: str) -> Iterator[Record]:

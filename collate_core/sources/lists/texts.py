@@ -4,9 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from collate_core.sources.delimited import (
-    read_lines,
-)
+from collate_core.sources.delimited import read_lines
 from collate_core.sources.suffixes import without_suffix
 from collate_core.spec import limits
 from collate_core.spec.errors import CollateError, UsageError

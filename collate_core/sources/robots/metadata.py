@@ -43,7 +43,7 @@ class Feature(Struct, frozen=True):
         """None unless its video holds codes for distances."""
         info = {name.removeprefix("video."): value for name, value in (self.info or {}).items()}
         coded = self.is_depth and self.dtype == "video" and "depth_min" in info
-        return _converted(info, DepthScale, subject) if coded else None
+        return _checked(info, DepthScale, shown(subject)) if coded else None
 
 
 class _Version(Struct):
@@ -88,7 +88,7 @@ class Described(Struct, frozen=True, gc=False):
 
 def read_info(folder: str) -> Info:
     data = _bytes(path := os.path.join(folder, DATASET_INFO))
-    written = _decoded(data, _Version, shown(path)).codebase_version
+    written = _checked(data, _Version, shown(path)).codebase_version
     version = tuple(map(int, re.findall(r"[0-9]{1,9}", written)[:2]))
     if version not in _VERSIONS:
         newer = version > _VERSIONS[-1]
@@ -96,7 +96,7 @@ def read_info(folder: str) -> Info:
             f"{shown(folder)} is a LeRobot dataset of version {written[:40]}, and this release reads v2.0 to v3.0",
             "upgrade collate-tool" if newer else "convert it with LeRobot's own script",
         )
-    return _decoded(data, Info, shown(path))
+    return _checked(data, Info, shown(path))
 
 
 def read_tasks(folder: str) -> dict[int, str]:
@@ -105,7 +105,7 @@ def read_tasks(folder: str) -> dict[int, str]:
     if os.path.exists(table):
         # The texts are pandas' index, which need not have a name.
         rows = [{"task": row.get("__index_level_0__")} | row for row in _parquet_rows(table, None)]
-        tasks = _converted(rows, list[_Task], table)
+        tasks = _checked(rows, list[_Task], shown(table))
     else:
         tasks = _json_lines(lines, _Task) if os.path.exists(lines) else []
     return {each.task_index: each.task for each in tasks}
@@ -146,7 +146,7 @@ def _shared(folder: str, info: Info, videos: list[str]) -> list[Described]:
                 file = _path(folder, info.video_path, video_key=key, **fields)
                 places[key] = Place(file, *(row[f"videos/{key}/{name}"] for name in times))
             data = _path(folder, info.data_path, **{name: row[f"data/{name}"] for name in indices})
-            found.append(_described(_converted(row, _Listed, path), data, places))
+            found.append(_described(_checked(row, _Listed, shown(path)), data, places))
     return found
 
 
@@ -183,23 +183,18 @@ def _bytes(path: str, count: int = -1) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
-def _decoded(data: bytes, kind: type[T], subject: str) -> T:
+def _checked(value: Any, kind: type[T], subject: str) -> T:
+    """From JSON, or from what was read of Parquet."""
+    read: Any = msgspec.json.decode if isinstance(value, bytes) else msgspec.convert
     try:
-        return msgspec.json.decode(data, type=kind, strict=False)
+        return read(value, type=kind, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as problem:
         raise CollateError(f"{subject} is not valid for a LeRobot dataset: {problem}", _HINT) from None
 
 
-def _converted(value: Any, kind: type[T], path: str) -> T:
-    try:
-        return msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError as problem:
-        raise CollateError(f"{shown(path)} is not valid for a LeRobot dataset: {problem}", _HINT) from None
-
-
 def _json_lines(path: str, kind: type[T]) -> list[T]:
     lines, name = enumerate(_bytes(path).splitlines(), 1), shown(path)
-    return [_decoded(line, kind, f"{name} line {number}") for number, line in lines if line.strip()]
+    return [_checked(line, kind, f"{name} line {number}") for number, line in lines if line.strip()]
 
 
 def _parquet_rows(path: str, columns: list[str] | None) -> list[dict[str, Any]]:
