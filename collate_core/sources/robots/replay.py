@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from collate_core.sources.arrays import archives, load_whole
 from collate_core.sources.discovery.locations import is_zarr, measure
+from collate_core.sources.ordering import Runs, in_order
 from collate_core.sources.suffixes import EPISODE_ENDS
 from collate_core.spec.errors import DataError
 from collate_core.spec.ramps import Ramps
@@ -32,4 +33,10 @@ def in_episodes(source: Source, reading: Reading) -> Source:
             f"{subject} ends at step {lengths.sum():,}, but {source.file} has {source.steps:,} steps",
             "check that --axes puts T first, and that the buffer was written to its end",
         )
+    if source.clock and source.clock.reordered:  # as one series, but each episode's times may start over
+        stored = source.clock.times.values()[source.turned["T"].values().argsort()]
+        ordered = in_order(Runs(np.arange(len(lengths)), lengths), Ramps.of(stored))
+        clock = replace(ordered.clock(source.clock.name), calendar=source.clock.calendar)
+        turned = {} if ordered.rows is None else {"T": Ramps.of(ordered.rows)}
+        source = replace(source, clock=clock, turned=turned, notes=source.notes * bool(turned))
     return replace(source, parts=Parts(Ramps.of(lengths)), guessed=False)

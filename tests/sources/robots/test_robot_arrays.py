@@ -102,3 +102,11 @@ def test_pictures_in_a_table_follow_its_series():
     pq.write_table(pa.table(columns | {"episode_index": [0, 1, 0, 1, 0]}), "e.parquet")
     with pytest.raises(DataError, match="not in the order of their series"):
         scan("e.parquet::cam", jobs=1)
+
+
+@pytest.mark.parametrize(("times", "rows"), [([0, 1, 2, 0, 1], [0, 1, 2, 3, 4]), ([5, 7, 6, 1, 0], [0, 2, 1, 4, 3])])
+def test_each_episode_of_a_replay_buffer_is_put_in_order_alone(times, rows):
+    store = zarr.open_group("a.zarr", mode="w")
+    store["data/x"], store["data/t"], store["meta/episode_ends"] = np.arange(5.0), np.array(times), np.array([3, 5])
+    pack("a.zarr", key="data/x", time="t", window=1, jobs=1)
+    assert load()["x"].ravel().tolist() == rows
