@@ -164,6 +164,8 @@ def test_a_mask_stays_on_its_picture_and_keeps_its_classes(store, crop):
         expected, ours = interpolate(box, crop.size, mode="nearest-exact")[0].long(), sample["mask"][:3]
         off = (ours.flip(-1) if flipped else ours) - expected
         assert ((off + 1001) % 1000).max() <= 2 and off.abs().max() <= 1001 and (sample["mask"][3] == -1).all()
-    packed(None, crop=16, overwrite=True, **flags)
+    with pytest.raises(UsageError, match="x would be cropped but not mask"):
+        packed(None, crop=16, overwrite=True, **flags)
+    packed(None, crop="x=16", overwrite=True, **flags)
     with pytest.raises(UsageError, match="cannot line mask up"):
         open_pack("packed", crop=crop)

@@ -1,6 +1,7 @@
 """Settles what one step of each stream is, across all sequences."""
 
 from collections.abc import Iterable
+from itertools import permutations
 
 from msgspec.structs import replace
 
@@ -51,6 +52,16 @@ def settle_streams(listing: Listing) -> Listing:
                     f"{flag(option)} is for pictures, and {'no stream is' if name == EVERY else f'{name} is not'} one",
                     "drop it; an array is a picture if it is uint8 with the axes H, W and C, or with --kind picture, "
                     "as is an image with a no-data value",
+                )
+    for (name, own), (other, array) in permutations(streams.items(), 2):
+        first, sizes = listing.files[name][0], dict(zip(array.axes, array.shape, strict=True))
+        if own.framing and not array.framing and (sizes.get("H"), sizes.get("W")) == first.shape[1:]:
+            cut = own.framing.chosen(*first.upright).resized(*first.upright) != own.shape_of(first)[1:]
+            if cut and name not in (listing.options.crop if own.framing.crop else listing.options.resize):
+                raise UsageError(
+                    f"{name} would be cropped but not {other}, an array of the same size, so they would not line up",
+                    "crop both with --store frames and open_pack's crop=; or name the one stream to crop, as in "
+                    + (f"--crop {name}=224" if own.framing.crop else f"--resize {name}=cover:224x224"),
                 )
     return replace(listing, streams=streams)
 
