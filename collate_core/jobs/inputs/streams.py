@@ -53,9 +53,9 @@ def settle_streams(listing: Listing) -> Listing:
                     "drop it; an array is a picture if it is uint8 with the axes H, W and C, or with --kind picture, "
                     "as is an image with a no-data value",
                 )
-    for (name, own), (other, array) in permutations(streams.items(), 2):
-        first, sizes = listing.files[name][0], dict(zip(array.axes, array.shape, strict=True))
-        if own.framing and not array.framing and (sizes.get("H"), sizes.get("W")) == first.shape[1:]:
+    for (name, own), (other, mask) in permutations(streams.items(), 2):
+        first, sizes = listing.files[name][0], dict(zip(mask.axes, mask.shape, strict=True))
+        if own.framing and not mask.framing and (sizes.get("H"), sizes.get("W")) == first.shape[1:]:
             cut = own.framing.chosen(*first.upright).resized(*first.upright) != own.shape_of(first)[1:]
             if cut and name not in (listing.options.crop if own.framing.crop else listing.options.resize):
                 raise UsageError(
