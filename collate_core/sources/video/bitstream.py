@@ -13,6 +13,7 @@ SLICES = {"h264": range(1, 6), "hevc": range(32)}
 _HEVC_SUFFIX, _PICTURE_HASH = 40, b"\x84"
 _NOTE_BYTES = 128
 _PLAIN_CODECS = ("av1", "ffv1", "vp8", "vp9", "h264", "hevc", "mpeg4")
+_DRAWN_OVER = ("gif", "apng")  # a packet is a frame, but even a keyframe may show the one before through it
 
 
 def has_new_setup(packet: av.Packet) -> bool:
@@ -57,12 +58,13 @@ class Bitstream:
         self.codec, self._extradata = codec, context.extradata or b""
         self._intra = context.codec.intra_only
         self._new_headers: list[bytes] = []
+        self._begun = False
         # MP4 and Matroska put a length before each NAL unit, where others put a start code.
         place = 4 if codec == "h264" else 21
         framed = len(self._extradata) > place and not self._extradata.startswith((START, b"\0" + START))
         self._length_bytes = (self._extradata[place] & 3) + 1 if framed else 0
         # Whether each packet is one frame, as far as is known.
-        self.plain = codec in _PLAIN_CODECS or self._intra
+        self.plain = codec in (*_PLAIN_CODECS, *_DRAWN_OVER) or self._intra
         self.is_shown = self.may_have_slice if codec in ("h264", "hevc") else _IS_SHOWN.get(codec)
         # Whether frames that the decoder takes for non-reference can be left out. In HEVC with several temporal
         # layers, a higher layer may still refer to one.
@@ -87,6 +89,8 @@ class Bitstream:
             clean = bool(picture) and picture[0] >> 6 == 0
         elif self.codec in MPEG2_CODECS:
             clean = bool(mpeg2_size(keyframe))
+        elif self.codec in _DRAWN_OVER:
+            clean, self._begun = not self._begun, True
         else:
             clean = self.codec in _PLAIN_CODECS or self._intra
         # A seek would jump over headers that came in an earlier packet, unless this one repeats them.

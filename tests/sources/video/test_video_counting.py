@@ -31,6 +31,7 @@ KINDS = {
     "sorenson.flv": {"codec": "flv"},
     "vp9.ivf": {"codec": "libvpx-vp9"},
     "plain.y4m": {"codec": "rawvideo"},
+    "moving.gif": {"codec": "gif", "pix_fmt": "rgb8"},
 }
 
 
