@@ -96,14 +96,16 @@ def test_no_task_waits_for_a_crew_that_is_still_starting():
             time.sleep(0.01)
         return lambda task, broken: "slow"
 
-    crews = [Crew(slow, 1, 2, devices._not_started), Crew(lambda: lambda task, broken: Path(str(task)).touch(), 1)]
-    assert dict(run_tasks(crews, range(3), 60)) == dict.fromkeys(range(3), b"\xc0")  # MessagePack's None
+    crews = [Crew(slow, 1, 2, on_gpu=True), Crew(lambda: lambda task, broken: Path(str(task)).touch(), 1)]
+    assert dict(run_tasks(crews, range(3), RunOptions(timeout=60))) == dict.fromkeys(
+        range(3), b"\xc0"
+    )  # MessagePack's None
 
 
 @pytest.mark.parametrize("start", [partial(os._exit, 3), partial(time.sleep, 60)], ids=["dies", "hangs"])
 def test_a_gpu_worker_that_does_not_start_fails_the_job(start):
     with pytest.raises(CollateError, match="the GPU's worker did not start"):
-        list(run_tasks([Crew(start, 1, 1, devices._not_started)], [], 0.5))
+        list(run_tasks([Crew(start, 1, on_gpu=True)], [], RunOptions(timeout=0.5)))
 
 
 @pytest.mark.parametrize("jobs", [1, 2, 5, 7, 16, 200])

@@ -14,9 +14,8 @@ from collate_core.disk.tensorfile import Shapes
 from collate_core.jobs.encoding.batches import Batches, BatchMaker, Made, Task
 from collate_core.jobs.encoding.code import Code
 from collate_core.jobs.reading.preparation import prepare
-from collate_core.jobs.running.pool import Crew
+from collate_core.jobs.running.pool import Crew, run_tasks
 from collate_core.jobs.running.runner import Runner
-from collate_core.jobs.running.streaming import stream_in_this_process, stream_tasks
 from collate_core.spec.options import RunOptions
 from collate_core.system import quotas
 
@@ -81,13 +80,9 @@ class Encoder:
         room = max(batches.room(task.batches[0]) for task in tasks)
         workers = max(1, min(run.cores, len(tasks), int(quotas.memory() * _SHARE_OF_MEMORY / room)))
         shared = replace(batches, supply=batches.supply.sharing(run.cores, workers))
-        crew = Crew(partial(BatchMaker, shared, tasks, _BEHIND_THE_MODEL * run.forks), workers, room=room)
-        if run.forks:
-            pieces = stream_tasks(crew, range(len(tasks)), run.patience, self._take)
-        else:
-            pieces = stream_in_this_process(crew, range(len(tasks)), self._take)
-        with closing(pieces):
-            for made, tensors in pieces:
+        work = partial(BatchMaker, shared, tasks, _BEHIND_THE_MODEL * run.forks)
+        with closing(run_tasks([Crew(work, workers, room=room, take=self._take)], range(len(tasks)), run)) as pieces:
+            for _, (made, tensors) in pieces:
                 if made.batch not in seen:
                     seen.add(made.batch)
                     yield made, tensors

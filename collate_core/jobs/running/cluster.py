@@ -5,7 +5,7 @@ import os
 import pickle
 import socket
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from collate_core.spec.options import RunOptions
 from collate_core.system.libraries import library_versions
 
 Done = list[tuple[int, bytes]]
-Function = Callable[[list[int], RunOptions], Done]
+Function = Callable[[list[int], RunOptions], Iterable[tuple[int, bytes]]]
 
 _RETRIES = 3
 _TASKS_A_CORE = 16  # in a group, at most: enough to pay for starting its pool, and little to lose with a node
@@ -185,7 +185,7 @@ def _on_node(
                 import_engines(run.device)
             _loaded.clear()
             _loaded[key] = pickle.loads(ray.get(shared[0]))  # from the driver, as the code of any Ray task is
-        return host, _loaded[key](tasks, run)
+        return host, list(_loaded[key](tasks, run))
     except Exception as error:
         return host, Failure.of(error)
 

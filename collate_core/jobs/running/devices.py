@@ -8,9 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from collate_core.engines import open_engine
-from collate_core.jobs.running.pool import Crew, Results, run_in_this_process, run_tasks
+from collate_core.jobs.running.pool import Crew, Results, run_tasks
 from collate_core.jobs.running.worker import Worker
-from collate_core.spec.errors import CollateError
 from collate_core.spec.options import RunOptions
 
 # An H100's seven decoders are kept busy by 12 threads. More than four in one process queue for the interpreter's lock.
@@ -50,12 +49,8 @@ def crews_for(work: DeviceWork, run: RunOptions) -> list[Crew]:
     if processes > 1 and _is_exclusive(run):
         processes = 1
     threads = min(_MOST_THREADS, -(-_DECODERS // processes)) if decodes else 1
-    on_gpu = Crew(partial(work.start, run.device), processes, threads, _not_started, quick=threads > 1)
+    on_gpu = Crew(partial(work.start, run.device), processes, threads, on_gpu=True)
     return [on_gpu, Crew(partial(_start_beside_gpu, work, _BEHIND_THE_GPU * decodes), run.cores - processes)]
-
-
-def _not_started(cause: str) -> CollateError:
-    return CollateError(f"the GPU's worker did not start ({cause})", "check nvidia-smi, or use --device cpu")
 
 
 def _is_exclusive(run: RunOptions) -> bool:
@@ -64,7 +59,7 @@ def _is_exclusive(run: RunOptions) -> bool:
     if is_started():
         return is_exclusive(run.device)
     # Asked in a worker, since asking starts CUDA.
-    ((_, answer),) = run_tasks([Crew(lambda: lambda task, broken: is_exclusive(run.device), 1)], [0], run.patience)
+    ((_, answer),) = run_tasks([Crew(lambda: lambda task, broken: is_exclusive(run.device), 1)], [0], run)
     return msgspec.msgpack.decode(answer, type=bool)
 
 
@@ -75,13 +70,11 @@ def _start_beside_gpu(work: DeviceWork, niceness: int) -> Worker:
 
 def run_on_device(work: DeviceWork, tasks: list[int], run: RunOptions) -> Results:
     """As `run_tasks`."""
-    if not run.forks:
-        return run_in_this_process(partial(work.start, "cpu"), tasks)
     if _forks_are_spoiled(run.device):
         from collate_core.jobs.running.relay import relay_tasks
 
-        return relay_tasks(crews_for(work, run), tasks, run.patience)
-    return run_tasks(crews_for(work, run), tasks, run.patience)
+        return relay_tasks(crews_for(work, run), tasks, run)
+    return run_tasks(crews_for(work, run), tasks, run)
 
 
 def _forks_are_spoiled(device: str) -> bool:

@@ -11,18 +11,21 @@ import threading
 import time
 import warnings
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
 from collate_core.jobs.running import worker
 from collate_core.jobs.running.worker import NO_TASK, Broken, Reply, Request, Work, become_worker
 from collate_core.spec.errors import CollateError
+from collate_core.spec.options import RunOptions
 from collate_core.system import pulse
+from collate_core.system.memory import aligned
 
-Results = Generator[tuple[int, bytes]]  # each task's number and encoded result, as they finish
+Results = Generator[tuple[int, Any]]  # each task's number and encoded result, as they finish
 
 _TICK = 0.25
 
@@ -34,10 +37,11 @@ class Crew:
     work: Work
     processes: int
     threads: int = 1  # in each; every thread runs tasks of its own
-    # If set, its workers are started whatever the tasks and get none until they are ready. It takes the cause.
-    start_failure: Callable[[str], CollateError] | None = None
-    quick: bool = False  # it finishes the last few tasks sooner than another crew would, even if they must wait for it
-    room: int = 0  # bytes that each worker shares with the pool, to hand over its task in pieces
+    on_gpu: bool = False  # its workers are started whatever the tasks, and get none until they are ready
+    # Workers with a room, of so many shared bytes, hand each task over in pieces, which come again if a worker dies.
+    # `take` is given a piece's encoded description and copies it from the room. What it returns counts as a result.
+    room: int = 0
+    take: Callable[[bytes, memoryview], Any] | None = None
 
 
 @dataclass(eq=False)
@@ -52,48 +56,55 @@ class _Lane:
     beats: int = 0
     silence: float = 0.0
 
-
-def run_in_this_process(work: Work, tasks: Iterable[int]) -> Results:
-    run = None
-    for task in tasks:
-        result = (run := run or work())(task, {})
-        yield task, msgspec.msgpack.encode(result.result() if isinstance(result, Future) else result)
+    @property
+    def busy(self) -> bool:
+        return self.running is not None or bool(self.flushing)
 
 
-def run_tasks(crews: list[Crew], tasks: Iterable[int], timeout: float) -> Results:
+def run_tasks(crews: list[Crew], tasks: Iterable[int], run: RunOptions) -> Results:
     """Closing the generator ends every worker."""
-    with contextlib.closing(Pool(crews, deque(tasks), timeout)) as pool:
-        pool.start()
-        while pool.is_busy():
-            yield from pool.listen()
+    return _Pool(crews, deque(tasks), run.patience).results() if run.forks else _in_this_process(crews[0], tasks)
 
 
-class Pool:
+def _in_this_process(crew: Crew, tasks: Iterable[int]) -> Results:
+    run, room = None, aligned(crew.room).data
+    for task in tasks:
+        result = (run := run or crew.work())(task, {})
+        if crew.take:
+            yield from ((task, crew.take(msgspec.msgpack.encode(fill(room)), room)) for fill in result)
+        else:
+            yield task, msgspec.msgpack.encode(result.result() if isinstance(result, Future) else result)
+
+
+class _Pool:
     def __init__(self, crews: list[Crew], waiting: deque[int], timeout: float) -> None:
         self.crews, self.waiting, self.timeout = crews, waiting, timeout
         self.lanes: list[_Lane] = []
         self.broken: dict[int, Broken] = defaultdict(dict)  # by task: the inputs that it must not open again
         self.deaths: Counter[tuple[int | None, int]] = Counter()
-        self.pieces: deque[tuple[_Lane, bytes]] = deque()  # that wait in their workers' rooms
+        self.pieces: deque[tuple[_Lane, Reply]] = deque()  # that wait in their workers' rooms
 
-    def start(self) -> None:
-        for crew in self.crews:
-            for _ in range(crew.processes * bool(crew.start_failure)):
-                self._fork(crew)
+    def results(self) -> Results:
+        try:
+            for crew in self.crews:
+                for _ in range(crew.processes * crew.on_gpu):
+                    self._fork(crew)
+            self._dispatch()
+            while any(lane.busy for lane in self.lanes):
+                yield from self._listen()
+                # One piece at a time, so that no worker waits for a task while the caller works through the others'.
+                if self.pieces:
+                    yield self._take(*self.pieces.popleft())
+                self._dispatch()
+        finally:
+            for pid in {lane.pid for lane in self.lanes}:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            while self.lanes:
+                self._reap(self.lanes[0].pid)
 
-    def close(self) -> None:
-        for pid in {lane.pid for lane in self.lanes}:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        while self.lanes:
-            self.reap(self.lanes[0].pid)
-
-    def is_busy(self) -> bool:
-        self._dispatch()
-        return any(lane.running is not None or lane.flushing for lane in self.lanes)
-
-    def listen(self) -> Results:
-        busy = {lane.channel.fileno(): lane for lane in self.lanes if lane.running is not None or lane.flushing}
+    def _listen(self) -> Results:
+        busy = {lane.channel.fileno(): lane for lane in self.lanes if lane.busy}
         poll, started = select.poll(), time.monotonic()
         for descriptor in busy:
             poll.register(descriptor, select.POLLIN)
@@ -105,9 +116,17 @@ class Pool:
                 self._dispatch()
                 yield done
 
+    def _take(self, lane: _Lane, reply: Reply) -> tuple[int, Any]:
+        assert lane.crew.take and lane.room and reply.result
+        piece = lane.crew.take(reply.result, lane.room)
+        with contextlib.suppress(OSError):  # it has died since
+            worker.send(lane.channel, Request(NO_TASK, {}))
+        return reply.task, piece
+
     def _dispatch(self) -> None:
         while self.waiting:
-            quick = [lane for lane in self.lanes if lane.crew.quick and lane.running != NO_TASK]
+            # A GPU's decoding threads finish the last few tasks sooner than others would, even if those must wait.
+            quick = [lane for lane in self.lanes if lane.crew.threads > 1 and lane.running != NO_TASK]
             last_few = len(self.waiting) <= len(quick)
             if idle := next((lane for lane in (quick if last_few else self.lanes) if lane.running is None), None):
                 self._give(idle, self.waiting.popleft())
@@ -132,7 +151,7 @@ class Pool:
         if reply.failure:
             raise reply.failure.rebuilt()
         if reply.piece:
-            self.pieces.append((lane, reply.result or b""))
+            self.pieces.append((lane, reply))
             return None
         if lane.running == reply.task:
             lane.running = None
@@ -140,31 +159,31 @@ class Pool:
             lane.flushing.add(reply.task)
             return None
         lane.flushing.discard(reply.task)
-        return None if reply.task == NO_TASK else (reply.task, reply.result)
+        return None if reply.task == NO_TASK or lane.crew.take else (reply.task, reply.result)
 
     def _watch(self, elapsed: float) -> None:
         for lane in self.lanes:
             watched = lane.running == NO_TASK or (lane.running is not None and lane.pulse[pulse.WATCHED])
             stuck = watched and lane.pulse[pulse.BEATS] == lane.beats
             lane.beats, lane.silence = lane.pulse[pulse.BEATS], lane.silence + elapsed if stuck else 0.0
-            if lane.silence > self.timeout and lane.running == NO_TASK and lane.crew.start_failure:
-                raise lane.crew.start_failure(f"nothing came for {self.timeout:g} s; see --timeout")
+            if lane.silence > self.timeout and lane.running == NO_TASK:
+                raise _not_started(f"nothing came for {self.timeout:g} s; see --timeout")
             if lane.silence > self.timeout and lane.running is not None:
                 reason = f"made the decoder hang: nothing came for {self.timeout:g} s (see --timeout)"
                 self.broken[lane.running][lane.pulse[pulse.HOLDING]] = "hang", reason
                 os.kill(lane.pid, signal.SIGKILL)
-                self.reap(lane.pid)
+                self._reap(lane.pid)
                 return
 
     def _after_death(self, pid: int) -> None:
         lanes = [lane for lane in self.lanes if lane.pid == pid]
-        code = self.reap(pid)
+        code = self._reap(pid)
         cause = str(signal.strsignal(-code)) if code < 0 else f"exit code {code}"
-        if any(lane.running == NO_TASK for lane in lanes) and lanes[0].crew.start_failure:
-            raise lanes[0].crew.start_failure(cause)
+        if any(lane.running == NO_TASK for lane in lanes):
+            raise _not_started(cause)
         if len(lanes) > 1:
             # Any thread may have caused it. With one thread a process, a second crash names its input.
-            lanes[0].crew.threads, lanes[0].crew.quick = 1, False
+            lanes[0].crew.threads = 1
             return
         task, held = lanes[0].running, lanes[0].pulse[pulse.HOLDING]
         self.deaths[task, held] += 1
@@ -177,7 +196,7 @@ class Pool:
             )
         self.broken[task][held] = "crash", f"crashed the decoder ({cause})"
 
-    def reap(self, pid: int) -> int:
+    def _reap(self, pid: int) -> int:
         """Wait for a worker that has died, and put its tasks back."""
         for lane in [lane for lane in self.lanes if lane.pid == pid]:
             self.lanes.remove(lane)
@@ -192,14 +211,21 @@ class Pool:
         pairs = [socket.socketpair() for _ in range(crew.threads)]
         pulses = [memoryview(mmap.mmap(-1, 8 * pulse.FIELDS)).cast("q") for _ in pairs]
         parent, room = os.getpid(), memoryview(mmap.mmap(-1, crew.room)) if crew.room else None
-        with _signals_held(), _collection_paused(), warnings.catch_warnings():
+        with contextlib.ExitStack() as after:
+            # Ctrl-C between a fork and the note of it would leave a worker unknown to the pool.
+            held = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+            after.callback(signal.pthread_sigmask, signal.SIG_SETMASK, held)
+            # A worker that collected the host's garbage, such as a decoder, would wait for threads that it lacks.
+            if gc.isenabled():
+                after.callback(gc.enable)
+                gc.disable()
             # Python warns of threads in the parent. Workers take none of the locks that ours hold.
-            warnings.simplefilter("ignore")
+            after.enter_context(warnings.catch_warnings(action="ignore"))
             if pid := os.fork():
                 for (ours, theirs), fields in zip(pairs, pulses, strict=True):
                     theirs.close()
                     self.lanes.append(_Lane(crew, pid, ours, fields, room))
-                    if crew.start_failure:
+                    if crew.on_gpu:
                         self._give(self.lanes[-1], NO_TASK)
                 return
             try:
@@ -214,23 +240,5 @@ class Pool:
                 os._exit(1)
 
 
-@contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """Ctrl-C between a fork and the note of it would leave a worker unknown to the pool."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-@contextlib.contextmanager
-def _collection_paused() -> Iterator[None]:
-    """A worker that collected the host's garbage, such as a decoder, would wait for threads that it does not have."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+def _not_started(cause: str) -> CollateError:
+    return CollateError(f"the GPU's worker did not start ({cause})", "check nvidia-smi, or use --device cpu")

@@ -11,6 +11,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from collate_core.spec.errors import CollateError, UsageError
@@ -31,8 +32,7 @@ _CONFINED = {
 def ray_session(options: RunOptions) -> Iterator[bool]:
     """Gives whether the cluster ends with the session. A program that has already called `ray.init` keeps its own."""
     with contextlib.ExitStack() as stack:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             if new := not _import_ray().is_initialized():
                 _start(options, stack)
         yield new and options.ray == "local"
@@ -57,7 +57,8 @@ def _start(options: RunOptions, cleanup: contextlib.ExitStack) -> None:
         # On a machine with a TPU, Ray would ask a metadata server about it.
         settings |= {"resources": {"TPU": 0}, "include_dashboard": False}
         # A secret for this cluster alone keeps other users out, and Ray from saving one in the home folder.
-        cleanup.enter_context(_variables({"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or os.urandom(32).hex()}))
+        token = os.environ.get("RAY_AUTH_TOKEN") or os.urandom(32).hex()
+        cleanup.enter_context(patch.dict(os.environ, RAY_AUTH_TOKEN=token))
         settings["_temp_dir"] = cleanup.enter_context(
             tempfile.TemporaryDirectory("", "ray", ignore_cleanup_errors=True)
         )
@@ -117,40 +118,14 @@ def loopback_only() -> Iterator[None]:
     from ray._private import ray_constants
     from ray._private.node import Node
 
+    # Should a release of Ray rename any of these, patching it fails before anything has started.
     with (
-        _variables(_CONFINED),
-        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.dict(os.environ, _CONFINED),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # With the dashboard and usage statistics both off, Ray's API server still asks three clouds' metadata servers
         # where it is. No option leaves it out.
-        _replaced(Node, "start_api_server", _do_nothing),
-        _replaced(Node, "start_monitor", _do_nothing),  # the autoscaler, with its metrics port
-        _replaced(Node, "start_log_monitor", _do_nothing),
+        patch.object(Node, "start_api_server"),
+        patch.object(Node, "start_monitor"),  # the autoscaler, with its metrics port
+        patch.object(Node, "start_log_monitor"),
     ):
         yield
-
-
-def _do_nothing(*arguments: Any, **keywords: Any) -> None:
-    pass
-
-
-@contextlib.contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """Should a release of Ray rename it, this fails before anything has started."""
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
-
-
-@contextlib.contextmanager
-def _variables(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)

@@ -14,12 +14,13 @@ from collate_core.jobs.running import worker
 from collate_core.jobs.running.pool import Crew, Results, run_tasks
 from collate_core.jobs.running.worker import NO_TASK, Failure, Reply, become_worker
 from collate_core.spec.errors import CollateError
+from collate_core.spec.options import RunOptions
 
 # Not multiprocessing's spawn, which would run the user's script again.
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
-def relay_tasks(crews: list[Crew], tasks: list[int], timeout: float) -> Results:
+def relay_tasks(crews: list[Crew], tasks: list[int], run: RunOptions) -> Results:
     """As `run_tasks`."""
     ours, theirs = socket.socketpair()
     with theirs:
@@ -27,7 +28,7 @@ def relay_tasks(crews: list[Crew], tasks: list[int], timeout: float) -> Results:
         process = subprocess.Popen(command, stdin=theirs.fileno(), close_fds=False)
     try:
         with suppress(ConnectionError):  # its death is noticed when a reply is due
-            ours.sendall(pickle.dumps((crews, tasks, timeout)))
+            ours.sendall(pickle.dumps((crews, tasks, run)))
         while True:
             reply = worker.receive(ours, Reply)
             if reply is None:
@@ -36,7 +37,7 @@ def relay_tasks(crews: list[Crew], tasks: list[int], timeout: float) -> Results:
                 raise reply.failure.rebuilt()
             if reply.task == NO_TASK:
                 return
-            yield reply.task, reply.result or b""
+            yield reply.task, reply.result
     finally:
         process.terminate()
         process.wait()

@@ -10,7 +10,7 @@ import msgspec
 
 from collate_core.disk.journal import Journal
 from collate_core.jobs.running.devices import DeviceWork, check_device, check_driver, run_on_device
-from collate_core.jobs.running.pool import Crew, Results, run_in_this_process, run_tasks
+from collate_core.jobs.running.pool import Crew, Results, run_tasks
 from collate_core.jobs.running.worker import Outcome, Work
 from collate_core.spec.options import RunOptions
 from collate_core.spec.progress import Progress, silent
@@ -46,7 +46,7 @@ class Runner:
         """Each task's number and result, in any order."""
         if self.cluster is None:
             return self.journalled(stage, partial(self.here, work), kind)
-        start = partial(self.cluster.map, partial(_run_group, work), on_device=isinstance(work, DeviceWork))
+        start = partial(self.cluster.map, partial(_run_here, work), on_device=isinstance(work, DeviceWork))
         return self.journalled(stage, start, kind)
 
     def here(self, work: Work | DeviceWork, tasks: list[int]) -> Results:
@@ -86,11 +86,7 @@ class Runner:
 def _run_here(work: Work | DeviceWork, tasks: list[int], run: RunOptions) -> Results:
     if isinstance(work, DeviceWork):
         return run_on_device(work, tasks, run)
-    return run_tasks([Crew(work, run.cores)], tasks, run.patience) if run.forks else run_in_this_process(work, tasks)
-
-
-def _run_group(work: Work | DeviceWork, tasks: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
-    return list(_run_here(work, tasks, run))
+    return run_tasks([Crew(work, run.cores)], tasks, run)
 
 
 @contextlib.contextmanager
@@ -104,15 +100,11 @@ def open_runner(options: RunOptions, journal: Journal, progress: Progress) -> It
 
             cluster = stack.enter_context(connect(options))
         stack.enter_context(journal)
-        _forget_hangs(journal, options.patience)
+        # Inputs that were given up on get another try under another --timeout. All that followed had left them out.
+        if set(journal.earlier(_HUNG)) - {options.patience}:
+            journal.forget(*journal.stages())
         runner = Runner(options, journal, progress, cluster)
         with runner.started:
             yield runner
         if cluster is None and not runner.used_device:
             check_device(options)
-
-
-def _forget_hangs(journal: Journal, timeout: int) -> None:
-    """Inputs that were given up on get another try under another --timeout. All that followed had left them out."""
-    if set(journal.earlier(_HUNG)) - {timeout}:
-        journal.forget(*journal.stages())

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from errno import ENOENT
@@ -33,40 +34,33 @@ NO_TASK = -1  # in a request, it asks only that the worker be made
 
 _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 _SET_PARENT_DEATH_SIGNAL = 1  # from prctl.h
-_ERRORS = {error.__name__: error for error in (CollateError, DataError, UsageError)}
+_ERRORS = {kind.__name__: kind for kind in (CollateError, DataError, UsageError, OSError, MemoryError, RuntimeError)}
 
 
 class Failure(Struct, frozen=True):
     kind: str
-    message: str
-    hint: str = ""
-    errno: int | None = None
-    absent: str | None = None  # the file, or the highest folder, whose absence caused it
+    arguments: tuple[Any, ...] = ()
     trace: str = ""
+    absent: str | None = None  # the file, or the highest folder, whose absence caused it
 
     @staticmethod
     def of(error: BaseException) -> "Failure":
         if isinstance(error, CollateError):
-            return Failure(type(error).__name__, error.message, error.hint, absent=_absent(error), trace=error.trace)
+            return Failure(type(error).__name__, (error.message, error.hint), error.trace, _absent(error))
         if isinstance(error, OSError) and error.errno:
-            return Failure("OSError", error.strerror or "", str(error.filename or ""), error.errno, _absent(error))
+            file = str(error.filename) if error.filename else None
+            return Failure("OSError", (error.errno, error.strerror or "", file), absent=_absent(error))
         if isinstance(error, MemoryError):
-            return Failure("MemoryError", "")
-        import traceback
-
-        return Failure("RuntimeError", f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
+            return Failure("MemoryError")
+        trace = "".join(traceback.format_exception(error))
+        return Failure("RuntimeError", (f"{type(error).__name__}: {error}",), trace)
 
     def rebuilt(self) -> Exception:
-        error: Exception
-        if self.kind == "OSError":
-            error = OSError(self.errno, self.message, self.hint or None)
-        elif self.kind == "RuntimeError":
-            error = RuntimeError(self.message)
-            error.add_note(self.hint)
-        elif self.kind == "MemoryError":
-            error = MemoryError()
-        else:
-            error = _ERRORS[self.kind](self.message, self.hint).showing(self.trace)
+        error = _ERRORS[self.kind](*self.arguments)
+        if isinstance(error, CollateError):
+            error.showing(self.trace)
+        elif self.trace:
+            error.add_note(self.trace)
         if self.absent:
             error.__cause__ = FileNotFoundError(ENOENT, os.strerror(ENOENT), self.absent)
         return error
