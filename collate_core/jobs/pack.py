@@ -29,6 +29,7 @@ from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.jobs.writing.records import describe_pack, load_static
 from collate_core.jobs.writing.staging import Job, stage_pack, stage_part
 from collate_core.jobs.writing.stores import draw_blueprint, size_as_video
+from collate_core.jobs.writing.unit_writer import Written
 from collate_core.spec import parsing
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.keywords import PackKeywords, Path, parse_options
@@ -175,7 +176,7 @@ def _dry_run(inputs: Inputs, options: Options, job: str, folder: Folder, progres
         blueprint, _ = _plan(inputs, options, runner)
     static, files = load_static(options.pack, blueprint.listing), blueprint.files(folder.path)
     size = files.size + sum(a.nbytes for a in static.values())
-    manifest = describe_pack(blueprint, job, options, inputs.skips.items, [], [], 0)
+    manifest = describe_pack(blueprint, job, options, inputs.skips.items, Written(), [])
     if options.pack.encode:
         return report_on(manifest, "planned", folder.path, notes=[_UNTRIED, *_notes(blueprint, options)])
     notes = _notes(blueprint, options) + [_GUESSED] * bool(manifest.video)

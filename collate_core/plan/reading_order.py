@@ -10,9 +10,9 @@ from collate_core.spec.listing import Listing
 from collate_core.spec.runs import starts_of_equal
 
 
-def reading_order(samples: Samples, listing: Listing) -> np.ndarray | None:
-    """Positions in the arrays of `samples`, or None if they are in order. Files keep the order in which they appear."""
-    pieces = next(iter(listing.recordings.pieces.values()))
+def in_reading_order(rows: Rows, listing: Listing) -> Rows:
+    """Files keep the order in which they appear."""
+    samples, pieces = rows.samples, next(iter(listing.recordings.pieces.values()))
     piece = pieces.bounds[listing.lines.recording[samples.line]]
     source, row = pieces.source[piece], pieces.first[piece] + samples.begin
     starts = starts_of_equal(source)[::-1]
@@ -20,7 +20,9 @@ def reading_order(samples: Samples, listing: Listing) -> np.ndarray | None:
     appears[source[starts]] = starts
     file = appears[source]
     back = (file[1:] < file[:-1]) | ((file[1:] == file[:-1]) & (row[1:] < row[:-1]))
-    return np.lexsort((row, file, samples.group)) if (back & (np.diff(samples.group) == 0)).any() else None
+    if not (back & (np.diff(samples.group) == 0)).any():
+        return rows
+    return RowsInReadingOrder(rows, np.lexsort((row, file, samples.group)))
 
 
 class RowsInReadingOrder(Rows):
@@ -35,11 +37,6 @@ class RowsInReadingOrder(Rows):
 
     def holding(self, rows: np.ndarray) -> np.ndarray:
         return _renumbered(self._rows.holding(rows), self._rows.samples, self.samples, self._places)
-
-
-def in_reading_order(rows: Rows, listing: Listing) -> Rows:
-    order = reading_order(rows.samples, listing)
-    return rows if order is None else RowsInReadingOrder(rows, order)
 
 
 def _renumbered(samples: np.ndarray, old: Samples, new: Samples, new_owners: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Which rows go in which shard."""
 
+from bisect import bisect_left
 from collections import Counter
 from typing import NamedTuple
 
@@ -48,11 +49,9 @@ def in_batches(rows: range, row_bytes: int, batch_size: int, budget: int) -> Sha
 
 def evenly(rows: range, samples: range, step_bytes: int, entry_bytes: int, budget: int) -> Share:
     """Steps and index entries are both dealt out evenly, over as few shards as hold them."""
-    fewest, most = 1, max(len(rows), len(samples), 1)
-    while fewest < most:
-        middle = (fewest + most) // 2
-        if -(-len(rows) // middle) * step_bytes + -(-len(samples) // middle) * entry_bytes <= budget:
-            most = middle
-        else:
-            fewest = middle + 1
+
+    def fits(shards: int) -> bool:
+        return -(-len(rows) // shards) * step_bytes + -(-len(samples) // shards) * entry_bytes <= budget
+
+    fewest = bisect_left(range(max(len(rows), len(samples))), True, lo=1, key=fits)
     return Share(rows, samples, max(1, -(-len(rows) // fewest)), max(1, -(-len(samples) // fewest)))

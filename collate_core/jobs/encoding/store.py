@@ -17,11 +17,10 @@ from collate_core.jobs.encoding.batches import Task
 from collate_core.jobs.encoding.encoder import Encoded, Encoder
 from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.running.runner import Runner
-from collate_core.jobs.writing.shard_writer import Written, fill_by_unit, filled_earlier, summed
+from collate_core.jobs.writing.shard_writer import fill_by_unit, filled_earlier, summed
 from collate_core.jobs.writing.stores.windows import WindowsStore
-from collate_core.jobs.writing.unit_writer import Recipe, WriteJob
+from collate_core.jobs.writing.unit_writer import Recipe, WriteJob, Written
 from collate_core.plan.samples import Group
-from collate_core.plan.shards import Share, in_batches
 from collate_core.plan.units import cut_units
 from collate_core.spec.dtypes import bits_dtype
 from collate_core.spec.errors import CollateError
@@ -51,13 +50,9 @@ class EncodedStore(WindowsStore):
         data = {name: (tensor.dtype, tensor.shape) for name, tensor in self.tensors(group).items()}
         return RowShapes(data, {name: row for name, row in self.index_shapes(group).items() if name in RESERVED})
 
-    def shares(self) -> list[Share]:
-        shares = []
-        for number, (group, row) in enumerate(zip(self.samples.groups, self.row_shapes, strict=True)):
-            given = sum(byte_count(each.dtype, each.shape) for each in WindowsStore.tensors(self, group).values())
-            size = max(row.data_bytes + row.index_bytes, given // _MOST_SHRINKING)
-            shares.append(in_batches(self.index.within(number), size, self.options.batch_size, self.budget(row)))
-        return shares
+    def _weight(self, group: int) -> int:
+        given = super().tensors(self.samples.groups[group]).values()
+        return max(super()._weight(group), sum(byte_count(each.dtype, each.shape) for each in given) // _MOST_SHRINKING)
 
     def recipes(self, unfitted: object) -> list[Recipe]:
         return []

@@ -18,7 +18,8 @@ from collate_core.jobs.reading.kept import Spill, reserve_spill
 from collate_core.jobs.reading.preparation import prepare
 from collate_core.jobs.running.devices import DeviceWork
 from collate_core.jobs.running.runner import Runner
-from collate_core.plan.reading_order import reading_order
+from collate_core.plan.reading_order import in_reading_order
+from collate_core.plan.rows import Rows
 from collate_core.plan.samples import Samples, every_step
 from collate_core.plan.units import cut_units
 from collate_core.spec.errors import CollateError, UsageError
@@ -86,8 +87,8 @@ def fit(
             found.add(line)
             skips.add_line(listing, line, item)
         for name, packed in by_line.items():
-            packed.append(result.moments.pop(name))
-        _merge(pending, {n: Moments(*np.frombuffer(m).reshape(5, -1)) for n, m in result.moments.items()})
+            packed.append(result.packed.pop(name))
+        _merge(pending, {n: Moments(*np.frombuffer(m).reshape(5, -1)) for n, m in result.packed.items()})
         if ends[task + 1]:
             if ends[task] or int(steps.line[steps.at(np.array([units[task].start]))[0][0]]) not in found:
                 _merge(totals, pending)
@@ -116,7 +117,7 @@ def fit(
 
 def _training_steps(listing: Listing, streams: list[str], bad: Collection[int]) -> Samples:
     steps = every_step(listing, streams).without(np.flatnonzero(~listing.training)).without(list(bad))
-    return steps if (order := reading_order(steps, listing)) is None else steps.taken(order)
+    return in_reading_order(Rows(steps), listing).samples
 
 
 def _in_order(results: Iterator[tuple[int, Measured]]) -> Iterator[Measured]:

@@ -5,13 +5,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-import msgspec
 import numpy as np
 
 from collate_core.jobs.fitting.narrowing import BINS, Histogram, Search
-from collate_core.jobs.fitting.unit_moments import FitJob, ranges_of
+from collate_core.jobs.fitting.unit_moments import FitJob, Measured, ranges_of
 from collate_core.jobs.reading.cursor import in_blocks
-from collate_core.jobs.reading.feed import Feed, Read, Supply
+from collate_core.jobs.reading.feed import Feed, Supply
 from collate_core.jobs.reading.missing import missing_in
 from collate_core.jobs.running.runner import Runner
 from collate_core.jobs.running.worker import Broken
@@ -23,10 +22,6 @@ from collate_core.spec.statistics import statistic_shape
 SHARES = {"q01": 0.01, "q99": 0.99}
 _BLOCK_VALUES = 1 << 16  # so that the work on a block stays in the cache
 _COST_A_BIN = 0.4  # as for a cell of the moments
-
-
-class Counted(Read):
-    histograms: dict[str, bytes] = msgspec.field(default_factory=dict)
 
 
 def find_quantiles(
@@ -42,8 +37,8 @@ def find_quantiles(
             break
         totals = {name: Histogram(search) for name, search in sought.items()}
         this = job.stage(f"{stage} quantiles {number}", f"Quantiles, pass {number}")
-        for _, result in runner.run(this, partial(_UnitHistograms, job, sought), Counted):
-            for name, packed in result.histograms.items():
+        for _, result in runner.run(this, partial(_UnitHistograms, job, sought), Measured):
+            for name, packed in result.packed.items():
                 totals[name].merge(packed)
         searches |= {name: search.narrowed(totals[name]) for name, search in sought.items()}
     return {name: dict(zip(SHARES, search.quantiles(), strict=True)) for name, search in searches.items()}
@@ -53,7 +48,7 @@ class _UnitHistograms:
     def __init__(self, job: FitJob, searches: dict[str, Search]) -> None:
         self._job, self._searches, self._feed = job, searches, Feed(job.supply, "cpu")
 
-    def __call__(self, task: int, broken: Broken) -> Counted:
+    def __call__(self, task: int, broken: Broken) -> Measured:
         job, feed, histograms = self._job, self._feed, {}
         feed.begin(broken)
         ranges, listing = ranges_of(job.steps, job.units[task], ()), job.supply.listing
@@ -67,4 +62,4 @@ class _UnitHistograms:
                 values[missing.find(values)] = np.nan
                 histogram.add(values, cell + firsts[start : start + size] if "S" in job.per[name] else cell)
             histograms[name] = histogram.packed()
-        return Counted(histograms=histograms)
+        return Measured(packed=histograms)

@@ -24,7 +24,7 @@ from collate_core.spec.statistics import statistic_shape
 
 
 class Measured(Read):
-    moments: dict[str, bytes] = msgspec.field(default_factory=dict)
+    packed: dict[str, bytes] = msgspec.field(default_factory=dict)  # by stream: its moments, or its histogram
 
 
 @dataclass
@@ -90,11 +90,7 @@ class UnitMoments:
         for start, block in in_blocks(feed, name, stream, ranges, size):
             lacks = own.add(feed.engine.to_host(block), owners[start : start + size]) if own else sums.add(block)
             if lacks and not missing.masked:
-                values, (lines, steps) = feed.engine.to_host(block), ranges.at(np.arange(start, start + len(block)))
-                for at in missing.first_steps(values, lines):
-                    feed.reject(
-                        int(lines[at]), missing.error(self._listing, name, lines[at], int(steps[at]), values[at])
-                    )
+                feed.reject_missing(name, feed.engine.to_host(block), *ranges.at(start + np.arange(len(block))))
             if counted and spill and name in spill.origins:
                 spill.write(name, ranges, start, feed.engine.to_host(block))
         return own.packed() if own else np.stack(sums.moments()).tobytes()

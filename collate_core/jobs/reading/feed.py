@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NoReturn
 
 import numpy as np
@@ -14,6 +14,7 @@ from collate_core import sources
 from collate_core.engines import Steps, open_engine
 from collate_core.jobs.reading.computed import ClassReader, Computed
 from collate_core.jobs.reading.kept import Kept
+from collate_core.jobs.reading.missing import missing_in
 from collate_core.jobs.running.worker import Broken, Outcome
 from collate_core.sources.discovery import check_unchanged
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
@@ -79,7 +80,7 @@ class Feed:
         self.supply, self.engine = supply, open_engine(device)
         self._rooms: dict[str, tuple[Stream, Steps]] = {}
         self._arrays: dict[str, tuple[Source, sources.ArrayReader]] = {}
-        self._computed: dict[str, Computed] = {}
+        self._computed = cache(partial(Computed, supply.listing))
         self.begin({})
 
     def begin(self, broken: Broken) -> None:
@@ -98,6 +99,13 @@ class Feed:
             raise error
         self.bad.setdefault(line, Skipped(self.supply.listing.id(line), error.message, step=error.step))
 
+    def reject_missing(self, name: str, values: np.ndarray, lines: np.ndarray, steps: np.ndarray) -> None:
+        """Reject each line that has a missing value among these steps, for its first."""
+        missing = missing_in(listing := self.supply.listing, name)
+        lacking = np.flatnonzero(missing.find(values).reshape(len(values), -1).any(1))
+        for at in lacking[np.unique(lines[lacking], return_index=True)[1]]:
+            self.reject(int(lines[at]), missing.error(listing, name, lines[at], int(steps[at]), values[at]))
+
     def room(self, name: str, stream: Stream, count: int) -> Steps:
         """Room for steps of a stream, reused from task to task."""
         if name not in self._rooms or self._rooms[name][0] != stream or len(self._rooms[name][1]) < count:
@@ -107,11 +115,8 @@ class Feed:
 
     def array(self, name: str, source: Source) -> Callable[[int, np.ndarray], None]:
         """Reads a stream's steps from a row of this file on. `plan/pieces.py` says which rows they are."""
-        listing = self.supply.listing
-        if listing.is_computed(name) and name not in self._computed:
-            self._computed[name] = Computed(listing, name)
-        if name in self._computed:
-            return partial(self._computed[name].read, partial(self._file, name))
+        if self.supply.listing.is_computed(name):
+            return partial(self._computed(name).read, partial(self._file, name))
         return self._file(name, source).read
 
     def _file(self, name: str, source: Source) -> sources.ArrayReader:

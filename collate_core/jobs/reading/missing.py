@@ -21,11 +21,6 @@ class Missing(NamedTuple):
         absent = ~np.isfinite(values)
         return absent if self.value is None else absent | (values == self.value)
 
-    def first_steps(self, values: np.ndarray, lines: np.ndarray) -> list[int]:
-        """For each line that has one, the first of these steps with a missing value."""
-        lacking = np.flatnonzero(self.find(values).reshape(len(values), -1).any(1))
-        return lacking[np.unique(lines[lacking], return_index=True)[1]].tolist()
-
     def error(self, listing: Listing, name: str, line: int, step: int, values: np.ndarray) -> DataError:
         """For the first missing value of this step."""
         source, (part,) = listing.source(name, line), listing.recordings.ids.parts(listing.lines.recording[[line]])

@@ -15,9 +15,9 @@ from collate_core.disk.tensorfile import Shapes, header_allowance
 from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.reading.kept import Kept
 from collate_core.jobs.running.runner import Runner
-from collate_core.jobs.writing.shard_writer import Written, write_shards
+from collate_core.jobs.writing.shard_writer import write_shards
 from collate_core.jobs.writing.tensors import conversion_of, describe_tensors
-from collate_core.jobs.writing.unit_writer import Recipe, WriteJob
+from collate_core.jobs.writing.unit_writer import Recipe, WriteJob, Written
 from collate_core.plan.rows import Rows, SurvivingRows
 from collate_core.plan.samples import Group, Samples
 from collate_core.plan.shards import Share, Span, spans_of
@@ -25,7 +25,7 @@ from collate_core.plan.steps import sample_steps
 from collate_core.spec.conversion import Conversion
 from collate_core.spec.errors import CollateError, UsageError
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import FORMAT, MASK, OBSERVED, Bucket, Spread, Tensor
+from collate_core.spec.manifest import FORMAT, MASK, OBSERVED, Bucket, Shard, Spread, Tensor
 from collate_core.spec.options import PackOptions
 from collate_core.spec.sequences import Skipped
 from collate_core.spec.video import Video
@@ -74,8 +74,8 @@ class Blueprint(ABC):
         """The tensors that workers fill, for a group of the data rows."""
 
     @abstractmethod
-    def shares(self) -> list[Share]:
-        """For each group of the data rows."""
+    def share(self, group: int) -> Share:
+        """For a group of the data rows."""
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Those of `index.safetensors`, if the store has that file."""
@@ -205,7 +205,7 @@ class Blueprint(ABC):
     @cached_property
     def spans(self) -> list[Span]:
         self.require_samples()
-        return spans_of(self.data.samples.groups, self.shares())
+        return spans_of(self.data.samples.groups, list(map(self.share, range(len(self.row_shapes)))))
 
     def require_samples(self) -> None:
         for split in (split for split, count in self.splits.items() if not count):
@@ -225,6 +225,11 @@ class Blueprint(ABC):
         spans = self.spans
         bounds, shapes = [0, *(span.rows.stop for span in spans)], [self.row_shapes[span.group] for span in spans]
         return ShardFiles(folder, [span.file for span in spans], bounds, [len(span.samples) for span in spans], shapes)
+
+    def entry(self, files: ShardFiles, shard: int, checksum: str, header_checksum: str) -> Shard:
+        span, size = self.spans[shard], files.layout(shard).size
+        split, bucket = self.data.samples.groups[span.group].split, self.bucket_of[span.group]
+        return Shard(span.file, size, checksum, split, len(span.samples), len(span.rows), header_checksum, bucket)
 
     def index_blocks(self, shard: int) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
         """A shard's index tensors, some rows at a time."""

@@ -12,10 +12,9 @@ from collate_core.disk.documents import decode
 from collate_core.disk.files import replace_file
 from collate_core.disk.folder import Folder
 from collate_core.disk.listing_file import listing_lines, read_listing
-from collate_core.jobs.writing.shard_writer import Written
+from collate_core.jobs.writing.unit_writer import Written
 from collate_core.spec.errors import CollateError
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import Shard
 from collate_core.spec.options import NormalizeOptions, Options, PackOptions, RunOptions, WriteOptions
 from collate_core.spec.sequences import shown
 
@@ -27,7 +26,6 @@ _HINT = "run the parts again"
 
 class Receipt(msgspec.Struct):
     plan: str  # a digest: parts that skipped different inputs do not fit together
-    shards: list[Shard]
     written: Written
 
 

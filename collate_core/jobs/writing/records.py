@@ -13,11 +13,12 @@ from collate_core.disk.files import write_file
 from collate_core.disk.tensorfile import whole_file
 from collate_core.jobs.inputs.identity import recorded_options
 from collate_core.jobs.writing.blueprint import Blueprint
+from collate_core.jobs.writing.unit_writer import Written
 from collate_core.sources.discovery import locate
 from collate_core.spec.calendars import spelled_times
 from collate_core.spec.clocks import Clocks, blocks
 from collate_core.spec.listing import Lines, Listing
-from collate_core.spec.manifest import INDEX, NO_SPLIT, SEQUENCES, STATIC, TIMES, File, Manifest, Shard, Times
+from collate_core.spec.manifest import INDEX, NO_SPLIT, SEQUENCES, STATIC, TIMES, File, Manifest, Times
 from collate_core.spec.options import Options, PackOptions
 from collate_core.spec.ramps import Ramps
 from collate_core.spec.runs import spread
@@ -91,13 +92,7 @@ def _sequence_lines(blueprint: Blueprint) -> Iterator[bytes]:
 
 
 def describe_pack(
-    blueprint: Blueprint,
-    job: str,
-    given: Options,
-    skipped: list[Skipped],
-    shards: list[Shard],
-    files: list[File],
-    underflowed: int,
+    blueprint: Blueprint, job: str, given: Options, skipped: list[Skipped], written: Written, files: list[File]
 ) -> Manifest:
     listing, options, samples = blueprint.listing, blueprint.options, blueprint.samples.without(blueprint.bad)
     dropped = listing.dropped | {
@@ -106,7 +101,7 @@ def describe_pack(
         Dropped.STRETCHES: int((blueprint.samples.broken & (blueprint.samples.count == 0)).sum()),
         Dropped.TAILS: samples.unused_steps,
         Dropped.LAST_BATCHES: int(samples.count.sum() - blueprint.index.counts.sum()),
-        Dropped.UNDERFLOWED: underflowed,
+        Dropped.UNDERFLOWED: written.underflowed,
     }
     first, *others = blueprint.buckets
     return Manifest(
@@ -125,7 +120,7 @@ def describe_pack(
         classes=listing.classes,
         statistics=listing.statistics,
         prenormalized=listing.normalized,
-        shards=shards,
+        shards=written.shards,
         files=files,
         skipped=sorted(skipped, key=lambda item: (item.id, item.reason)) + blueprint.too_short(),
         dropped={str(reason): count for reason, count in dropped.items() if count},

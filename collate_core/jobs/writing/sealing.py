@@ -16,7 +16,8 @@ from collate_core.disk.tensorfile import byte_count
 from collate_core.disk.writer import RowWriter
 from collate_core.jobs.running.runner import Runner, Stage
 from collate_core.jobs.writing.blueprint import Blueprint
-from collate_core.jobs.writing.shard_writer import GAPS, Written
+from collate_core.jobs.writing.shard_writer import GAPS
+from collate_core.jobs.writing.unit_writer import Written
 from collate_core.plan.rows import SurvivingRows
 from collate_core.spec.manifest import Shard
 from collate_core.spec.runs import consecutive_runs
@@ -39,13 +40,7 @@ def seal(blueprint: Blueprint, files: ShardFiles, shards: range, written: Writte
         runner.journal.sync(files.path(shard))
         runner.progress("Syncing", done, len(unsealed), "shards")
     sync(files.folder)
-    return [_entry(blueprint, files, shard, *seals[shard]) for shard in shards]
-
-
-def _entry(blueprint: Blueprint, files: ShardFiles, shard: int, checksum: str, header_checksum: str) -> Shard:
-    span, size = blueprint.spans[shard], files.layout(shard).size
-    split, bucket = blueprint.data.samples.groups[span.group].split, blueprint.bucket_of[span.group]
-    return Shard(span.file, size, checksum, split, len(span.samples), len(span.rows), header_checksum, bucket)
+    return [blueprint.entry(files, shard, *seals[shard]) for shard in shards]
 
 
 def close_gaps(blueprint: Blueprint, written: ShardFiles, files: ShardFiles, runner: Runner) -> list[Shard]:
@@ -68,7 +63,7 @@ def close_gaps(blueprint: Blueprint, written: ShardFiles, files: ShardFiles, run
         for shard in shards:
             files.create(shard)
             checksums = files.seal(shard, _copy_rows(rows, written, files, shard), blueprint.index_blocks(shard))
-            closed = _Closed(_entry(blueprint, files, shard, *checksums), spent_after(shard))
+            closed = _Closed(blueprint.entry(files, shard, *checksums), spent_after(shard))
             yield shard, msgspec.msgpack.encode(closed)
             runner.journal.commit()
             for old in range(removed, closed.spent):

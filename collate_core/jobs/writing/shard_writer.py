@@ -14,13 +14,12 @@ from collate_core.disk.journal import Journal
 from collate_core.disk.shards import ShardFiles
 from collate_core.jobs.inputs.skipping import Skips, earliest
 from collate_core.jobs.reading.preparation import prepare
-from collate_core.jobs.running.devices import DeviceWork, run_on_device
+from collate_core.jobs.running.devices import DeviceWork
 from collate_core.jobs.running.runner import Runner, Stage, Start
-from collate_core.jobs.writing.unit_writer import UnitWriter, UnitWritten, WriteJob
+from collate_core.jobs.writing.unit_writer import UnitWriter, WriteJob, Written
 from collate_core.plan.reading_order import in_reading_order
 from collate_core.plan.units import cut_units
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import Shard, Tensor
 from collate_core.spec.options import RunOptions
 
 GAPS = "gaps"
@@ -29,14 +28,8 @@ _BLOCK = 1 << 20
 _BYTES_A_GROUP = 1 << 28
 
 Index = Callable[[int], Iterable[tuple[int, dict[str, np.ndarray]]]]  # a shard's index tensors, as `seal` takes them
-
-
-class Written(UnitWritten):
-    seals: dict[int, tuple[str, str]] = msgspec.field(default_factory=dict)  # of the shards that are already finished
-    shards: list[Shard] = msgspec.field(default_factory=list)  # all of them, from a store that finishes its own
-    # With a model: its tensors for each shape of sample, and their moments in each shard.
-    outputs: dict[str, dict[str, Tensor]] = msgspec.field(default_factory=dict)
-    moments: dict[int, dict[str, list[float]]] = msgspec.field(default_factory=dict)
+Results = Iterator[tuple[int, Written]]
+Fill = Callable[[list[int], Runner], Results]  # finishes these shards on one machine
 
 
 def write_shards(
@@ -52,19 +45,27 @@ def write_shards(
     job.rows.of(np.arange(1))  # shuffle once, before the workers have their copies
     # One way of filling makes the files anew, which voids what the other has recorded.
     journal.forget(BY_UNIT if runner.cluster else BY_SHARD)
-    results = _on_cluster(job, shards, runner, unit, index) if runner.cluster else _here(job, shards, runner, unit)
+    if runner.cluster:
+        if not all(map(job.files.exists, journal.earlier(BY_SHARD))):
+            journal.forget(BY_SHARD)
+        group = max(1, _BYTES_A_GROUP // max((job.files.layout(shard).size for shard in shards), default=1))
+        results = fill_on_cluster(job.files, shards, runner, "Writing", unit, partial(_whole_shards, job, index), group)
+    else:
+        prepare(runner, listing, conversions=job.conversions())
+        results = _here(job, shards, runner, unit)
     return summed((result for _, result in results), listing, skips)
 
 
 def filled_earlier(journal: Journal, listing: Listing, skips: Skips) -> Written | None:
     """If an earlier run finished filling and went on, some of the files are rightly gone."""
     records = (record for stage in (BY_UNIT, BY_SHARD) for record in journal.earlier(stage).values())
-    return summed(map(_decoded, records), listing, skips) if journal.earlier(GAPS) else None
+    results = (msgspec.msgpack.decode(record, type=Written) for record in records)
+    return summed(results, listing, skips) if journal.earlier(GAPS) else None
 
 
 def fill_by_unit(
     files: ShardFiles, shards: range, runner: Runner, title: str, unit: str, sizes: dict[int, float], start: Start
-) -> Iterator[tuple[int, Written]]:
+) -> Results:
     """Create the shards, unless an earlier run has begun them all, and `start` the tasks that it has not done."""
     os.makedirs(files.folder, exist_ok=True)
     if not (runner.journal.earlier(BY_UNIT) and all(map(files.exists, shards))):
@@ -73,6 +74,22 @@ def fill_by_unit(
             files.create(shard)
     stage = Stage(BY_UNIT, title, unit, sizes)
     return runner.journalled(stage, start, Written, lambda result: [files.folder, *map(files.path, result.shares)])
+
+
+def fill_on_cluster(
+    files: ShardFiles, shards: Iterable[int], runner: Runner, title: str, unit: str, fill: Fill, group: int
+) -> Results:
+    """A node fills and finishes whole shards, up to `group` at a time, so that no file is written from two hosts."""
+    assert runner.cluster
+    os.makedirs(files.folder, exist_ok=True)
+    stage = Stage(BY_SHARD, title, unit, {shard: float(len(files.rows(shard))) for shard in shards})
+    start = partial(runner.cluster.map, partial(_on_node, fill), on_device=True, group=group)
+    return runner.journalled(stage, start, Written)
+
+
+def _on_node(fill: Fill, shards: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
+    with (runner := Runner(run)).started:
+        return [(shard, msgspec.msgpack.encode(written)) for shard, written in fill(shards, runner)]
 
 
 def forget_if_replanned(journal: Journal, plan: str) -> None:
@@ -100,64 +117,26 @@ def summed(results: Iterable[Written], listing: Listing, skips: Skips | None) ->
     return total
 
 
-def _decoded(record: bytes) -> Written:
-    return msgspec.msgpack.decode(record, type=Written)
-
-
-def _work(job: WriteJob) -> DeviceWork:
-    return DeviceWork(partial(UnitWriter, job), job.supply.suits_nvdec)
-
-
-def _prepare(job: WriteJob, runner: Runner) -> None:
-    prepare(runner, job.supply.listing, conversions=job.conversions())
-
-
-def _here(job: WriteJob, shards: range, runner: Runner, unit: str) -> Iterator[tuple[int, Written]]:
-    _prepare(job, runner)
-    job, sizes = _share(job, shards, runner.options.cores)
-    return fill_by_unit(job.files, shards, runner, "Writing", unit, sizes, partial(runner.here, _work(job)))
-
-
-def _share(job: WriteJob, shards: range, cores: int) -> tuple[WriteJob, dict[int, float]]:
-    """The job narrowed to these shards, and how many of their rows each unit has, in the order to run them."""
+def _here(job: WriteJob, shards: range, runner: Runner, unit: str) -> Results:
+    """Runs the units that have rows in these shards."""
     owned = range(job.files.row_bounds[shards.start], job.files.row_bounds[shards.stop])
-    starts, counts = np.array([unit.start for unit in job.units]), np.zeros(len(job.units), np.int64)
+    starts, counts = np.array([each.start for each in job.units]), np.zeros(len(job.units), np.int64)
     for first in owned[::_BLOCK]:
         samples = job.rows.holding(np.arange(first, min(first + _BLOCK, owned.stop)))
         counts += np.bincount(np.searchsorted(starts, samples, "right") - 1, minlength=len(counts))
     # The dearest go first, so that no core is left alone with one at the end. Units of like cost keep their order.
     tasks = sorted(np.flatnonzero(counts).tolist(), key=lambda task: -int(job.units[task].cost).bit_length())
-    supply = job.supply.sharing(cores, len(tasks))
-    return replace(job, supply=supply, owned=owned), {task: float(counts[task]) for task in tasks}
+    supply, sizes = job.supply.sharing(runner.options.cores, len(tasks)), {task: float(counts[task]) for task in tasks}
+    work = DeviceWork(partial(UnitWriter, replace(job, supply=supply, owned=owned)), supply.suits_nvdec)
+    return fill_by_unit(job.files, shards, runner, "Writing", unit, sizes, partial(runner.here, work))
 
 
-def _on_cluster(
-    job: WriteJob, shards: range, runner: Runner, unit: str, index: Index | None
-) -> Iterator[tuple[int, Written]]:
-    """A node fills and seals whole shards, so that no file is written from two hosts."""
-    assert runner.cluster
-    files = job.files
-    os.makedirs(files.folder, exist_ok=True)
-    if not all(map(files.exists, runner.journal.earlier(BY_SHARD))):
-        runner.journal.forget(BY_SHARD)
-    sizes = {shard: float(len(files.rows(shard))) for shard in shards}
-    group = max(1, _BYTES_A_GROUP // max((files.layout(shard).size for shard in shards), default=1))
-    start = partial(runner.cluster.map, partial(_write_whole_shards, job, index), on_device=True, group=group)
-    return runner.journalled(Stage(BY_SHARD, "Writing", unit, sizes), start, Written)
-
-
-def _write_whole_shards(
-    job: WriteJob, index: Index | None, shards: list[int], run: RunOptions
-) -> list[tuple[int, bytes]]:
-    _prepare(job, Runner(run))
-    files, done = job.files, []
+def _whole_shards(job: WriteJob, index: Index | None, shards: list[int], runner: Runner) -> Results:
+    prepare(runner, job.supply.listing, conversions=job.conversions())
     for shard in shards:
-        files.create(shard)
-        share, sizes = _share(job, range(shard, shard + 1), run.cores)
-        results = run_on_device(_work(share), list(sizes), run)
-        total = summed((_decoded(result) for _, result in results), job.supply.listing, None)
-        total.seals[shard] = files.seal(shard, total.shares.get(shard, 0), index(shard) if index else ())
-        sync(files.path(shard))
-        done.append((shard, msgspec.msgpack.encode(total)))
-    sync(files.folder)
-    return done
+        results = _here(job, range(shard, shard + 1), runner, "")
+        total = summed((result for _, result in results), job.supply.listing, None)
+        total.seals[shard] = job.files.seal(shard, total.shares.get(shard, 0), index(shard) if index else ())
+        sync(job.files.path(shard))
+        yield shard, total
+    sync(job.files.folder)

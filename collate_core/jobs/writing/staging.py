@@ -24,11 +24,12 @@ from collate_core.jobs.writing import parts
 from collate_core.jobs.writing.blueprint import Blueprint
 from collate_core.jobs.writing.records import describe_pack, write_records
 from collate_core.jobs.writing.sealing import CLOSED, close_gaps, forget_gaps_if_lost, seal
-from collate_core.jobs.writing.shard_writer import GAPS, Written, forget_if_replanned, summed
+from collate_core.jobs.writing.shard_writer import GAPS, forget_if_replanned, summed
 from collate_core.jobs.writing.stores import size_as_video
-from collate_core.jobs.writing.unit_writer import WriteJob
+from collate_core.jobs.writing.unit_writer import WriteJob, Written
+from collate_core.plan.rows import SurvivingRows
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import FORMAT, INDEX, MANIFEST, SEQUENCES, STATIC, TIMES, Manifest, Shard
+from collate_core.spec.manifest import FORMAT, INDEX, MANIFEST, SEQUENCES, STATIC, TIMES, Manifest
 from collate_core.spec.options import Options
 from collate_core.system import quotas
 
@@ -58,34 +59,27 @@ class Staged(NamedTuple):
     decoded: dict[str, int]
 
 
-class _Shards(NamedTuple):
-    blueprint: Blueprint
-    files: ShardFiles
-    written: Written
-    sealed: list[Shard]
-
-
 def stage_pack(blueprint: Blueprint, to_fit: list[str], job: Job, kept: Kept | None) -> Staged:
     """`kept` has the steps that a fit earlier in the pipe has handed over."""
     _check_names(blueprint, job)
     later = to_fit if to_fit and blueprint.fitted_afterwards(to_fit) else []
     if job.options.write.finish:
-        blueprint, files, written, shards = _collect_parts(blueprint, job)
+        files, written = _collect_parts(blueprint, job)
     else:
-        blueprint, files, written, shards = _fit_and_write(blueprint, [] if later else to_fit, later, job, kept)
+        blueprint, files, written = _fit_and_write(blueprint, [] if later else to_fit, later, job, kept)
     if bad := with_siblings(blueprint.listing, written.bad):
         refuse_if_counted(blueprint.listing, bad, written.bad)
         blueprint = blueprint.closing_gaps(bad)
-        if not written.shards:
-            shards = close_gaps(blueprint, files, files := blueprint.files(job.place(CLOSED)), job.runner)
-    elif not shards:
-        shards = seal(blueprint, files, range(len(files.names)), written, job.runner)
+    if isinstance(blueprint.data, SurvivingRows):
+        written.shards = close_gaps(blueprint, files, files := blueprint.files(job.place(CLOSED)), job.runner)
+    elif not written.shards:
+        written.shards = seal(blueprint, files, range(len(files.names)), written, job.runner)
     if later:
         supply = job.supply(blueprint, blueprint.kept(files, later))
         blueprint = replace(blueprint, listing=fit(supply, later, job.runner, job.skips, bad=blueprint.bad)[0])
     check_files(blueprint.listing)
     records = write_records(blueprint, job.static, files.folder)
-    manifest = describe_pack(blueprint, job.id, job.options, job.skips.items, shards, records, written.underflowed)
+    manifest = describe_pack(blueprint, job.id, job.options, job.skips.items, written, records)
     if encoded := blueprint.spreads(files, written):
         manifest = msgspec.structs.replace(manifest, format=FORMAT, encoded=encoded)
     write_file(os.path.join(files.folder, MANIFEST), [encode_manifest(manifest)])
@@ -106,13 +100,11 @@ def stage_part(blueprint: Blueprint, part: tuple[int, int], job: Job) -> Staged:
         )
         parts.remember(job.place(""), blueprint.listing, job.options)
         written = _write(blueprint, files, mine, [], job, None)
-        receipt = parts.Receipt(plan, written.shards or seal(blueprint, files, mine, written, job.runner), written)
-        decoded = written.decoded
+        written.shards = written.shards or seal(blueprint, files, mine, written, job.runner)
+        receipt, decoded = parts.Receipt(plan, written), written.decoded
         check_files(blueprint.listing)
         replace_file(path, msgspec.json.encode(receipt))
-    manifest = describe_pack(
-        blueprint, job.id, job.options, job.skips.items, receipt.shards, [], receipt.written.underflowed
-    )
+    manifest = describe_pack(blueprint, job.id, job.options, job.skips.items, receipt.written, [])
     return Staged(manifest, files.folder, dict(decoded))
 
 
@@ -130,7 +122,9 @@ def _check_names(blueprint: Blueprint, job: Job) -> None:
     job.folder.check_free_of([span.file for span in blueprint.spans] + records)
 
 
-def _fit_and_write(blueprint: Blueprint, now: list[str], later: list[str], job: Job, kept: Kept | None) -> _Shards:
+def _fit_and_write(
+    blueprint: Blueprint, now: list[str], later: list[str], job: Job, kept: Kept | None
+) -> tuple[Blueprint, ShardFiles, Written]:
     files = blueprint.files(job.place("shards"))
     needed = 0 if job.runner.journal.earlier(GAPS) else _space_needed(blueprint, files, range(len(files.names)), job)
     if job.scratch and 2 * job.scratch.size > quotas.free_bytes(job.folder.path) + job.scratch.size - needed:
@@ -144,8 +138,7 @@ def _fit_and_write(blueprint: Blueprint, now: list[str], later: list[str], job: 
         listing, bad, kept = fit(job.supply(blueprint, None), now, job.runner, job.skips, scratch, needed)
         blueprint = replace(blueprint, listing=listing).leaving_out(bad)
         files = blueprint.files(files.folder)
-    written = _write(blueprint, files, range(len(files.names)), later, job, kept)
-    return _Shards(blueprint, files, written, written.shards)
+    return blueprint, files, _write(blueprint, files, range(len(files.names)), later, job, kept)
 
 
 def _write(
@@ -157,7 +150,7 @@ def _write(
     return blueprint.fill(work, shards, job.runner, job.skips)
 
 
-def _collect_parts(blueprint: Blueprint, job: Job) -> _Shards:
+def _collect_parts(blueprint: Blueprint, job: Job) -> tuple[ShardFiles, Written]:
     receipts, journal = parts.collect(job.folder, job.id), job.runner.journal
     files, plan = blueprint.files(job.place(f"shards-of-{len(receipts)}")), plan_digest(blueprint)
     forget_gaps_if_lost(journal, files)
@@ -169,8 +162,7 @@ def _collect_parts(blueprint: Blueprint, job: Job) -> _Shards:
                 + ("lost a shard" if receipt.plan == plan else "skipped other inputs than this run"),
                 "run that part again; giving every part one saved listing keeps them alike",
             )
-    written = summed((receipt.written for receipt in receipts), blueprint.listing, job.skips)
-    return _Shards(blueprint, files, written, [shard for receipt in receipts for shard in receipt.shards])
+    return files, summed((receipt.written for receipt in receipts), blueprint.listing, job.skips)
 
 
 def plan_digest(blueprint: Blueprint) -> str:

@@ -25,7 +25,7 @@ from collate_core.plan.units import Unit
 from collate_core.spec.conversion import PADDING, Conversion, Faults
 from collate_core.spec.dtypes import bits_dtype
 from collate_core.spec.errors import CollateError
-from collate_core.spec.manifest import OBSERVED
+from collate_core.spec.manifest import OBSERVED, Shard, Tensor
 from collate_core.spec.sequences import Stream
 
 # Where converted samples go. It takes a tensor's name and the samples' places, and has a function fill their array.
@@ -39,9 +39,16 @@ class Recipe(NamedTuple):
     trials: dict[str, Conversion]  # by take: what the reader will do to it, where that could overflow
 
 
-class UnitWritten(Read):
+class Written(Read, omit_defaults=True):
+    """What came of one unit, or of many."""
+
     shares: dict[int, int] = field(default_factory=dict)  # of each shard's checksum
     underflowed: int = 0
+    seals: dict[int, tuple[str, str]] = field(default_factory=dict)  # of the shards that a cluster has finished
+    shards: list[Shard] = field(default_factory=list)  # once all of them are finished
+    # With a model: its tensors for each shape of sample, and their moments in each shard.
+    outputs: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    moments: dict[int, dict[str, list[float]]] = field(default_factory=dict)
 
 
 @dataclass
@@ -62,7 +69,7 @@ class UnitWriter:
         self._job, self._feed = job, Feed(job.supply, device)
         self._writer = RowWriter(job.files, self._feed.engine.host_bytes)
 
-    def __call__(self, task: int, broken: Broken) -> Future[UnitWritten]:
+    def __call__(self, task: int, broken: Broken) -> Future[Written]:
         job, feed = self._job, self._feed
         feed.begin(broken)
         samples = np.arange(job.units[task].start, job.units[task].stop)
@@ -74,7 +81,7 @@ class UnitWriter:
         underflowed = sum(
             cutter.cut(self._writer.write, rows[first : first + block]) for first in range(0, len(rows), block)
         )
-        return self._writer.then(partial(UnitWritten, feed.bad, feed.decoded, underflowed=underflowed))
+        return self._writer.then(partial(Written, feed.bad, feed.decoded, underflowed=underflowed))
 
 
 class _Ring:
@@ -169,9 +176,7 @@ class Cutter:
         elif faults.missing:
             needed = np.unique(positions[positions != PADDING])
             values, (owners, steps) = engine.to_host(ring.steps)[ring.slots(needed)], ring.needs.ranges.at(needed)
-            for at in ring.missing.first_steps(values, owners):
-                error = ring.missing.error(self._listing, ring.name, owners[at], int(steps[at]), values[at])
-                self._feed.reject(int(owners[at]), error)
+            self._feed.reject_missing(ring.name, values, owners, steps)
         if trial := self._recipe.trials.get(take):
             conversion, faults = trial, self._try(ring, trial, slots)
         if faults.overflowed:

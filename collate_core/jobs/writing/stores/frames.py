@@ -32,13 +32,9 @@ class FramesStore(Blueprint):
             for name, each in streams.items()
         }
 
-    def shares(self) -> list[Share]:
-        return [
-            evenly(
-                self.data.within(group), self.index.within(group), each.data_bytes, each.index_bytes, self.budget(each)
-            )
-            for group, each in enumerate(self.row_shapes)
-        ]
+    def share(self, group: int) -> Share:
+        row, steps = self.row_shapes[group], self.data.within(group)
+        return evenly(steps, self.index.within(group), row.data_bytes, row.index_bytes, self.budget(row))
 
     @property
     def format(self) -> int:
@@ -73,7 +69,7 @@ class FramesStore(Blueprint):
 
     def fitted_afterwards(self, streams: list[str]) -> bool:
         """The shards hold raw pictures, so those need no second decoding."""
-        return all(
+        return self.keeps_steps and all(
             name in self.samples.groups[0].windows.streams
             and self.listing.source(name, 0).file.format in DECODED
             and self.listing.streams[name].framing

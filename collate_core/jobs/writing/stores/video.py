@@ -15,9 +15,8 @@ from collate_core.disk.shards import RowShapes, ShardFiles
 from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.reading.missing import missing_in
 from collate_core.jobs.running.runner import Runner
-from collate_core.jobs.writing.shard_writer import Written
 from collate_core.jobs.writing.stores.frames import FramesStore
-from collate_core.jobs.writing.unit_writer import WriteJob
+from collate_core.jobs.writing.unit_writer import WriteJob, Written
 from collate_core.plan.rows import Rows
 from collate_core.plan.samples import Group, Samples
 from collate_core.plan.shards import Span, shard_name
@@ -25,7 +24,7 @@ from collate_core.plan.units import Unit, cut_units
 from collate_core.spec import limits
 from collate_core.spec.errors import UsageError
 from collate_core.spec.listing import Listing
-from collate_core.spec.manifest import Shard, Tensor
+from collate_core.spec.manifest import Tensor
 from collate_core.spec.options import PackOptions, for_stream
 from collate_core.spec.sequences import Source, Stream
 from collate_core.spec.video import OFFSETS, QUALITY, Video
@@ -61,7 +60,7 @@ def _may_be_shallow(source: Source) -> bool:
 
 
 class VideoStore(FramesStore):
-    keeps_steps = False
+    keeps_steps = False  # nor are its shards fitted: statistics are those of the pictures before they are encoded
 
     @classmethod
     def settled(cls, listing: Listing, options: PackOptions) -> Listing:
@@ -166,19 +165,11 @@ class VideoStore(FramesStore):
         from collate_core.jobs.writing.video.filling import encode_shards
         from collate_core.jobs.writing.video.unit_encoder import VideoJob
 
-        groups = self.data.samples.groups
         work = replace(work, supply=replace(work.supply, kept=None), units=self._units(work.files.row_bounds))
         budgets = list(map(self.budget, self.row_shapes))
-        planned = [
-            Shard(span.file, 0, "", groups[span.group].split, 0, len(span.rows), "", self.bucket_of[span.group])
-            for span in self.spans
-        ]
-        job = VideoJob(work, self.video, [budgets[span.group] for span in self.spans])
-        return encode_shards(job, planned, shards, runner, skips)
-
-    def fitted_afterwards(self, streams: list[str]) -> bool:
-        """Statistics are those of the pictures before they are encoded."""
-        return False
+        planned = [self.entry(work.files, shard, "", "") for shard in range(len(self.spans))]
+        job = VideoJob(work, self.video, planned, [budgets[span.group] for span in self.spans])
+        return encode_shards(job, shards, runner, skips)
 
     def notes(self) -> list[str]:
         return [f"{name} is lossy: H.264 at --quality {self.video.quality}" for name in self.video.streams]

@@ -26,13 +26,13 @@ class WindowsStore(Blueprint):
     def stored(self, group: Group) -> dict[str, Tensor]:
         return self.tensors(group)
 
-    def shares(self) -> list[Share]:
-        return [
-            in_batches(
-                self.index.within(group), each.data_bytes + each.index_bytes, self.options.batch_size, self.budget(each)
-            )
-            for group, each in enumerate(self.row_shapes)
-        ]
+    def share(self, group: int) -> Share:
+        row = self.row_shapes[group]
+        return in_batches(self.index.within(group), self._weight(group), self.options.batch_size, self.budget(row))
+
+    def _weight(self, group: int) -> int:
+        """The bytes that a sample counts for, towards the size of its shard."""
+        return self.row_shapes[group].data_bytes + self.row_shapes[group].index_bytes
 
     def notes(self) -> list[str]:
         samples, stored = self.samples, 0.0

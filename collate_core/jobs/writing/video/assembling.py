@@ -35,9 +35,9 @@ class _Tensor:
                         yield piece
 
 
-def assemble(job: VideoJob, shard: int, planned: Shard, units: dict[int, UnitEncoded]) -> list[Shard]:
-    """Write the shards, durably. `planned` has the name, the split and the bucket."""
-    work, tasks = job.work, sorted(units)
+def assemble(job: VideoJob, shard: int, units: dict[int, UnitEncoded]) -> list[Shard]:
+    """Write the shards, durably."""
+    work, planned, tasks = job.work, job.planned[shard], sorted(units)
     rows = np.arange(*work.files.row_bounds[shard : shard + 2])
     counts, fixed = np.array([work.units[task].stop - work.units[task].start for task in tasks]), job.fixed(rows[0])
 

@@ -15,16 +15,16 @@ from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.reading.preparation import prepare
 from collate_core.jobs.running.devices import DeviceWork
 from collate_core.jobs.running.runner import Runner, Stage
-from collate_core.jobs.writing.shard_writer import BY_SHARD, BY_UNIT, Written, summed
+from collate_core.jobs.writing.shard_writer import BY_SHARD, BY_UNIT, Results, fill_on_cluster, summed
+from collate_core.jobs.writing.unit_writer import Written
 from collate_core.jobs.writing.video.assembling import assemble
 from collate_core.jobs.writing.video.unit_encoder import UnitEncoded, UnitEncoder, VideoJob
 from collate_core.spec.manifest import Shard
-from collate_core.spec.options import RunOptions
 
 _SORTED_UNITS = 256  # the dearest of so many go first; few shards are under way at once
 
 
-def encode_shards(job: VideoJob, planned: list[Shard], shards: range, runner: Runner, skips: Skips) -> Written:
+def encode_shards(job: VideoJob, shards: range, runner: Runner, skips: Skips) -> Written:
     files, journal = job.work.files, runner.journal
     os.makedirs(files.folder, exist_ok=True)
     earlier = {n: msgspec.msgpack.decode(record, type=Written) for n, record in journal.earlier(BY_SHARD).items()}
@@ -35,10 +35,14 @@ def encode_shards(job: VideoJob, planned: list[Shard], shards: range, runner: Ru
             journal.record(BY_SHARD, shard, msgspec.msgpack.encode(written))
     runner.resumed |= bool(done)
     remaining = [shard for shard in shards if shard not in done]
+    if runner.cluster:
+        fresh = fill_on_cluster(files, remaining, runner, "Encoding", "steps", partial(_here, job), group=1)
+    else:
+        fresh = _here(job, remaining, runner)
 
     def results() -> Iterator[Written]:
         yield from list(done.values())
-        for shard, written in (_on_cluster if runner.cluster else _here)(job, planned, remaining, runner):
+        for shard, written in fresh:
             done[shard] = written
             yield written
 
@@ -47,23 +51,7 @@ def encode_shards(job: VideoJob, planned: list[Shard], shards: range, runner: Ru
     return total
 
 
-def _on_cluster(
-    job: VideoJob, planned: list[Shard], shards: list[int], runner: Runner
-) -> Iterator[tuple[int, Written]]:
-    """A node encodes and assembles whole shards."""
-    assert runner.cluster
-    sizes = {shard: float(planned[shard].rows) for shard in shards}
-    start = partial(runner.cluster.map, partial(_whole_shards, job, planned), on_device=True, group=1)
-    return runner.journalled(Stage(BY_SHARD, "Encoding", "steps", sizes), start, Written)
-
-
-def _whole_shards(job: VideoJob, planned: list[Shard], shards: list[int], run: RunOptions) -> list[tuple[int, bytes]]:
-    runner = Runner(run)
-    with runner.started:
-        return [(shard, msgspec.msgpack.encode(written)) for shard, written in _here(job, planned, shards, runner)]
-
-
-def _here(job: VideoJob, planned: list[Shard], shards: list[int], runner: Runner) -> Iterator[tuple[int, Written]]:
+def _here(job: VideoJob, shards: list[int], runner: Runner) -> Results:
     work, journal = job.work, runner.journal
     owners = np.searchsorted(work.files.row_bounds, [unit.start for unit in work.units], "right") - 1
     tasks, needed = np.flatnonzero(np.isin(owners, shards)).tolist(), np.bincount(owners)
@@ -80,9 +68,7 @@ def _here(job: VideoJob, planned: list[Shard], shards: list[int], runner: Runner
 
     def finished(shard: int, entries: Future[list[Shard]]) -> tuple[int, Written]:
         mine = units.pop(shard)
-        written = summed(
-            (Written(u.bad, u.decoded, underflowed=u.underflowed) for u in mine.values()), supply.listing, None
-        )
+        written = summed(mine.values(), supply.listing, None)
         written.shards = entries.result()
         journal.record(BY_SHARD, shard, msgspec.msgpack.encode(written))
         journal.commit()
@@ -98,7 +84,7 @@ def _here(job: VideoJob, planned: list[Shard], shards: list[int], runner: Runner
         for task, result in runner.journalled(stage, partial(runner.here, encode), UnitEncoded, files_of):
             units[shard := int(owners[task])][task] = result
             if len(units[shard]) == needed[shard]:
-                assembling.append((shard, assembler.submit(assemble, job, shard, planned[shard], units[shard])))
+                assembling.append((shard, assembler.submit(assemble, job, shard, units[shard])))
             while assembling and (assembling[0][1].done() or len(assembling) > 2):
                 yield finished(*assembling.popleft())
         while assembling:

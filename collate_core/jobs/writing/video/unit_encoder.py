@@ -17,9 +17,10 @@ from collate_core.engines.cpu.loader import kernel
 from collate_core.jobs.reading.cursor import Cursor
 from collate_core.jobs.reading.feed import Feed
 from collate_core.jobs.running.worker import Broken
-from collate_core.jobs.writing.unit_writer import Cutter, UnitWritten, WriteJob
+from collate_core.jobs.writing.unit_writer import Cutter, WriteJob, Written
 from collate_core.plan.needs import Ranges
 from collate_core.spec.dtypes import bits_dtype
+from collate_core.spec.manifest import Shard
 from collate_core.spec.runs import starts_of_equal
 from collate_core.spec.sequences import Stream
 from collate_core.spec.video import OFFSETS, Video, even
@@ -29,7 +30,7 @@ from collate_core.system.descriptors import as_bytes
 _RENDERED_BYTES = 1 << 20  # at a time, so that they are still in the cache when their chroma is halved
 
 
-class UnitEncoded(UnitWritten):
+class UnitEncoded(Written):
     task: int = 0
     places: dict[str, int] = msgspec.field(default_factory=dict)  # where each tensor begins in the unit's file
 
@@ -38,6 +39,7 @@ class UnitEncoded(UnitWritten):
 class VideoJob:
     work: WriteJob  # its units are of rows, and begin where a segment does
     video: Video
+    planned: list[Shard]  # with their names, splits and buckets
     budget: list[int]  # by shard: the bytes that its header leaves
 
     def unit_path(self, task: int) -> str:
