@@ -6,7 +6,7 @@ so that any lines may be dropped.
 
 import re
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain
 from typing import Any, BinaryIO
 
 import msgspec
@@ -116,10 +116,8 @@ def listing_lines(listing: Listing) -> Iterator[bytes]:
 def read_listing(file: BinaryIO, subject: str, start: bytes = b"") -> Listing:
     """`start` is what has already been read of the first line."""
     columns, ended = None, False
-    for number in count(1):
-        line, start = start if start.endswith(b"\n") else start + file.readline(), b""
-        if not line:
-            break
+    first = start if start.endswith(b"\n") else start + file.readline()
+    for number, line in enumerate(chain([first], file), 1):
         where = f"line {number} of {subject}"
         if line.isspace():
             continue

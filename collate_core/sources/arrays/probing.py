@@ -93,13 +93,7 @@ def _timing(location: Location, layout: NamedArrays, reading: Reading) -> dict[s
     first = layout.parts[0]
     if first.array.clock and first.groups[0] == "T" and not reading.time:
         return {"clock": first.array.clock}
-    found = (
-        times_along(location, part.key, part.array, part.groups.index("T") if "T" in part.groups else None, reading)
-        for part in layout.parts
-        if ("T" in part.groups or part.sizes["T"] == 1)
-        and reading.time != NONE
-        and _may_be_time(location, part, reading)
-    )
+    found = (_times_of(location, part, reading) for part in layout.parts if reading.time != NONE)
     if not (clocks := [each for each in found if each]):
         return {}
     (name, times, calendar), *others = clocks
@@ -119,11 +113,14 @@ def _timing(location: Location, layout: NamedArrays, reading: Reading) -> dict[s
     return {"clock": clock, "turned": {"T": Ramps.of(ordered.rows)}, "notes": (SORTED_NOTE,)}
 
 
-def _may_be_time(location: Location, part: Part, reading: Reading) -> bool:
-    """--axes may have made time of another axis, such as depth, whose coordinate is then no clock."""
-    axis = part.groups.index("T") if "T" in part.groups else None
-    other = axis is not None and known_letters(part.array.dimensions).get(axis, "T") != "T"
-    return bool(reading.time) or not other or time_axis(location, part.key, part.array) == axis
+def _times_of(location: Location, part: Part, reading: Reading) -> tuple[str, np.ndarray, str] | None:
+    if "T" not in part.groups:
+        return times_along(location, part.key, part.array, None, reading) if part.sizes["T"] == 1 else None
+    # --axes may have made time of another axis, such as depth, whose coordinate is then no clock.
+    other = known_letters(part.array.dimensions).get(axis := part.groups.index("T"), "T") != "T"
+    if other and not reading.time and time_axis(location, part.key, part.array) != axis:
+        return None
+    return times_along(location, part.key, part.array, axis, reading)
 
 
 def _has_unwritten(location: Location, part: Part) -> bool:

@@ -133,9 +133,9 @@ def _entry(file: h5py.File, netcdf: bool, key: str) -> Entry:
         attributes = cf.with_default_fill(attributes, dataset.dtype)
     elif creation.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED:
         attributes = cf.with_storage_fill(attributes, dataset.dtype, dataset.fillvalue)
-    if "MATLAB_class" in names:
-        return _in_matlab_order(dataset, data_of(dataset, tuple(code for code, *_ in filters)))
     data, coordinate = data_of(dataset, tuple(code for code, *_ in filters)), "CLASS" in names and dataset.is_scale
+    if "MATLAB_class" in names:
+        return _in_matlab_order(dataset, data)
     return Stored(dataset.shape, dataset.dtype, data, _dimensions(dataset, names), attributes, coordinate)
 
 
