@@ -94,6 +94,12 @@ def spelled_times(times: np.ndarray, calendar: str | None) -> list:
     return [date.isoformat()[: -9 if unit == "D" else None] for date in _in_cftime(times, calendar)]
 
 
+def widened(times: np.ndarray) -> np.ndarray:
+    """To float64. The float32 nearest 0.7 lies just under it, and so in the interval before, but it means 0.7."""
+    wide = times.astype(np.float64)
+    return np.where(wide % 0.0625 == 0, wide, times.astype(str).astype(np.float64)) if times.dtype == "f4" else wide
+
+
 def as_floats(times: np.ndarray) -> np.ndarray:
     """Dates become seconds since 1970."""
     if times.dtype.kind != "M":

@@ -345,3 +345,11 @@ def test_sequences_along_an_axis_are_matched_by_its_coordinate(times):
     assert normalize("in", axes="TS", per="SC", jobs=1).fitted
     with pytest.raises(CollateError, match="would mix their sequences"):
         scan("in", axes="TS", join_time=True, jobs=1)
+
+
+@pytest.mark.parametrize("kind", ["nc", "parquet"])
+def test_a_float32_clock_means_its_decimals(kind):
+    times = np.arange(20, dtype=np.float32) / 10
+    netcdf("a.nc", times, levels=[1], since=None)
+    pd.DataFrame({"time": times, "y": times}).to_parquet("a.parquet")
+    np.testing.assert_allclose(packed(f"a.{kind}", every="0.2", window="all"), [np.arange(10) / 5 + 0.05], atol=1e-6)

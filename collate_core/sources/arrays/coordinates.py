@@ -9,7 +9,7 @@ import numpy as np
 
 from collate_core.sources.arrays import archives, cf
 from collate_core.sources.arrays.stored import Stored
-from collate_core.spec.calendars import DATES, STANDARD, from_digits, month_starts, months_of
+from collate_core.spec.calendars import DATES, STANDARD, from_digits, month_starts, months_of, widened
 from collate_core.spec.errors import DataError, UsageError
 from collate_core.spec.ramps import Ramps
 from collate_core.spec.sequences import Coordinate, Location, Reading
@@ -141,7 +141,7 @@ def _dated(numbers: np.ndarray, units: str, calendar: str) -> tuple[np.ndarray, 
         if ("%Y" in units or (not units and (whole == numbers).all())) and (dates := from_digits(whole)) is not None:
             dates = dates + np.round((numbers - whole) * 86400).astype("m8[s]")
             return (numbers if np.isnat(dates).any() else dates), STANDARD
-    return numbers.astype(np.int64 if numbers.dtype.kind == "i" else np.float64), STANDARD
+    return numbers.astype(np.int64) if numbers.dtype.kind == "i" else widened(numbers), STANDARD
 
 
 def _microseconds(numbers: np.ndarray, unit: int) -> np.ndarray:

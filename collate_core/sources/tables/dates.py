@@ -10,7 +10,7 @@ _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DAYS = [
     re.compile(r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?" + pattern, re.ASCII | re.IGNORECASE)
     for pattern in (
-        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)(?:/\d{4}-\d\d-\d\d)?",  # pandas' weeks have two
         r"(?P<year>\d{4})[-/](?P<month>\d\d)",
         r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월](?: ?(?P<day>\d\d?)[日일])?",
         r"(?P<month>\d\d?)[-/](?P<year>\d{4})",
@@ -35,6 +35,7 @@ _ZONES = {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst
 _ZONES |= {"cet": 1, "mez": 1, "cest": 2, "mesz": 2, "eet": 2, "eest": 3, "bst": 1, "west": 1}
 # `Tue Jan  2 10:00:00 UTC 2024` and `10:00 02/01/2024`
 _YEAR_AFTER_CLOCK = re.compile(r"(.*? |)(\d\d?:\d\d(?::\d\d)?(?: [A-Z]{2,4})?) ([\d/.-]*\d{4})")
+_COMPACT = re.compile(r"^(\d{8})[T:_](\d\d)(\d\d)(\d\d)?(?=Z?$)", re.ASCII)  # 20240131T183000Z
 _HOUR = re.compile(r"\d{1,4}", re.ASCII)  # or hours and minutes, as in 1830
 _DOTTED_CLOCK = re.compile(r"[0-2]?\d\.[0-5]\d\.[0-5]\d")
 LONGEST = 64
@@ -91,6 +92,7 @@ def _on(day: str, time: int | None) -> Moment:
 def written_moment(text: str) -> Moment:
     if len(text) > LONGEST:
         return None, None
+    text = _COMPACT.sub(lambda match: "{} {}:{}:{}".format(*match.groups("00")), text)
     colon = text.find(":")
     if colon < 0 and " " in text and _DOTTED_CLOCK.fullmatch(text.rpartition(" ")[2]):
         colon = len(text) - len(".00.00")

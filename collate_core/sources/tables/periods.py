@@ -6,11 +6,18 @@ import numpy as np
 import pyarrow as pa
 
 from collate_core.sources.tables.arrow import as_numpy, from_numpy
+from collate_core.sources.tables.dates import MONTHS
 from collate_core.spec.calendars import DATES
 
 # By frequency: NumPy's unit, how many of them a period has, and where period 0 begins.
-_PERIODS = {"Y-DEC": ("Y", 1, 0), "A-DEC": ("Y", 1, 0), "Q-DEC": ("M", 3, 0), "M": ("M", 1, 0), "W-SUN": ("D", 7, -10)}
-_PERIODS |= {"D": ("D", 1, 0), "h": ("h", 1, 0), "H": ("h", 1, 0), "min": ("m", 1, 0), "T": ("m", 1, 0)}
+_PERIODS = {"M": ("M", 1, 0), "D": ("D", 1, 0), "min": ("m", 1, 0), "T": ("m", 1, 0)}
+_PERIODS |= {name: (name.lower(), 1, 0) for name in ("h", "H", "s", "S", "ms")}
+_PERIODS |= {f"W-{day}": ("D", 7, at - 10) for at, day in enumerate(("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"))}
+_PERIODS |= {
+    f"{name}-{last.upper()}": ("M", months, at - 11)
+    for name, months in (("Y", 12), ("A", 12), ("Q", 3))
+    for at, last in enumerate(MONTHS)
+}
 
 
 def period_of(field: pa.Field) -> tuple[str, int, int] | None:

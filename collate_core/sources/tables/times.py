@@ -16,7 +16,7 @@ from collate_core.sources.tables.arrow import as_numpy, as_strings, as_texts, co
 from collate_core.sources.tables.cells import value_of
 from collate_core.sources.tables.columns import Column
 from collate_core.sources.tables.table import Chunk
-from collate_core.spec.calendars import DATES, from_digits, from_parts
+from collate_core.spec.calendars import DATES, from_digits, from_parts, widened
 from collate_core.spec.errors import DataError
 
 Ways = dict[str, np.ndarray]  # NaT or NaN where a row cannot be read so
@@ -108,6 +108,8 @@ def _numbers(cells: pa.Array, decimal: str) -> np.ndarray:
     """Whole ones stay whole: a float would round nanoseconds away."""
     if pa.types.is_duration(cells.type) or pa.types.is_time(cells.type):
         return _ticks(cells, "m") / np.timedelta64(1, "s")
+    if pa.types.is_float32(cells.type):
+        return widened(as_numpy(cells, "float32"))
     if not is_text(cells.type):
         return as_numpy(cells, "int64" if pa.types.is_integer(cells.type) else "float64")
     for type in (pa.int64(), pa.float64()):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from collate_core import scan
 from collate_core.spec.errors import DataError, UsageError
 from table_files import TIMES, VALUES, csv, load, read, table, with_line
 from table_files import small_blocks as small_blocks
@@ -33,6 +34,8 @@ HOURS_AHEAD = {
     "%d/%m/%Y,%H%M": 0,
     "%Y%m%d,%H%M": 0,
     "%Y%m%d%H%M": 0,
+    "%Y%m%d:%H%M": 0,
+    "%Y%m%dT%H%M%SZ": 0,
 }
 
 
@@ -136,3 +139,12 @@ def test_parquet_has_the_same_clocks(clock):
     source, values = load(Path("t.parquet"))
     assert times_of(source) == TIMES
     np.testing.assert_array_equal(values, VALUES)
+
+
+@pytest.mark.parametrize("frequency", ["W", "W-MON", "W-SAT", "Q-NOV", "Y-JUN", "s"])
+def test_a_period_stands_for_its_first_moment(frequency):
+    periods = pd.period_range("2020-01-01", periods=9, freq=frequency, name="period")
+    frame = pd.DataFrame({"y": np.arange(9.0)}, periods)
+    frame.to_parquet("a.parquet"), frame.to_csv("a.csv")
+    for path in ["a.parquet", "a.csv"][: 1 + frequency.startswith("W")]:
+        assert times_of(scan(path, jobs=1).files["x"][0]) == periods.start_time.tolist()
