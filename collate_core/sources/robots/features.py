@@ -1,15 +1,15 @@
-"""One feature in one Parquet file of a LeRobot dataset, or the columns that say which episodes its rows are."""
+"""One feature in one Parquet file of a LeRobot dataset. The feature `timestamp` stands for its episodes."""
 
 import math
 import os
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from collate_core.sources.parquet_columns import batches, cuts_of, opened, reading_parquet
+from collate_core.sources.parquet_columns import batches, cuts_of, reading_parquet
+from collate_core.sources.robots.episode_runs import episode_runs
 from collate_core.sources.robots.metadata import TIMESTAMP, Info, read_info
 from collate_core.sources.suffixes import DATASET_INFO, is_dataset
 from collate_core.sources.tables.arrow import as_numpy, is_list
@@ -17,7 +17,7 @@ from collate_core.sources.tables.reader import TableReader
 from collate_core.spec.axes import parse_axes
 from collate_core.spec.dtypes import SAFETENSORS_CODES, is_float
 from collate_core.spec.errors import SKIP_HINT, DataError, UsageError
-from collate_core.spec.sequences import Location, Reading, Source, shown
+from collate_core.spec.sequences import Location, Reading, Source
 
 _BATCH_VALUES = 1 << 18
 _AXES = ("C", "NC", "HWC", "ZHWC", "NZHWC")  # of a step, by its rank
@@ -26,7 +26,7 @@ _AXES = ("C", "NC", "HWC", "ZHWC", "NZHWC")  # of a step, by its rank
 def probe(location: Location, reading: Reading) -> Source:
     steps, cuts = cuts_of(location)
     if location.key == TIMESTAMP:
-        return Source(location, steps, "", (), "float64", details={"episodes": _episodes(location)})
+        return Source(location, steps, "", (), "float64", details={"episodes": episode_runs(location)})
     values, sizes = next(batches(location, [location.key or ""], 0, 1))[0], []
     while is_list((values := _plain(values)).type):
         rows, values = max(1, len(values)), values.flatten()
@@ -62,29 +62,6 @@ def _channels(location: Location) -> tuple[str, ...]:
 @lru_cache(maxsize=4)
 def _info(folder: str, mtime: int) -> Info:
     return read_info(folder)
-
-
-def _episodes(location: Location) -> list[list]:
-    """For each run of an episode's rows: its number, first row, length, first and last times, and tasks.
-
-    There are no times unless the rows are in order at one rate, to a quarter of a step.
-    """
-    with opened(location.path) as file:
-        table = file.read(["episode_index", TIMESTAMP, "task_index"], use_threads=False)
-        columns = {name: table.column(name).combine_chunks() for name in table.column_names}
-        columns = {name: each.flatten() if is_list(each.type) else each for name, each in columns.items()}
-        for name in ("episode_index", TIMESTAMP):
-            if name not in columns or columns[name].null_count or len(columns[name]) != len(table):
-                raise DataError(f"{shown(location.path)} lacks the {name} of some rows", SKIP_HINT)
-        numbers, times = as_numpy(columns["episode_index"], "int64"), as_numpy(columns[TIMESTAMP], "float64")
-        tasks = columns["task_index"].to_pylist() if "task_index" in columns else []
-    found = []
-    for first, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]):
-        own = times[first:stop]
-        even, step = np.linspace(own[0], own[-1], len(own)), (own[-1] - own[0]) / max(1, len(own) - 1)
-        ends = own[[0, -1]].tolist() if (abs(own - even) <= step / 4).all() else None
-        found.append([int(numbers[first]), first, len(own), ends, list(dict.fromkeys(tasks[first:stop]))])
-    return found
 
 
 def open_array(source: Source) -> TableReader:
