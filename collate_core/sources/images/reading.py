@@ -109,9 +109,10 @@ def read_pictures(source: Source, steps: np.ndarray, threads: int, gpu: int | No
         for step in steps.tolist():
             with frames.at(step) as (image, frame, header):
                 if isinstance(image, Jpeg) and image.ordinary:
-                    from collate_core.sources.images.formats.ffmpeg import Decoder
+                    if decoder is None:
+                        from collate_core.sources.images.formats.ffmpeg import Decoder
 
-                    decoder = decoder or Decoder("mjpeg")
+                        decoder = Decoder("mjpeg")
                     picture = decoder.picture(image.without_metadata(), header.turn)
                 else:
                     picture = picture_from(image.pixels(frame, stored=False), header.turn)
