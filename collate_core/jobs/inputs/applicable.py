@@ -21,7 +21,6 @@ _FORMATS = {
     "time": (_ALL - {"images", "video", "lerobot"}, "arrays and tables"),
     "series": ({"table", "parquet"}, "tables"),
     "every": (_ALL - {"images", "video", "lerobot"}, "arrays and tables"),
-    "join_time": (_ALL - {"lerobot"}, "files that follow one another"),
     "cut_gaps": (_ALL - {"images", "video"}, "arrays and tables"),
     "allow_gaps": (_ALL - {"video"}, "folders of frames, arrays and tables"),
     "fps": ({"video", "lerobot"}, "video"),

@@ -52,6 +52,8 @@ def find_episodes(
     for id, streams in inputs.items():
         info = read_info(folder := _folder(streams))
         features, notes = _features(info, streams, options, taken)
+        if options.join_time:
+            raise UsageError(f"--join-time cannot join the episodes of {shown(folder)}, a LeRobot dataset", "drop it")
         own, subject = {name: info.features[key] for name, key in features.items()}, os.path.join(folder, DATASET_INFO)
         depths = {name: each.depth_scale(subject) for name, each in own.items() if each.is_depth}
         dataset = Dataset(id, info.fps, features, depths, read_tasks(folder), notes, [])

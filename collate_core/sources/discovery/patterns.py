@@ -61,7 +61,9 @@ def _expression(pattern: str) -> re.Pattern[str]:
 def _inputs(pattern: str, root: str, exclude: Collection[str], dropped: Counter[str]) -> Iterator[Input]:
     path, _, key = os.path.expanduser(pattern).partition("::")
     whole = os.path.normpath(os.path.join(pattern_base(path, root), path))
-    files = [Input("", "lerobot", whole)] if is_dataset(whole) and ID not in key else _files(whole, exclude, dropped)
+    datasets = bool(key) and not (key.isdecimal() or ID in key or format_of(whole))  # as in robots/{id}::action
+    is_one = is_dataset(whole) and ID not in key
+    files = [Input("", "lerobot", whole)] if is_one else _files(whole, Walker(exclude, datasets), dropped)
     if ID in path or ID not in key:
         yield from (replace(found, key=key.replace(ID, found.id) or None) for found in files)
         return
@@ -82,9 +84,9 @@ def _inputs(pattern: str, root: str, exclude: Collection[str], dropped: Counter[
             yield replace(found, id=match["id"], key=match[0] + comma + others.replace(ID, match["id"]))
 
 
-def _files(pattern: str, exclude: Collection[str], dropped: Counter[str]) -> list[Input]:
+def _files(pattern: str, walker: Walker, dropped: Counter[str]) -> list[Input]:
     fixed, *special = _SPECIAL.split(pattern)
-    top, walker = os.path.dirname(fixed) if special else fixed, Walker(exclude)
+    top = os.path.dirname(fixed) if special else fixed
     if os.path.isdir(top):
         walker.add_folder(top)
     elif os.path.exists(top):

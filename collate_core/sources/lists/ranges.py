@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from itertools import product
 from typing import Any
@@ -17,7 +18,7 @@ _SECONDS = re.compile(r"\+?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1
 _LIKE_A_PLACE = re.compile(r"(?i)(?:[-+]|PT)?(?:[0-9.][0-9.,:;]*+(?:e[-+]?[0-9]+)? ?(?:days?|min|sec|ms|[hms])? ?)++")
 _BLANK = re.compile(r"(?i)|none|null|nan?|n/a")
 _BOTH_ENDS = re.compile(r"""[\[(] ?["']?([0-9.:]+)["']?, ?["']?([0-9.:]+)["']? ?[\])]""")  # in one cell: [1.5, 4]
-_SPANS = re.compile(r"(?:segment|timestamp|span|interval|moment|window)s?")  # the names of such a column
+_SPANS = re.compile(r"(?:segment|timestamp|span|interval|moment|window|cut)s?")  # the names of such a column
 _KEYED = re.compile(r"""["']([\w ]{1,40})["']: ?["']?(\[[^\]]{,80}\]|[^,}"']*)""")  # at any depth of a cell
 _LONE = re.compile(r"(?:(?:start|begin|onset|end|stop|clip|frame|time|timestamp|t|s|secs?|seconds|ms|idx|index) )+")
 _OPENING = re.compile(r"start(?:s|ing)?|begin(?:ning)?|beg|onset|from|first|in")
@@ -114,6 +115,7 @@ def unmapped(subject: str, pair: tuple[str, str]) -> CollateError:
     if not pair[1]:
         closes = any(map(_CLOSING.fullmatch, _words(pair[0])))
         by_time, by_step = (f"{meanings[closes]}={pair[0]}" for meanings in (TIMES, STEPS))
+    by_time, by_step = shlex.quote(by_time), shlex.quote(by_step)
     ways = [f"--columns {by_time} if they are seconds or timecodes", f"--columns {by_step} if they count from frame 0"]
     if re.search(r"(?i)frame|step|row|sample|idx|index", " ".join(pair)):
         ways.reverse()

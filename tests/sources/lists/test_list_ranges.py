@@ -162,6 +162,7 @@ def test_a_range_without_frames_is_bad_data():
         ("path,from,to\na.mp4,1,00:00:01:05", {}, CollateError, "line 2 has to '00:00:01:05'"),
         ("path,from,to\na.mp4,1,nan", {}, CollateError, "line 2 has to 'nan'"),
         ("path,start,stop\na.mp4,0 days 00:00:01,0m2s", {}, CollateError, "look like a range"),
+        ('path,cut\na.mp4,"[1, 2]"', {}, CollateError, "look like a range"),
         ("path,from,to\nb.npy,1,2", {}, CollateError, "b.npy has no video"),
         ("youtube_id,time_start,time_end\na,1,2", {"paths": "a.mp4"}, CollateError, "look like a range"),
     ],

@@ -238,3 +238,10 @@ def test_a_depth_video_gives_distances_in_the_unit_of_the_saved_figures(unit, us
     np.testing.assert_allclose(load()[WRIST][0, :, 0, 0, 0], (expected - 1) / 2, rtol=1e-5)
     pack("so101", kind="array", window=3, overwrite=True, jobs=1)
     assert load()[WRIST][0, :, 0, 0, 0].tolist() == codes.tolist()
+
+
+def test_a_pattern_finds_several_datasets_which_are_never_joined():
+    write_dataset("hub/a", lengths=[3]), write_dataset("hub/b", lengths=[2, 2])
+    assert scan(stream={"x": f"hub/{{id}}::{STATE}"}, jobs=1).ids() == ["a#0", "b#0", "b#1"]
+    with pytest.raises(UsageError, match="--join-time cannot join the episodes of hub/a"):
+        scan("hub", join_time=True, jobs=1)
