@@ -27,7 +27,8 @@ _MOST_DIGITS = 9 * 10**17  # to which an int64 can add another
 def cut_kernel() -> Any:
     """Finds where each cell starts, which cell is each row's first, and which rows are empty. Returns the rows' count.
 
-    As for the csv module, a quote opens a cell only at its start, unlike that in `5" disk`.
+    As for the csv module, a quote opens a cell only at its start, unlike that in `5" disk`. One that has taken in a
+    line end and closes in mid-cell was left open by mistake: the count then stops before its row, and is inverted.
     """
 
     def cut(table: int, size: int, nothing: int) -> int:
@@ -35,7 +36,7 @@ def cut_kernel() -> Any:
         text, separator = _uint8s(plan[at.TEXT]), plan[at.SEPARATOR]
         starts, firsts, empty = _int32s(plan[at.STARTS]), _int32s(plan[at.FIRSTS]), _uint8s(plan[at.EMPTY])
         cell = row = starts[0] = firsts[0] = 0
-        quoted, closed, spaced = False, -2, separator == _SPACE
+        quoted, closed, spans, aligned = False, -2, False, plan[at.ALIGNED]
         for base in range(0, size, 64):
             here = plan[at.TEXT] + base
             marks = equal_bytes(here, separator) | equal_bytes(here, _QUOTE)
@@ -46,18 +47,20 @@ def cut_kernel() -> Any:
                 marks &= marks - 1
                 if text[place] == _QUOTE:
                     if quoted:
+                        if spans and not _may_close(text, place, separator):
+                            return ~row
                         quoted, closed = False, place
                     else:
                         quoted = closed == place - 1 or _trimmed(text, starts[cell], place)[0] == place
                 elif quoted or (text[place] == _CR and text[place + 1] == _LF):
-                    continue
+                    spans |= quoted and text[place] != separator
                 elif text[place] == separator:
-                    cell += not (spaced and starts[cell] == place)
-                    starts[cell] = place + 1
+                    cell += not (aligned and starts[cell] == place)
+                    starts[cell], spans = place + 1, False
                 else:
                     start, end = _trimmed(text, starts[cell], place)
-                    cell += not (spaced and start == end and cell > firsts[row])
-                    starts[cell] = place + 1
+                    cell += not (aligned and start == end and cell > firsts[row])
+                    starts[cell], spans = place + 1, False
                     start = starts[firsts[row]]
                     while start < place and _uint8s(nothing)[text[start]]:
                         start += 1
@@ -67,6 +70,14 @@ def cut_kernel() -> Any:
         return row
 
     return cut
+
+
+@njit(inline="always")
+def _may_close(text: Any, quote: int, separator: int) -> bool:
+    after = quote + 1
+    while text[after] == _SPACE != separator:
+        after += 1
+    return text[after] == separator or text[after] == _QUOTE or text[after] == _LF or text[after] == _CR
 
 
 @njit(inline="always")

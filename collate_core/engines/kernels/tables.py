@@ -33,4 +33,5 @@ STRIP = 32  # rows that are scaled at a time
 
 # Reading text: cell i ends a byte before STARTS[i + 1], and row r has WIDTHS[r] cells from FIRSTS[r] on.
 TEXT, STARTS, FIRSTS, WIDTHS, WANTED, WANTED_COUNT, POINT, POWERS = range(8)
-EMPTY, SEPARATOR, WANTED_ROWS, ROOM = WIDTHS, WANTED, POINT, POWERS
+EMPTY, SEPARATOR, ALIGNED = range(3, 6)  # ALIGNED: a run of separators is one
+WANTED_ROWS, ROOM = POINT, POWERS

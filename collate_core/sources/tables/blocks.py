@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,15 @@ _MARGIN = 128  # of line ends after the text, into which the kernels may look
 _LF = ord("\n")
 _SPACES = b" \t\r\n"
 _POWERS = np.array([float(10**power) for power in range(23)])
+
+
+class Dialect(NamedTuple):
+    separator: str
+    decimal: str
+    width: int  # cells in a row
+    missing: str | None = None  # the user's word for a missing value
+    ragged: bool = False  # a row may end early
+    blank: str | None = None  # a row of nothing but spaces and these is left out; with None, no row is
 
 
 @dataclass(frozen=True)
@@ -86,15 +96,12 @@ def data_end(file: TextFile, start: int, separator: str) -> int:
     return start
 
 
-def read_blocks(file: TextFile, start: int, end: int, separator: str, blank: str | None) -> Iterator[Block]:
-    """Blocks that follow each other from `start` to `end`.
-
-    A row of nothing but spaces and `blank` is empty, and is left out. If `blank` is None, every row is kept.
-    """
+def read_blocks(file: TextFile, start: int, end: int, dialect: Dialect) -> Iterator[Block]:
+    """Blocks that follow each other from `start` to `end`."""
     wanted = BLOCK_BYTES
     while start < end:
         pulse.beat()
-        block = read_block(file, start, min(wanted, end - start), separator, blank, final=start + wanted >= end)
+        block = read_block(file, start, min(wanted, end - start), dialect, final=start + wanted >= end)
         if block.size:
             yield block
             start += block.size
@@ -109,30 +116,29 @@ def read_blocks(file: TextFile, start: int, end: int, separator: str, blank: str
             wanted = min(4 * wanted, limits.LINE_BYTES + 1)
 
 
-def read_block(file: TextFile, offset: int, size: int, separator: str, blank: str | None, final: bool) -> Block:
+def read_block(file: TextFile, offset: int, size: int, dialect: Dialect, final: bool) -> Block:
     """The whole rows at the start of these bytes. If they are `final`, the last row needs no line end."""
     data = np.empty(size + _MARGIN, np.uint8)
     data[(size := file.read_into(offset, data[:size])) :] = _LF
+    block = _cut(file.path, offset, data, size, dialect, final, aligned=False)
+    # Two spaces are around an empty cell only if that gives every row its cells.
+    if dialect.separator == " " and (block.widths != dialect.width).any():
+        return _cut(file.path, offset, data, size, dialect, final, aligned=True)
+    return block
+
+
+def _cut(path: str, offset: int, data: np.ndarray, size: int, dialect: Dialect, final: bool, aligned: bool) -> Block:
     length = size + int(final and data[size - 1] != _LF)
     (starts, firsts), empty = np.empty((2, length + 1), np.int32), np.empty(length, bool)
-    table = np.array([*(each.ctypes.data for each in (data, starts, firsts, empty)), ord(separator)])
-    rows = kernel("cut")(table.ctypes.data, length, _nothing(separator, blank or "").ctypes.data)
-    starts, firsts, empty = starts[: firsts[rows] + 1].copy(), firsts[: rows + 1], empty[:rows] & (blank is not None)
-    if final and starts[-1] < size:
-        raise DataError(
-            f"{place(file.path, offset + starts[-1])} has a quote that does not end with its cell", QUOTE_HINT
-        )
+    table = np.array([*(each.ctypes.data for each in (data, starts, firsts, empty)), ord(dialect.separator), aligned])
+    rows = kernel("cut")(table.ctypes.data, length, _nothing(dialect.separator, dialect.blank or "").ctypes.data)
+    end = int(starts[firsts[max(rows, ~rows)]])
+    if rows < 0 or (final and end < size):
+        raise DataError(f"{place(path, offset + end)} has a quote that does not end with its cell", QUOTE_HINT)
+    starts, firsts = starts[: firsts[rows] + 1].copy(), firsts[: rows + 1].copy()
+    empty = empty[:rows] & (dialect.blank is not None)
     kept = ~empty if empty.any() else slice(None)
-    return Block(
-        file.path,
-        offset,
-        data,
-        min(size, int(starts[-1])),
-        starts,
-        firsts[:-1][kept].copy(),
-        np.diff(firsts)[kept],
-        empty,
-    )
+    return Block(path, offset, data, min(size, end), starts, firsts[:-1][kept], np.diff(firsts)[kept], empty)
 
 
 @cache

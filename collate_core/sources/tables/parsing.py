@@ -5,20 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct
 
 from collate_core.sources.tables.arrow import as_numpy, from_texts
-from collate_core.sources.tables.blocks import Block
+from collate_core.sources.tables.blocks import Block, Dialect
 from collate_core.sources.tables.cells import MISSING, is_number, value_of
 from collate_core.spec.errors import DataError
-
-
-class Dialect(Struct, frozen=True):
-    separator: str
-    decimal: str
-    width: int  # cells in a row
-    missing: str | None = None  # the user's word for a missing value
-    ragged: bool = False  # a row may end early
 
 
 def parse(

@@ -7,15 +7,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from msgspec.structs import astuple
 
 from collate_core.sources.tables import parsing
 from collate_core.sources.tables.arrow import as_texts
-from collate_core.sources.tables.blocks import Block, data_end, read_block, read_blocks
+from collate_core.sources.tables.blocks import Block, Dialect, data_end, read_block, read_blocks
 from collate_core.sources.tables.cells import MISSING, is_number, kind_of
 from collate_core.sources.tables.columns import Column
 from collate_core.sources.tables.inflating import TextFile
-from collate_core.sources.tables.parsing import Dialect
 from collate_core.sources.tables.reader import TableReader
 from collate_core.sources.tables.sniffing import Sniffed, sniff
 from collate_core.sources.tables.table import Chunk
@@ -50,7 +48,9 @@ class TextTable:
     @property
     def _dialect(self) -> Dialect:
         layout, reading = self._layout, self._reading
-        return Dialect(layout.separator, self.decimal, len(layout.columns), reading.missing_text, reading.by_rows)
+        return Dialect(
+            layout.separator, self.decimal, len(layout.columns), reading.missing_text, reading.by_rows, self._blank
+        )
 
     def sample(self, column: int) -> tuple[str, ...]:
         return self._layout.cells[column]
@@ -64,14 +64,14 @@ class TextTable:
         return (partial(read, block) for block in self._blocks())
 
     def described(self, numbers: tuple[int, ...]) -> dict[str, Any]:
-        details = {"dialect": list(astuple(self._dialect)), "columns": list(numbers), "blocks": self._places}
+        details = {"dialect": list(self._dialect), "columns": list(numbers), "blocks": self._places}
         return {
             "dtype": "float64",
             "width": len(numbers),
             "channels": tuple(self.columns[at].name for at in numbers) if self._layout.named else (),
             "cuts": tuple(self._firsts[1:-1]),
             "notes": _header_notes(self._layout),
-            "details": details | {"blank": self._blank},
+            "details": details,
         }
 
     def close(self) -> None:
@@ -80,7 +80,7 @@ class TextTable:
     def _blocks(self) -> Iterator[Block]:
         layout, lines = self._layout, 0
         self._firsts, self._places = [0], list[list[int]]()
-        for block in read_blocks(self._file, layout.start, self._end, layout.separator, self._blank):
+        for block in read_blocks(self._file, layout.start, self._end, self._dialect):
             if layout.double_spaced:
                 _check_spacing(block, lines)
                 lines += len(block.empty)
@@ -119,7 +119,7 @@ def open_array(source: Source) -> TableReader:
     def values(number: int) -> Iterator[np.ndarray]:
         offset, size = details["blocks"][number]
         with closing(TextFile(source.file)) as file:
-            block = read_block(file, offset, size, dialect.separator, details["blank"], final=True)
+            block = read_block(file, offset, size, dialect, final=True)
         yield parsing.parse(block, dialect, columns, (), list(source.channels or map(str, columns)))[0]
 
     return TableReader(source, values)

@@ -10,17 +10,18 @@ import numpy as np
 import pytest
 
 from collate_core.sources.tables import blocks
+from collate_core.sources.tables.blocks import Dialect
 from collate_core.sources.tables.inflating import TextFile
-from collate_core.sources.tables.parsing import Dialect, parse
+from collate_core.sources.tables.parsing import parse
 from collate_core.spec.errors import DataError
 from collate_core.spec.sequences import Location
 
 
-def blocks_of(text, separator=",", blank=None):
+def blocks_of(text, separator=",", blank=None, width=3):
     Path("a.csv").write_bytes(data := text.encode())
     file = TextFile(Location("table", "a.csv", len(data), "0"))
     try:
-        return list(blocks.read_blocks(file, 0, len(data), separator, blank))
+        return list(blocks.read_blocks(file, 0, len(data), Dialect(separator, ".", width, blank=blank)))
     finally:
         file.close()
 
@@ -84,3 +85,14 @@ def test_cells_are_those_that_the_csv_module_wrote(seed, monkeypatch):
 def test_aligned_columns_are_cut_at_runs_of_spaces():
     (block,) = blocks_of('  1   "a b"  2.5  \r\n\r\n10 c 3\n   \n 7  d  8 ', " ", "")
     assert [block.cells(row) for row in range(block.rows)] == [["1", "a b", "2.5"], ["10", "c", "3"], ["7", "d", "8"]]
+
+
+def test_two_spaces_hold_an_empty_cell_where_no_row_is_aligned():
+    (block,) = blocks_of("1 2 3\n4  6\n 8 9\n1 2 ", " ", "")
+    assert [",".join(block.cells(row)) for row in range(block.rows)] == ["1,2,3", "4,,6", ",8,9", "1,2,"]
+
+
+@pytest.mark.parametrize("space", ["", " "])
+def test_a_quote_that_was_left_open_swallows_no_rows(space):
+    with pytest.raises(DataError, match="line 2 has a quote that does not end"):
+        blocks_of(f'1,a\n2,{space}"b\n3,c\n4,5" disk\n5,e\n')
