@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from collate_core.plan.samples import Samples
+from collate_core.spec.options import PackOptions
 from collate_core.spec.runs import bounds_of, spread
 
 NO_ROW = -1
@@ -47,6 +48,10 @@ class Rows:
         group = np.searchsorted(self.bounds, rows, "right") - 1
         places = rows - self.bounds[group] + self.samples.group_bounds[group]
         return places if self._seed is None else self._shuffled[0][places].astype(np.int64)
+
+
+def as_packed(samples: Samples, options: PackOptions) -> Rows:
+    return Rows(samples, options.batch_size if options.drop_last else 1, options.seed if options.shuffle else None)
 
 
 class SurvivingRows(Rows):

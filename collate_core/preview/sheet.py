@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -83,10 +83,9 @@ class Sheet:
 def new_sheet() -> Iterator[Sheet]:
     """A sheet that looks the same whatever the user's Matplotlib settings, and leaves them as they were."""
     installed = fontManager.get_font_names()
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    fonts = {"font.family": [font for font in _FONTS if font in installed]}
+    with matplotlib.style.context(_STYLE | fonts, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not support")
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE | {"font.family": [font for font in _FONTS if font in installed]})
         yield Sheet()
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -31,8 +30,11 @@ class Spill(Kept):
     """In a scratch file, which counts its rows in the size of the steps that are asked for."""
 
     def __init__(self, origins: dict[str, np.ndarray], scratch: Scratch) -> None:
-        super().__init__(origins, partial(_read, scratch))
+        super().__init__(origins, self._read)
         self.scratch = scratch
+
+    def _read(self, stream: str, row: int, out: np.ndarray) -> None:
+        read_exactly(self.scratch.descriptor, as_bytes(out), row * out[0].nbytes)
 
     def write(self, stream: str, ranges: Ranges, first: int, steps: np.ndarray) -> None:
         """`steps` are those of the ranges from a position on."""
@@ -42,10 +44,6 @@ class Spill(Kept):
         for start, stop in consecutive_runs(rows + mine - np.arange(len(mine))) if len(mine) else ():
             values = steps[mine[start] : mine[stop - 1] + 1]
             write_exactly(self.scratch.descriptor, as_bytes(values), int(rows[start]) * steps[0].nbytes)
-
-
-def _read(scratch: Scratch, stream: str, row: int, out: np.ndarray) -> None:
-    read_exactly(scratch.descriptor, as_bytes(out), row * out[0].nbytes)
 
 
 def reserve_spill(

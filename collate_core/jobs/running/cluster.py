@@ -5,16 +5,17 @@ import os
 import pickle
 import socket
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import ray
 from msgspec.structs import replace
+from ray.exceptions import RayError, RayTaskError
 
 from collate_core.engines import import_engines
 from collate_core.jobs.running.pool import Results
-from collate_core.jobs.running.ray_session import ray_session
 from collate_core.jobs.running.worker import Failure
-from collate_core.spec.errors import CollateError, UsageError
+from collate_core.spec.errors import CollateError
 from collate_core.spec.options import RunOptions
 from collate_core.system.libraries import library_versions
 
@@ -48,16 +49,20 @@ class _Resident:
 
 class Cluster:
     def __init__(self, options: RunOptions, temporary: bool) -> None:
+        if options.device != "cpu" and not ray.cluster_resources().get("GPU"):
+            raise CollateError("--device cuda was asked for, but the Ray cluster has no GPU", "use --device cpu")
         self._temporary = temporary
         os.umask(umask := os.umask(0o077))
         self._options = replace(options, ray=None, timeout=options.patience)
         self._driver = _Driver(os.getcwd(), umask, library_versions())
         self.residents: list[Any] = []  # Ray's actors
 
+    def close(self) -> None:
+        for resident in self.residents:
+            ray.kill(resident)
+
     def map(self, function: Function, tasks: list[int], on_device: bool, group: int | None = None) -> Results:
         """Each task's number and encoded result, as they finish. A Ray task takes at most `group` of them."""
-        import ray
-
         gpus = int(on_device and self._options.device != "cpu")
         cores, slots, run = self._share_out(len(tasks), gpus)
         waiting = _grouped(tasks, group or _TASKS_A_CORE * cores, slots)
@@ -81,8 +86,6 @@ class Cluster:
 
     def map_resident(self, function: Function, tasks: list[int]) -> Results:
         """As `map`, on one process a GPU, or else a node. Those stay from call to call, with what they have loaded."""
-        import ray
-
         gpus = int(self._options.device != "cpu")
         cores, slots, run = self._share_out(1, gpus)
         waiting = _grouped(tasks, cores, slots)
@@ -111,8 +114,6 @@ class Cluster:
 
     def _share_out(self, tasks: int, gpus: int) -> tuple[int, int, RunOptions]:
         """The cores that a Ray task gets, how many such tasks can run at once, and the options that each runs with."""
-        import ray
-
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         nodes = [node for node in nodes if node.get("CPU", 0) >= 1 and node.get("GPU", 0) >= gpus]
         total = int(sum(node["CPU"] for node in nodes))
@@ -130,29 +131,7 @@ def _grouped(tasks: list[int], most: int, slots: int) -> deque[list[int]]:
     return deque(tasks[first : first + size] for first in range(0, len(tasks), size))
 
 
-@contextlib.contextmanager
-def connect(options: RunOptions) -> Iterator[Cluster]:
-    if ":" in options.device:
-        raise UsageError(
-            f"--device {options.device} names a GPU, but with --ray the cluster picks", "use --device cuda"
-        )
-    with ray_session(options) as temporary:
-        import ray
-
-        if options.device != "cpu" and not ray.cluster_resources().get("GPU"):
-            raise CollateError("--device cuda was asked for, but the Ray cluster has no GPU", "use --device cpu")
-        cluster = Cluster(options, temporary)
-        try:
-            yield cluster
-        finally:
-            for resident in cluster.residents:
-                ray.kill(resident)
-
-
 def _outcome(reference: Any) -> Done:
-    import ray
-    from ray.exceptions import RayError, RayTaskError
-
     try:
         host, outcome = ray.get(reference)
     except RayError as error:
@@ -175,8 +154,6 @@ def _outcome(reference: Any) -> Done:
 def _on_node(
     shared: list[Any], tasks: list[int], run: RunOptions, on_device: bool, driver: _Driver
 ) -> tuple[str, Done | Failure]:
-    import ray
-
     host = socket.gethostname()
     try:
         if (key := shared[0].hex()) not in _loaded:

@@ -31,6 +31,10 @@ _CONFINED = {
 @contextlib.contextmanager
 def ray_session(options: RunOptions) -> Iterator[bool]:
     """Gives whether the cluster ends with the session. A program that has already called `ray.init` keeps its own."""
+    if ":" in options.device:
+        raise UsageError(
+            f"--device {options.device} names a GPU, but with --ray the cluster picks", "use --device cuda"
+        )
     with contextlib.ExitStack() as stack:
         with warnings.catch_warnings(action="ignore"):
             if new := not _import_ray().is_initialized():

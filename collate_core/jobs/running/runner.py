@@ -96,9 +96,12 @@ def open_runner(options: RunOptions, journal: Journal, progress: Progress) -> It
         if options.ray is None:
             check_driver(options.device)
         else:
-            from collate_core.jobs.running.cluster import connect
+            from collate_core.jobs.running.ray_session import ray_session
 
-            cluster = stack.enter_context(connect(options))
+            temporary = stack.enter_context(ray_session(options))
+            from collate_core.jobs.running.cluster import Cluster  # only now is Ray known to be there
+
+            cluster = stack.enter_context(contextlib.closing(Cluster(options, temporary)))
         stack.enter_context(journal)
         # Inputs that were given up on get another try under another --timeout. All that followed had left them out.
         if set(journal.earlier(_HUNG)) - {options.patience}:

@@ -18,7 +18,7 @@ from collate_core.jobs.running.runner import Runner
 from collate_core.jobs.writing.shard_writer import write_shards
 from collate_core.jobs.writing.tensors import conversion_of, describe_tensors
 from collate_core.jobs.writing.unit_writer import Recipe, WriteJob, Written
-from collate_core.plan.rows import Rows, SurvivingRows
+from collate_core.plan.rows import Rows, SurvivingRows, as_packed
 from collate_core.plan.samples import Group, Samples
 from collate_core.plan.shards import Share, Span, spans_of
 from collate_core.plan.steps import sample_steps
@@ -104,9 +104,7 @@ class Blueprint(ABC):
         """The samples."""
         if self.written:
             return SurvivingRows(self.written.index, self.bad)
-        options = self.options
-        multiple, seed = options.batch_size if options.drop_last else 1, options.seed if options.shuffle else None
-        return Rows(self.samples.without(self.bad), multiple, seed)
+        return as_packed(self.samples.without(self.bad), self.options)
 
     @cached_property
     def data(self) -> Rows:

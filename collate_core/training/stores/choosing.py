@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from collate_core.plan.breaks import GAP_FLAGS, refuse_crossing, stretches
-from collate_core.plan.rows import Rows
+from collate_core.plan.rows import Rows, as_packed
 from collate_core.plan.samples import Group, Samples, cut_samples
 from collate_core.plan.steps import sample_steps
 from collate_core.spec.clocks import Breaks
@@ -53,12 +53,11 @@ class ListedWindows:
 
 
 class PlannedWindows:
-    def __init__(self, plan: Samples, multiple: int = 1, seed: int | None = None) -> None:
-        self._plan, self._rows = plan, Rows(plan, multiple, seed)
-        self.windows, self.bounds = [group.windows for group in plan.groups], self._rows.bounds
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self.windows, self.bounds = rows, [group.windows for group in rows.samples.groups], rows.bounds
 
     def at(self, samples: np.ndarray, draws: np.ndarray) -> Chosen:
-        plan, samples = self._plan, self._rows.holding(samples)
+        plan, samples = self._rows.samples, self._rows.holding(samples)
         owners, starts = plan.at(samples)
         return Chosen(
             plan.line[owners], plan.group[owners], samples - plan.bounds[owners], starts, *plan.limits(owners)
@@ -130,11 +129,7 @@ def chooser_for(packs: Packs, pack: int, index: Arrays, asked: Asked) -> Chooser
         )
     if asked.windows == "random":
         return RandomWindows(plan)
-    if asked.recuts:
-        return PlannedWindows(plan)
-    return PlannedWindows(
-        plan, options.batch_size if options.drop_last else 1, options.seed if options.shuffle else None
-    )
+    return PlannedWindows(Rows(plan) if asked.recuts else as_packed(plan, options))
 
 
 def _stored_steps(manifest: Manifest, split: str, index: Arrays) -> Samples:

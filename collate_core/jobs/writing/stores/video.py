@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -59,7 +59,10 @@ def _may_be_shallow(source: Source) -> bool:
     return source.file.format == "video" or bool(source.look and source.look.depth <= 8)
 
 
+@dataclass(frozen=True)
 class VideoStore(FramesStore):
+    placed: Rows | None = None  # as they were written, if bad data was found meanwhile
+
     keeps_steps = False  # nor are its shards fitted: statistics are those of the pictures before they are encoded
 
     @classmethod
@@ -106,21 +109,15 @@ class VideoStore(FramesStore):
         share = (0.4 + 0.6 / video.keyframe_interval) * min(video.phases, 8) ** 0.2
         return 20 + int(12_800 * (pixels / 100_000) ** 0.85 * share * 1.1 ** (21 - video.quality))
 
-    @cached_property
-    def index(self) -> Rows:
-        """The reader cuts the samples again, so they owe nothing to where the rows of skipped sequences went."""
-        return replace(self, written=None).index if self.written else super().index
-
-    @cached_property
-    def data(self) -> Rows:
-        return self.written.data if self.written else self.data_rows()
+    def data_rows(self) -> Rows:
+        return self.placed or super().data_rows()
 
     def first_rows(self) -> np.ndarray:
         return self.data.samples.bounds
 
     def closing_gaps(self, bad: list[int]) -> Self:
-        """Rows stay where they are, with no packets."""
-        (closed := super().closing_gaps(bad)).require_samples()
+        """Rows stay where they are, with no packets. The reader cuts the samples again."""
+        (closed := replace(self.leaving_out(bad), placed=self.data)).require_samples()
         return closed
 
     @cached_property
