@@ -353,3 +353,11 @@ def test_a_float32_clock_means_its_decimals(kind):
     netcdf("a.nc", times, levels=[1], since=None)
     pd.DataFrame({"time": times, "y": times}).to_parquet("a.parquet")
     np.testing.assert_allclose(packed(f"a.{kind}", every="0.2", window="all"), [np.arange(10) / 5 + 0.05], atol=1e-6)
+
+
+def test_the_hint_for_per_names_only_axes_that_exist():
+    netcdf("a.nc")
+    for asked, left in (("HC", "none"), ("HZC", "Z")):
+        with pytest.raises(UsageError, match="has the axes Z") as error:
+            fit_stats("a.nc", per=asked, jobs=1)
+        assert error.value.hint.endswith(f"--per x={left}") and fit_stats("a.nc", per=f"x={left}", jobs=1)
