@@ -71,8 +71,8 @@ class _Field:
 
     def require_same(self, values: Sequence[Any], trait: Callable[[Any], Any], wording: str, hint: str) -> None:
         first = trait(values[0])
-        for sample, value in enumerate(values):
-            if (found := trait(value)) != first:
+        for sample, found in enumerate(map(trait, values)):
+            if found != first:
                 message = f"{self.of(sample)} {wording.format(found)}, but that of sample 0 {wording.format(first)}"
                 raise DataError(message if self.path else message.replace("that of ", ""), hint)
 
@@ -159,19 +159,20 @@ def _own_masks(sample: Mapping, children: dict[Any, _Field]) -> set[str]:
 
 def _stack_blocks(values: list[Any], field: _Field) -> tuple[torch.Tensor, Origin]:
     """Tensors or arrays."""
+    arrays = isinstance(values[0], np.ndarray)
     # Byte order is no difference, and it is not part of a name.
-    field.require_same(values, lambda value: getattr(value.dtype, "name", value.dtype), "is {}", "cast them alike")
-    tensors = [_copied(value) if isinstance(value, np.ndarray) else value for value in values]
+    field.require_same(values, attrgetter("dtype.name" if arrays else "dtype"), "is {}", "cast them alike")
+    tensors = list(map(_copied, values)) if arrays else values
     field.require_same(tensors, attrgetter("device"), "is on {}", "move them to one device")
     first, shapes = tensors[0], tuple(tensor.shape for tensor in tensors)
-    field.require_same(shapes, len, "has {} axes", "give them one rank: padding adds no axes")
-    if field.pad is None:
-        field.require_same(shapes, tuple, "has shape {}", "crop them to one shape, or pass pad=0")
     origin = Origin(shapes=shapes) if field.pad is not None and first.ndim else PLAIN
     if len(set(shapes)) == 1:
         # In a DataLoader's worker, that writes straight to the shared memory that a batch travels in.
         shared = get_worker_info() is not None and first.is_cpu and first.layout == torch.strided
         return default_collate(tensors) if shared else torch.stack(tensors), origin
+    field.require_same(shapes, len, "has {} axes", "give them one rank: padding adds no axes")
+    if field.pad is None:
+        field.require_same(shapes, tuple, "has shape {}", "crop them to one shape, or pass pad=0")
     if not isinstance(field.pad, int | float | np.number) or not _holds(first.dtype, field.pad):
         raise UsageError(
             f"{field.of(0)} is {first.dtype}, which cannot hold the pad value {field.pad!r}",
