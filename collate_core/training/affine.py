@@ -17,14 +17,16 @@ def terms_of(shift: np.ndarray, scale: np.ndarray, dtype: torch.dtype, device: t
     return torch.stack([near, exact - near, factor]).to(working).to(device)
 
 
-def affine(tensor: Tensor, terms: Tensor) -> Tensor:
-    near, rest, scale = terms
-    return (tensor.to(terms.dtype) - near).sub_(rest).mul_(scale).to(tensor.dtype)
+def affine(tensor: Tensor, terms: Tensor, inplace: bool = False) -> Tensor:
+    near, rest, scale = terms.unbind()
+    result = tensor.to(terms.dtype, copy=not inplace).sub_(near).sub_(rest).mul_(scale)
+    return tensor.copy_(result) if inplace else result.to(tensor.dtype)
 
 
-def inverse_affine(tensor: Tensor, terms: Tensor) -> Tensor:
-    near, rest, scale = terms
-    return (tensor.to(terms.dtype) / scale).add_(rest).add_(near).to(tensor.dtype)
+def inverse_affine(tensor: Tensor, terms: Tensor, inplace: bool = False) -> Tensor:
+    near, rest, scale = terms.unbind()
+    result = tensor.to(terms.dtype, copy=not inplace).div_(scale).add_(rest).add_(near)
+    return tensor.copy_(result) if inplace else result.to(tensor.dtype)
 
 
 def rounded_as_packed(tensor: Tensor, terms: Tensor, dtype: torch.dtype) -> Tensor:

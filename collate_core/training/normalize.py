@@ -1,5 +1,6 @@
 """Per-channel normalization as a torch module."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,15 +36,13 @@ class Normalize(torch.nn.Module):
         super().__setattr__(name, value)
 
     def forward(self, clip: torch.Tensor) -> torch.Tensor:
-        result = affine(clip, self._terms(clip))
-        return clip.copy_(result) if self.inplace else result
+        return affine(clip, self._terms(clip), self.inplace)
 
     def inverse(self, clip: torch.Tensor | None = None) -> "torch.Tensor | Normalize":
         """Undo the normalization of `clip`. Without one, return the module that does so."""
         if clip is None:
             return Normalize(-self.mean / self.std, 1 / self.std, self.channel_dim, self.inplace)
-        result = inverse_affine(clip, self._terms(clip))
-        return clip.copy_(result) if self.inplace else result
+        return inverse_affine(clip, self._terms(clip), self.inplace)
 
     def extra_repr(self) -> str:
         return (
@@ -53,7 +52,12 @@ class Normalize(torch.nn.Module):
 
     def _terms(self, clip: torch.Tensor) -> torch.Tensor:
         _require_floating(clip)
-        channels, terms = self._channels(), terms_of(self.mean, 1 / self.std, clip.dtype, clip.device)
+        channels = self._channels()
+        # While a model is exported, new tensors hold no values; and a trace must come out the same each time.
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            terms = terms_of(self.mean, 1 / self.std, clip.dtype, clip.device)
+        else:
+            terms = _kept_terms(self.mean.tobytes(), self.std.tobytes(), clip.dtype, clip.device)
         if channels == 1:
             return terms.view(3)
         if not -clip.ndim <= self.channel_dim < clip.ndim or clip.shape[self.channel_dim] != channels:
@@ -69,6 +73,13 @@ class Normalize(torch.nn.Module):
         if means != stds and min(means, stds) > 1:
             raise UsageError(f"mean has {means} values, but std has {stds}", "give one number, or one a channel")
         return max(means, stds)
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)  # or they could not serve a later call that needs gradients
+def _kept_terms(mean: bytes, std: bytes, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """A copy to a GPU at each call would wait for it, and could not be part of a CUDA graph."""
+    return terms_of(np.frombuffer(mean), 1 / np.frombuffer(std), dtype, device)
 
 
 def _numbers(name: str, given: ArrayLike) -> np.ndarray:
