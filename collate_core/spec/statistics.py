@@ -29,6 +29,7 @@ class StreamStatistics(Struct, frozen=True, omit_defaults=True):
     sequences: list[str] = []  # if `per` has S: the id behind each entry of the lists, whose first axis that is
     classes: tuple[str, ...] = ()  # the name behind each number, in a stream of classes
     place: str = ""  # a digest of the coordinates along the axes in `per`, where the files have them
+    units: tuple[str, ...] = ()  # of each variable that they were fitted on, where the files have them
 
     @property
     def format(self) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
 from clips import id_clip, ids
 from collate_core import CollateError, UsageError, fit_stats, normalize, open_pack, pack, scan
@@ -328,10 +329,54 @@ def test_an_axis_that_is_only_read_as_time_has_no_clock():
     assert len(packed("t.nc", axes="NT", window=3)) == 1
 
 
-def test_tiles_of_the_same_times_are_not_joined():
-    netcdf("in/a.nc", levels=[1, 2, 3]), netcdf("in/b.nc", levels=[4, 5, 6])
-    with pytest.raises(CollateError, match="at other values of level"):
-        scan("in", join_time=True, every="1d", jobs=1)
+@pytest.mark.parametrize(("times", "clock"), [(range(4), None), (range(4, 8), None), (range(4, 8), "none")])
+def test_tiles_are_joined_only_with_themselves(times, clock):
+    netcdf("in/a_1.nc", levels=[1, 2, 3]), netcdf("in/b_1.nc", times, levels=[4, 5, 6])
+    netcdf("in/a_2.nc", range(4, 8), levels=[3, 2, 1])
+    with pytest.raises(CollateError, match=r"b_1.nc has other values of level \(4 to 6\) than in/a_1.nc"):
+        scan("in", join_time=True, time=clock, jobs=1)
+    assert len(scan(stream={"x": "in/{id}_*.nc"}, join_time=True, time=clock, jobs=1)) == 2
+
+
+@pytest.mark.parametrize("per", ["C", "SC"])
+def test_statistics_are_refused_for_other_units(per):
+    netcdf("a.nc", units="K")
+    sh(f"collate-tool normalize a.nc --per {per} --stats-out stats.json")
+    assert json.loads(Path("stats.json").read_text())["format"] == len(per)
+    netcdf("a.nc", units="degC")
+    with pytest.raises(UsageError, match=r"a\.nc has the units degC, but --stats was fitted on K"):
+        packed("a.nc", stats="stats.json", window=4)
+    for units in ("kelvin", ""):
+        netcdf("a.nc", units=units)
+        assert np.std(packed("a.nc", stats="stats.json", window=4)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("time", [None, "other"])
+def test_an_edit_of_a_zarr_stores_clock_is_noticed(time):
+    group = zarr.open_group(write("a.zarr", days("2024-01-01", 3), [1.0, 2, 3]))
+    group.create_array("other", data=np.arange(3))
+    flags = {"time": time, "window": 3, "jobs": 1}
+    pack("a.zarr::y", **flags)
+    assert pack("a.zarr::y", **flags).status == "unchanged"
+    group[time or "time"][:] = group[time or "time"][:][::-1]
+    with pytest.raises(CollateError, match=r"--overwrite|another job|changed"):
+        pack("a.zarr::y", **flags)
+
+
+@pytest.mark.parametrize("spell", [str, lambda span: str(span.to_pytimedelta())])
+@pytest.mark.parametrize("first", [-2, 0.5, 86_398])
+def test_durations_in_text_are_a_clock(spell, first):
+    seconds = first + np.array([0, 1, 2, 9, 10, 11])
+    pd.DataFrame({"time": map(spell, pd.to_timedelta(seconds, "s")), "y": range(6)}).to_csv("a.csv", index=False)
+    with pytest.raises(CollateError, match="cross 1 break"):
+        packed("a.csv", window=2)
+    packed("a.csv", take=["x=x@0..2", "t=time@0..2"], stride=3)
+    assert values("t") == seconds.reshape(2, 3).tolist()
+
+
+def test_the_summary_says_which_of_two_dates_is_the_clock():
+    pd.DataFrame({"made": days("2024-01-01", 3), "due": days("2024-02-01", 3), "y": 1}).to_csv("a.csv", index=False)
+    assert "the clock is made; --time names another" in pack("a.csv", window=3, jobs=1).notes
 
 
 @pytest.mark.parametrize("times", [[4, 5, 6, 7], [7, 6, 5, 4]])
@@ -343,7 +388,7 @@ def test_sequences_along_an_axis_are_matched_by_its_coordinate(times):
         pack("in/b.nc", "b", axes="TS", stats=fit_stats("in/a.nc", axes="TS", per="SC", jobs=1), window=4, jobs=1)
     netcdf("in/b.nc", times, levels=[1, 2, 9])
     assert normalize("in", axes="TS", per="SC", jobs=1).fitted
-    with pytest.raises(CollateError, match="would mix their sequences"):
+    with pytest.raises(CollateError, match="would mix different places"):
         scan("in", axes="TS", join_time=True, jobs=1)
 
 

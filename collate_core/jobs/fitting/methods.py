@@ -7,7 +7,7 @@ from collate_core.jobs.fitting.asked import FITTED, PRESETS, UNCHANGED, asked_fo
 from collate_core.jobs.fitting.by_sequence import adopted, with_training_steps
 from collate_core.jobs.fitting.saved import saved_statistics
 from collate_core.jobs.inputs.applicable import check_stream_names
-from collate_core.jobs.inputs.meaning import place_of
+from collate_core.jobs.inputs.meaning import place_of, units_differ
 from collate_core.jobs.inputs.skipping import Skips
 from collate_core.jobs.inputs.streams import check_per_fits_all_sizes
 from collate_core.spec.errors import UsageError
@@ -100,7 +100,7 @@ def _with_classes(name: str, listing: Listing, chosen: StreamStatistics) -> Stre
 
 
 def _tied(name: str, listing: Listing, chosen: StreamStatistics, saved: bool) -> StreamStatistics:
-    """With what they are of: the classes, the sequences, or the coordinates."""
+    """With what they are of: the classes, the sequences, the coordinates and the units."""
     if chosen.method == "none":
         return replace(chosen, classes=listing.streams[name].classes)
     if "S" in chosen.per:
@@ -119,9 +119,18 @@ def _tied(name: str, listing: Listing, chosen: StreamStatistics, saved: bool) ->
             "fitted on, or has them in another order",
             "put them in the same order, or fit new statistics",
         )
+    labelled = {source.units: source for source in reversed(listing.files[name]) if source.units}
+    for units in (each for each in labelled if units_differ(each, chosen.units)):
+        raise UsageError(
+            f"{labelled[units].file} has the units {', '.join(units)}, "
+            f"but --stats was fitted on {', '.join(chosen.units)}",
+            "convert the files to those units, or fit new statistics; if they are the same, edit the saved `units`",
+        )
     if saved and "S" in chosen.per and not chosen.mismatch(listing.streams[name]):
         return adopted(chosen, listing)
-    return chosen if saved or chosen.method not in FITTED else replace(chosen, place=place)
+    if saved or chosen.method not in FITTED:
+        return chosen
+    return replace(chosen, place=place, units=max(labelled, default=()))
 
 
 def _agrees(asked: StreamStatistics, attached: StreamStatistics) -> bool:

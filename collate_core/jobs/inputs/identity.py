@@ -50,6 +50,9 @@ def job_id(inputs: Inputs, options: Options) -> str:
         content += [header, steps_digest(found), found.ids(), lines.split_names(), lines.labels(), lines.dicts()]
     else:
         content += [found.candidates, found.skipped, *found.datasets]
+        if inputs.options.time:  # which may name any array of a store, not only those that a key is measured by
+            stores = {file.path for each in found.candidates for _, file in each.each() if file.format == "zarr"}
+            content += map(locate, sorted(stores))
     if isinstance(stats := options.normalize.stats, str) and os.path.isfile(stats):
         with open(stats, "rb") as file:
             content.append(file.read())

@@ -38,14 +38,7 @@ def lay_out(sources: list[Source], stems: np.ndarray, numbers: dict[str, int] | 
         raise CollateError(
             f"--join-time needs the dates of {doubtful.file}, which may have the day or the month first", DOUBT_HINT
         )
-    for at in np.flatnonzero(np.diff(stems) == 0).tolist():
-        one, other = (each.coordinates.get("S") for each in sources[at : at + 2])
-        if one and other and one.digest != other.digest:
-            raise CollateError(
-                f"{sources[at + 1].file} has other values of {other.name} than {sources[at].file}, "
-                "so --join-time would mix their sequences",
-                f"cut the files to the same {other.name}, or drop --join-time",
-            )
+    _require_one_grid(sources, stems.tolist())
     timed = all(each.clock for each in sources)
     order = np.lexsort((times_in(sources, source, first, np.ones_like(count)), part, stem) if timed else (part, stem))
     stem, part = stem[order], part[order]
@@ -60,8 +53,6 @@ def _interleaved(sources: list[Source], pieces: Pieces) -> Pieces:
     begins, ends = (
         times_in(sources, pieces.source, row, ones) for row in (pieces.first, pieces.first + pieces.count - 1)
     )
-    for at in np.flatnonzero((begins[1:] <= ends[:-1]) & (owner[1:] == owner[:-1])).tolist():
-        _refuse_tiles(sources[pieces.source[at]], sources[pieces.source[at + 1]])
     overlapping = np.unique(owner[1:][(begins[1:] < ends[:-1]) & (owner[1:] == owner[:-1])])
     table = [np.array([owner, pieces.source, pieces.first, pieces.count])[:, ~np.isin(owner, overlapping)]]
     for recording in overlapping.tolist():
@@ -74,10 +65,14 @@ def _interleaved(sources: list[Source], pieces: Pieces) -> Pieces:
     return Pieces(bounds_of(np.bincount(owner)), *columns)
 
 
-def _refuse_tiles(first: Source, second: Source) -> None:
-    for letter, own in second.coordinates.items():
-        if own.digest != first.coordinates.get(letter, own).digest:
-            raise CollateError(
-                f"{second.file} has the times of {first.file} at other values of {own.name}, so it does not follow it",
-                "join each tile's files alone, as in --stream 'x={id}_*.nc' --join-time",
-            )
+def _require_one_grid(sources: list[Source], stems: list[int]) -> None:
+    firsts: dict[tuple[int, str], Source] = {}
+    for stem, source in zip(stems, sources, strict=True):
+        for letter, own in source.coordinates.items():
+            first = firsts.setdefault((stem, letter), source)
+            if own.digest != (theirs := first.coordinates[letter]).digest:
+                raise CollateError(
+                    f"{source.file} has other values of {own.name} ({own.ends}) than {first.file} ({theirs.ends}), "
+                    "so --join-time would mix different places",
+                    f"cut the files to the same {own.name}, or join each tile's alone, as in --stream 'x={{id}}_*.nc'",
+                )

@@ -25,6 +25,11 @@ def _plain(unit: str) -> str:
     return next((plain for plain, others in _SYNONYMS.items() if unit.lower() in (plain, *others.split())), unit)
 
 
+def units_differ(mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+    """One that is not given may be any."""
+    return any(a and b and _plain(a) != _plain(b) for a, b in zip(mine, theirs, strict=False))
+
+
 def first_coordinates(files: list[Source]) -> dict[tuple[str, str], Coordinate]:
     """By letter and digest, as the first of these files to have those values has them."""
     return {(letter, each.digest): each for source in reversed(files) for letter, each in source.coordinates.items()}
@@ -36,9 +41,7 @@ def in_agreement(group: list[Source], firsts: dict[tuple[str, str], Coordinate])
         first, *others = [source for source in group if any(getattr(source, field))] or [group[0]]
         for source in others:
             mine, theirs = getattr(source, field), getattr(first, field)
-            if mine != theirs and any(
-                a and b and (field == "variables" or _plain(a) != _plain(b)) for a, b in zip(mine, theirs, strict=False)
-            ):
+            if mine != theirs and (field == "variables" or units_differ(mine, theirs)):
                 raise CollateError(
                     f"{source.file} has {noun} {', '.join(mine)}, but {first.file} has {', '.join(theirs)}",
                     "give each variable its own --stream, as in --stream 't=t_{id}.nc' --stream 'z=z_{id}.nc'"

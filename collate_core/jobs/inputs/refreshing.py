@@ -1,6 +1,7 @@
 """A listing of another release keeps its sequences, but its files are probed again for this release's readers."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,6 +28,8 @@ def refreshed(listing: Listing, runner: Runner) -> Listing:
             source, reading = recordings.sources[number], listing.reading(name)
             # The first release guessed more headers than this one does.
             guessed = listing.stale == 1 and source.file.format == "table" and source.channels
+            if listing.stale > 1 and source.axes == "CHW" and not source.look:  # as a dataset's depths are read
+                reading = replace(reading, kind="array")
             readings[number] = source.file, replace(reading, header=True) if guessed else reading
     try:
         probed = probe_all(list(readings.values()), runner, skip=False)
@@ -36,7 +39,9 @@ def refreshed(listing: Listing, runner: Runner) -> Listing:
     for number, source in zip(readings, probed, strict=True):
         assert isinstance(source, Source)
         old = sources[number]
-        sources[number] = replace(source, rate=source.rate or old.rate)  # a dataset's metadata may have given it
+        # A dataset's metadata may have given these.
+        scaled: dict[str, Any] = {"depths": old.depths, "dtype": old.dtype, "units": old.units} if old.depths else {}
+        sources[number] = source = replace(source, rate=source.rate or old.rate, **scaled)
         for field, change in _COMPARED.items():
             _require(getattr(old, field) == getattr(source, field), source, change)
         _require((old.dtype, old.look is None) == (source.dtype, source.look is None), source, "other values")

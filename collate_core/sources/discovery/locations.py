@@ -1,11 +1,14 @@
 """The size and time of an input, and whether they still hold."""
 
 import hashlib
+import json
 import os
 import stat
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 
 from collate_core.sources.suffixes import EPISODE_ENDS, format_when_named, split_key
 from collate_core.spec.errors import SKIP_HINT, CollateError, DataError
@@ -93,12 +96,27 @@ def _status(path: str) -> os.stat_result:
 def _store_files(store: str, key: str | None) -> Iterable[tuple[str, os.stat_result]]:
     """Those of the arrays that the key names, since a store may hold thousands of others."""
     tops = [os.path.join(store, name.strip(" /")) for name in key.split(",")] if key and ".." not in key else []
-    tops = [*tops, os.path.join(store, EPISODE_ENDS)] if tops and all(map(is_zarr, tops)) else [store]
+    named = tops and all(map(is_zarr, tops))
+    tops = [*tops, os.path.join(store, EPISODE_ENDS), *_coordinates(store, tops)] if named else [store]
     for folder, subfolders, names in chain.from_iterable(map(os.walk, tops)):
         subfolders.sort()
         for name in sorted(names):
             path = os.path.join(folder, name)
             yield path.removeprefix(store), os.stat(path)
+
+
+def _coordinates(store: str, arrays: list[str]) -> Iterable[str]:
+    """Where the clock and the coordinates of these arrays may be: in their own groups, or one above."""
+    for array in arrays:
+        names = ["time", "Times"]
+        for file in ("zarr.json", ".zattrs"):
+            with suppress(OSError, ValueError, TypeError):  # probing reports damaged metadata
+                fields = dict(json.loads(Path(array, file).read_bytes()))
+                fields |= fields.get("attributes", {})
+                names += [*(fields.get("dimension_names") or fields.get("_ARRAY_DIMENSIONS", ()))]
+                names += str(fields.get("coordinates", "")).split()
+        for group in Path(array).relative_to(store).parents:
+            yield from (str(Path(store, group, str(name))) for name in names if name and str(name).strip("./") == name)
 
 
 def _summed(files: Iterable[tuple[str, os.stat_result]]) -> tuple[int, str]:

@@ -38,6 +38,10 @@ _YEAR_AFTER_CLOCK = re.compile(r"(.*? |)(\d\d?:\d\d(?::\d\d)?(?: [A-Z]{2,4})?) (
 _COMPACT = re.compile(r"^(\d{8})[T:_](\d\d)(\d\d)(\d\d)?(?=Z?$)", re.ASCII)  # 20240131T183000Z
 _HOUR = re.compile(r"\d{1,4}", re.ASCII)  # or hours and minutes, as in 1830
 _DOTTED_CLOCK = re.compile(r"[0-2]?\d\.[0-5]\d\.[0-5]\d")
+# As pandas and Python write them: `-1 days +23:59:59`, `1 day, 0:00:01.5`
+DURATION = re.compile(
+    r"(?:(-?\d{1,9}) days?,? \+?)?(\d{1,9}):([0-5]\d):([0-5]\d(?:\.\d+)?)|(-?\d{1,9}) days?", re.ASCII
+)
 LONGEST = 64
 _SECOND = 10**6
 _EPOCH = date(1970, 1, 1).toordinal()

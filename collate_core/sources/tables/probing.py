@@ -49,6 +49,8 @@ def probe_steps(table: Table, location: Location, reading: Reading) -> tuple[Sou
         refuse_wide(table, location, bool(clock))
     series = series_columns(table, location, reading)
     chosen, notes = choose(columns, location, reading, (*clock, *series))
+    if clock and not reading.time and any(c.kind == "date" and at not in clock for at, c in enumerate(columns)):
+        notes += (f"the clock is {columns[clock[0]].name or 'the first column of dates'}; --time names another",)
     numbers, classes = (chosen, ()) if columns[chosen[0]].readable else ((), chosen)
     found, ordered, found_clock, parts = _survey(table, location, reading, _Roles(clock, series, numbers, classes))
     rows = [each.rows for each in found]

@@ -3,7 +3,7 @@
 import re
 
 from collate_core.sources.tables.columns import CLOCK_NAME, DATE_NAME, named_columns
-from collate_core.sources.tables.dates import time_of_day
+from collate_core.sources.tables.dates import DURATION, time_of_day
 from collate_core.sources.tables.table import Table
 from collate_core.spec.errors import UsageError
 from collate_core.spec.sequences import NONE, Location, Reading
@@ -30,7 +30,7 @@ def clock_columns(table: Table, location: Location, reading: Reading) -> tuple[i
     written.sort(key=lambda at: (at not in named) + 2 * (time_of_day(table.sample(at)[0]) is not None))
     numeric = [at for at in named if columns[at].readable and columns[at].kind in ("number", "date", "index")]
     numeric.sort(key=lambda at: not DATE_NAME.fullmatch(columns[at].name))
-    numeric += [at for at in named if columns[at].kind == "duration"]
+    numeric += [at for at in named if columns[at].kind == "duration" or _spells_durations(table, at)]
     for first in [*written, *numeric][:1]:
         return first, *_time_of_day(table, first)
     for at in named:
@@ -43,9 +43,13 @@ def clock_columns(table: Table, location: Location, reading: Reading) -> tuple[i
     return ()
 
 
+def _spells_durations(table: Table, at: int) -> bool:
+    return table.columns[at].kind == "text" and any(map(DURATION.fullmatch, table.sample(at)))
+
+
 def _time_of_day(table: Table, day: int) -> list[int]:
     days = table.sample(day)
-    counted = table.columns[day].readable or table.columns[day].kind == "duration"
+    counted = table.columns[day].readable or table.columns[day].kind == "duration" or _spells_durations(table, day)
     if ":" in days[0] or (counted and not re.fullmatch(r"(19|20)\d{6}", days[0])):
         return []
     for at, column in enumerate(table.columns):

@@ -125,6 +125,8 @@ def _number(text: str, decimal: str) -> float:
         return int(text)
     if (time := dates.time_of_day(text)) is not None:
         return time / 1e6
+    if span := dates.DURATION.fullmatch(text):
+        return sum(unit * float(part) for unit, part in zip((86400, 3600, 60, 1, 86400), span.groups(0), strict=True))
     if text[:3].lower() in dates.MONTHS:
         return dates.MONTHS.index(text[:3].lower()) + 1
     return np.nan if (value := value_of(text, decimal)) is None else value

@@ -236,6 +236,10 @@ def test_a_depth_video_gives_distances_in_the_unit_of_the_saved_figures(unit, us
     metres = 2.5 * 4 ** (codes / 4095) - 2 if use_log else 0.5 + 7.5 * codes / 4095
     expected = metres if unit == "m" else np.rint(1000 * metres)
     np.testing.assert_allclose(load()[WRIST][0, :, 0, 0, 0], (expected - 1) / 2, rtol=1e-5)
+    listing = Path("listing.jsonl")
+    listing.write_text(listing.read_text().replace('"probed_by":"', '"probed_by":"not '))
+    pack(listing, "again", stats="stats.json", window=3, jobs=1)
+    assert load("again")[WRIST].equal(load()[WRIST])
     pack("so101", kind="array", window=3, overwrite=True, jobs=1)
     assert load()[WRIST][0, :, 0, 0, 0].tolist() == codes.tolist()
 
