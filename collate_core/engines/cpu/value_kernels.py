@@ -6,6 +6,7 @@ A kernel may not raise, and so may not give `range` a step that is only known at
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from collate_core.engines.kernels import tables as t
 from collate_core.engines.kernels.casts import ALL_LANES, loader_for, publish, rounder_for, storer_for
@@ -24,10 +25,22 @@ from collate_core.engines.kernels.vectors import (
     load,
     magnitude,
     pointer_to,
+    prefetch,
     splat,
     store,
 )
 from collate_core.spec.dtypes import bits_dtype
+
+_AHEAD_BYTES = 4096
+
+
+@njit(inline="always")
+def _fetch(plan: Any, position: int, count: int, size: int) -> None:
+    """Shuffled rows lie far apart, so the start of the next one is asked for while this one is worked on."""
+    if position < count:
+        address = plan[t.SOURCE] + int64s(plan[t.INDEX])[position] * plan[t.PITCH]
+        for offset in range(0, size if size < _AHEAD_BYTES else _AHEAD_BYTES, 64):
+            prefetch(address + offset)
 
 
 def convert_kernel(source: str, target: str) -> Any:
@@ -58,6 +71,7 @@ def convert_kernel(source: str, target: str) -> Any:
             while position + steps < stop and (index[position + steps] - first) * pitch == steps * step * source_size:
                 steps += 1
             position += steps
+            _fetch(plan, position, count, steps * step * source_size)
             values = stored(plan[t.SOURCE] + first * pitch)
             run = plan[t.RUN] or steps * step
             for number in range(steps * step // run):
@@ -110,6 +124,7 @@ def copy_kernel() -> Any:
         plan = int64s(table)
         index, size = int64s(plan[t.INDEX]), plan[t.STEP]
         for position in range(count):
+            _fetch(plan, position + 1, count, size)
             if index[position] >= 0:
                 copy_bytes(out + position * size, plan[t.SOURCE] + index[position] * plan[t.PITCH], size)
         return 0
