@@ -26,10 +26,12 @@ def _keys(purpose: str, seed: int, epoch: int) -> np.ndarray:
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:
-    """The finalizer of SplitMix64."""
-    values = (values ^ (values >> 30)) * 0xBF58476D1CE4E5B9
-    values = (values ^ (values >> 27)) * 0x94D049BB133111EB
-    return values ^ (values >> 31)
+    """The finalizer of SplitMix64, in place."""
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        values ^= values >> shift
+        values *= factor
+    values ^= values >> 31
+    return values
 
 
 def shuffled(positions: np.ndarray, count: int, seed: int, epoch: int, purpose: str = "order") -> np.ndarray:

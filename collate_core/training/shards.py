@@ -101,17 +101,16 @@ class Selection:
             parts = table.part_of(index[:, :1])
             if index.shape[1] > 1 and ((index < table.bounds[parts]) | (index >= table.bounds[parts + 1])).any():
                 parts = table.part_of(index)
-        self._index, self._padded = index, padded
-        self._numbers, self._firsts = table.numbers[parts], table.bounds[parts]
+        self._numbers, self._rows, self._padded = table.numbers[parts], index - table.bounds[parts], padded
         self._maps = table.shards.holding(self._numbers.reshape(-1))
 
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self._rows)
 
     @property
     def numbers(self) -> np.ndarray:
         """The shard of each row."""
-        return self._numbers + np.zeros_like(self._index)
+        return np.full(self._rows.shape, self._numbers)
 
     def extent(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The address and the rows of all of a tensor, in each row's shard."""
@@ -119,7 +118,6 @@ class Selection:
 
     def addresses(self, name: str) -> np.ndarray:
         """With PADDING. They are valid while this is held."""
-        row_bytes = self._maps.row_bytes[name][self._numbers]
-        addresses = self._index * row_bytes
-        addresses += self._maps.addresses[name][self._numbers] - self._firsts * row_bytes
+        addresses = self._rows * self._maps.row_bytes[name][self._numbers]
+        addresses += self._maps.addresses[name][self._numbers]
         return addresses if self._padded is None else np.where(self._padded, PADDING, addresses)

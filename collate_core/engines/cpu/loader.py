@@ -4,16 +4,17 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
+from functools import cache
 
 import llvmlite.binding as llvm
 
 from collate_core.engines.kernels.cache import compiled
-from collate_core.engines.kernels.host import Variant, host_machine
+from collate_core.engines.kernels.host import host_machine
 
 Kernel = Callable[..., int]
 
 _lock = threading.Lock()
-_linked: dict[Variant, tuple[Kernel, llvm.ExecutionEngine]] = {}
+_linkers: list[llvm.ExecutionEngine] = []  # each owns a kernel's code
 
 
 def _renew_lock() -> None:
@@ -25,14 +26,12 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
+@cache
 def kernel(*name_and_dtypes: str) -> Kernel:
     """A function of three addresses or counts, which runs without the GIL."""
     variant = "cpu", *name_and_dtypes
     with _lock:
-        if variant not in _linked:
-            linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host_machine())
-            linker.add_object_file(llvm.ObjectFileRef.from_data(compiled(variant)))
-            linker.finalize_object()
-            signature = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
-            _linked[variant] = signature(linker.get_function_address("_".join(variant))), linker
-        return _linked[variant][0]
+        _linkers.append(linker := llvm.create_mcjit_compiler(llvm.parse_assembly(""), host_machine()))
+        linker.add_object_file(llvm.ObjectFileRef.from_data(compiled(variant)))
+        linker.finalize_object()
+        return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(linker.get_function_address("_".join(variant)))
