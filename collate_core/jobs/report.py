@@ -44,7 +44,7 @@ def report_on(manifest: Manifest, status: str, out: str, **known: object) -> Rep
 def notes_on(listing: Listing) -> list[str]:
     """What a user should know about these inputs, and might not."""
     sources = listing.all_files
-    counts = Counter(note for source in sources for note in source.notes)
+    counts = Counter(note for note, _ in dict.fromkeys((note, each.file) for each in sources for note in each.notes))
     notes = [note + (f" ({count:,} inputs)" if count > 1 else "") for note, count in counts.most_common(_MOST_NOTES)]
     if count := len(listing.clocks.breaks.step):
         rule = "windows may cross them" if listing.options.allow_gaps else "no window may cross them"

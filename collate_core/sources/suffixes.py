@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 from collate_core.spec.sequences import Format
 
@@ -48,9 +49,19 @@ def format_of(name: str) -> Format | None:
     return FORMATS.get(suffix.lower()) if dot else None
 
 
-def format_when_named(name: str) -> Format:
+def format_when_named(path: str) -> Format:
     """For a file that the user names. A search passes over `.txt`, which is mostly notes and captions."""
-    return format_of(name) or ("table" if re.search(r"(?i)\.txt(\.(gz|bz2|xz))?$", name) else "video")
+    if format := format_of(path):
+        return format
+    head = b""
+    if os.path.isfile(path):  # a pipe would block
+        with suppress(OSError), open(path, "rb") as file:
+            head = file.read(512)
+    if head.startswith((b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")):  # WRF's files have no suffix
+        return "hdf5"
+    # The `.dat` of a video CD is no text.
+    text = re.search(r"(?i)\.(txt|data?)(\.(gz|bz2|xz))?$", path) and not (path[-3:].lower() == "dat" and b"\0" in head)
+    return "table" if text else "video"
 
 
 def without_suffix(name: str) -> str:

@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import cftime
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -188,3 +189,31 @@ def test_a_start_beside_a_target_marks_a_series_a_row():
     pd.DataFrame({"start": DAYS[:2], "target": [[1.0, 2], [3.0, 4]]}).to_parquet("t.parquet")
     with pytest.raises(UsageError, match="a series in each row"):
         pack("t.parquet", key="target", window=2, jobs=1)
+
+
+@pytest.mark.parametrize(("kind", "unit"), [("datetime64", "ns"), ("datetime64[us]", "us"), ("datetime64[s]", "s")])
+def test_a_frame_that_pandas_saved_as_hdf5_has_its_index_as_the_clock(kind, unit):
+    dates, speeds = pd.date_range("2012-03-01", periods=4, freq="5min", unit=unit), np.arange(20.0).reshape(4, 5)
+    with h5py.File("metr.h5", "w") as file:
+        for name, array in {"axis0": range(5), "axis1": dates.asi8, "block0_items": range(5)}.items():
+            dataset = file.create_dataset(f"df/{name}", data=array)
+            dataset.attrs.update(transposed=1, kind=np.bytes_(kind if name == "axis1" else "integer"))
+        file.create_dataset("df/block0_values", data=speeds).attrs["transposed"] = 1
+    times, found = steps("metr.h5")
+    assert times == seconds(dates) and found.ravel().tolist() == speeds.ravel().tolist()
+
+
+def test_named_files_are_read_under_the_names_that_models_and_loggers_give_them():
+    with netcdf_file("wrfout_d01_2020-01-01_00:00:00", "w") as file:
+        file.createDimension("Time", 3)
+        file.createVariable("T2", "f", ("Time",))[:] = [1, 2, 3]
+    Path("buoy.dat").write_text("#WDIR WSPD\n#degT m/s\n1 2\n3 4\n")
+    for name, expected in (("wrfout_d01_2020-01-01_00:00:00", [1, 2, 3]), ("buoy.dat", [1, 2, 3, 4])):
+        pack(name, window=1, jobs=1, overwrite=True)
+        assert load()["x"].ravel().tolist() == expected
+
+
+def test_statistics_of_columns_in_another_order_show_key_and_a_file_counts_once_in_a_note():
+    Path("a.csv").write_text("date,a,b\n2020-01-01,1,2\n2020-01-02,3,5\n")
+    assert "columns that are not channels: date" in pack("a.csv", **STEPS, normalize="zscore", stats_out="s.json").notes
+    assert "--key" in sh("collate-tool normalize a.csv --key b,a --stats s.json", 2).stderr

@@ -146,7 +146,9 @@ def _checked(listing: Listing, origin: str) -> Listing:
             raise UsageError(
                 f"for stream {name}, the {statistics.method if statistics.method in PRESETS else ''} statistics "
                 f"{origin} {fault}".replace("  ", " "),
-                "give one number, or one for each channel in this stream's order"
+                "choose and order the channels as they were fitted, with --key"
+                if statistics.channels and stream.channels
+                else "give one number, or one for each channel in this stream's order"
                 + (", or add --color rgb" if stream.framing else ""),
             )
         if stream.framing and not all(0 <= mean <= 1 for mean in np.ravel(statistics.mean)):

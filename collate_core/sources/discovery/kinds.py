@@ -52,7 +52,7 @@ def inputs_in(
     images = []
     for name in sorted(names):  # near their final order, which keeps later passes in the cache
         path = path_prefix + name
-        format = stores.get(path) or (format_when_named(name) if named else format_of(name))
+        format = stores.get(path) or (format_when_named(path) if named else format_of(name))
         if format == "images":
             images.append(name)
         elif format:

@@ -17,17 +17,19 @@ _DAYS = [
         r"(?P<year>\d{4})[-/ :]?Q(?P<quarter>[1-4])",
         r"Q(?P<quarter>[1-4])[-/ ](?P<year>\d{4})",
         r"(?P<year>\d{4})[- ]?W(?P<week>\d\d)",
-        r"(?P<year>\d{4})[- ]?M(?P<month>\d\d)",
+        r"(?P<year>\d{4})[- ]?M(?P<month>\d\d?)",
         rf"(?P<year>\d{{4}})[- /]{_MONTH}",
         r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
         rf"(?P<first>\d\d?)([-/.])(?P<second>\d\d?)\2{_YEAR}",
+        r"(?P<first>\d\d) (?P<second>\d\d) (?P<year>\d{4})",
         rf"(?:(?P<day>\d\d?)\.?[- /]?)?{_MONTH}[- /,]{{0,2}}{_YEAR}",
         rf"{_MONTH}[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ]{_YEAR}",
         rf"(?P<year>\d{{4}})[- /]{_MONTH}[- /](?P<day>\d\d?)",
     )
 ]
 _CLOCK = re.compile(
-    r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,12}))?)? ?([ap]m)? ?(z|[a-z]{3,4})?(?:([-+])(\d\d):?(\d\d)?)?",
+    r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,12}))?)? ?([ap]m)? ?(z|[a-z]{3,4})?(?:([-+])(\d\d):?(\d\d)?)?"
+    r"(?: UTC| - .*:.*)?",  # an interval stands for its start
     re.ASCII | re.IGNORECASE,
 )
 # Hours ahead of UTC. Any other name is taken for UTC: a table keeps to one place, so only summer time moves its rows.
@@ -35,7 +37,7 @@ _ZONES = {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst
 _ZONES |= {"cet": 1, "mez": 1, "cest": 2, "mesz": 2, "eet": 2, "eest": 3, "bst": 1, "west": 1}
 # `Tue Jan  2 10:00:00 UTC 2024` and `10:00 02/01/2024`
 _YEAR_AFTER_CLOCK = re.compile(r"(.*? |)(\d\d?:\d\d(?::\d\d)?(?: [A-Z]{2,4})?) ([\d/.-]*\d{4})")
-_COMPACT = re.compile(r"^(\d{8})[T:_](\d\d)(\d\d)(\d\d)?(?=Z?$)", re.ASCII)  # 20240131T183000Z
+_COMPACT = re.compile(r"^(\d{8})[T:_ ](\d\d)(\d\d)(\d\d)?(?=Z?$)", re.ASCII)  # 20240131T183000Z
 _HOUR = re.compile(r"\d{1,4}", re.ASCII)  # or hours and minutes, as in 1830
 _DOTTED_CLOCK = re.compile(r"[0-2]?\d\.[0-5]\d\.[0-5]\d")
 # As pandas and Python write them: `-1 days +23:59:59`, `1 day, 0:00:01.5`
@@ -101,7 +103,7 @@ def written_moment(text: str) -> Moment:
     if colon < 0 and " " in text and _DOTTED_CLOCK.fullmatch(text.rpartition(" ")[2]):
         colon = len(text) - len(".00.00")
     if colon < 0:
-        day, _, hour = text.rpartition(" ")
+        day, _, hour = text.rpartition(" " if " " in text else "T")
         if (whole := day_of(text)) != (None, None) or not _HOUR.fullmatch(hour):
             return whole
         return _on(day, time_of_day(f"{hour}:00" if len(hour) < 3 else f"{hour[:-2]}:{hour[-2:]}"))

@@ -12,6 +12,7 @@ from collate_core.sources.tables.dates import is_date
 from collate_core.spec.errors import DataError
 
 _UNIT = re.compile(r"|\(.*\)|\[.*\]")
+_REMARK = re.compile(r"#[ a-z]")  # unlike a spreadsheet's #DIV/0!
 _LONG_SCALE = 8  # this many numbers are hardly ever in order by chance
 
 
@@ -50,7 +51,7 @@ def find_header(rows: list[Row], kinds: list[Kind], subject: str, given: bool | 
     # Group names repeat, and units come after the names.
     header = min(full, key=lambda count: (_doubts(rows[count].cells), count < top)) if len(full) > 1 else full[0]
     start = header + 1
-    while start < above and (rows[start].cells[0].startswith("# ") or _is_units(rows[start].cells, kinds)):
+    while start < above and (_REMARK.match(rows[start].cells[0]) or _is_units(rows[start].cells, kinds)):
         start += 1
     return rows[header].cells, start
 

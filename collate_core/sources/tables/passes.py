@@ -9,7 +9,7 @@ from collate_core.sources.ordering import Ordered, Runs, in_order
 from collate_core.sources.tables.table import Chunk, Table
 from collate_core.sources.tables.times import DAY_FIRST, MONTH_FIRST, SHORT_YEARS, Ways
 from collate_core.spec.breaks import find_breaks
-from collate_core.spec.calendars import STANDARD
+from collate_core.spec.calendars import STANDARD, from_parts
 from collate_core.spec.errors import DataError
 from collate_core.spec.ramps import Ramps
 from collate_core.spec.sequences import DOUBT_HINT, Clock, Location
@@ -51,9 +51,26 @@ def _in_one_span(times: Ramps) -> Ramps:
     return Ramps.of(np.where(months > last, months - _CENTURY + (dates - months), dates))
 
 
+def _year_first(chunks: list[Times]) -> Ramps | None:
+    """24/03/15 was read as a day in 2015, and may be one in 2024."""
+    way = next((way for way in chunks[0] if way.startswith(DAY_FIRST + SHORT_YEARS)), "")
+    if not way or not all(way in chunk for chunk in chunks):
+        return None
+    dates = Ramps.chained([chunk[way] for chunk in chunks]).values()
+    days, months = dates.astype("M8[D]"), dates.astype("M8[M]")
+    year, month = np.divmod(months.view(np.int64), 12)
+    swapped = from_parts([2001 + (days - months).view(np.int64), month + 1, (1970 + year) % 100]) + (dates - days)
+    return None if np.isnat(swapped).any() else Ramps.of(swapped)
+
+
 def settled_clock(chunks: list[Times], runs: Runs, name: str, location: Location) -> tuple[Ordered, Clock]:
     """Of two readings, the one in which the rows are in order wins, or else the one with fewer breaks."""
     first, *other = (in_order(runs, times) for times in readings(chunks, name, location))
+    if times := _year_first(chunks):
+        third = in_order(runs, times)
+        # Rows that were sorted as text are in its order too, so it must also close holes.
+        if not third.wavers and all(len(_breaks(third)) < len(_breaks(each)) for each in (first, *other)):
+            return third, third.clock(name)
     if not other:
         return first, first.clock(name)
     best, second = sorted([first, *other], key=_flaws)

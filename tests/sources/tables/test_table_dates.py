@@ -36,6 +36,10 @@ HOURS_AHEAD = {
     "%Y%m%d%H%M": 0,
     "%Y%m%d:%H%M": 0,
     "%Y%m%dT%H%M%SZ": 0,
+    "%Y%m%d %H%M%S": 0,
+    "%d %m %Y %H:%M": 0,
+    "%Y-%m-%d %H:%M:%S +0000 UTC": 0,
+    "%d.%m.%Y %H:%M - %d.%m.%Y 23:59": 0,
 }
 
 
@@ -64,6 +68,8 @@ def test_every_spelling_gives_the_same_times_in_utc_and_rows_follow_them(spellin
     ("cells", "expected"),
     [
         (["2024-11-03 01:30 EDT", "2024-11-03 01:00 EST"], ["2024-11-03T05:30", "2024-11-03T06:00"]),
+        (["2020-01-01T23", "2020-01-02T00"], ["2020-01-01T23", "2020-01-02T00"]),
+        (["1981m9", "1981m10"], ["1981-09", "1981-10"]),
         (["12/2020", "01/2021"], ["2020-12", "2021-01"]),
         (["1998 Q4", "1999Q1"], ["1998-10", "1999-01"]),
         (["Oct 1 2000", "OCT 2 2000"], ["2000-10-01", "2000-10-02"]),
@@ -148,3 +154,10 @@ def test_a_period_stands_for_its_first_moment(frequency):
     frame.to_parquet("a.parquet"), frame.to_csv("a.csv")
     for path in ["a.parquet", "a.csv"][: 1 + frequency.startswith("W")]:
         assert times_of(scan(path, jobs=1).files["x"][0]) == periods.start_time.tolist()
+
+
+@pytest.mark.parametrize("spelling", ["%y/%m/%d", "%y.%m.%d %H:%M", "%d/%m/%y"])
+def test_a_year_of_two_digits_may_come_first_and_rows_that_were_sorted_as_text_do_not_say_so(spelling):
+    days = pd.date_range("2015-01-01", periods=400)
+    source, values = read("date,a\n" + "".join(sorted(f"{day:{spelling}},{n}\n" for n, day in enumerate(days))))
+    assert times_of(source) == list(days) and values.ravel().tolist() == list(range(400))

@@ -20,6 +20,8 @@ _ELSEWHERE = Unreadable("keeps its values in another file", "name that file as t
 # Slabs are cached as a whole, but HDF5 reads a chunk that does not fit here in many small pieces.
 _CHUNK_CACHE = 1 << 20
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_PANDAS_DATES = re.compile(r"datetime64(?:\[([num]?)s.*)?")
+_PREFIXES = {None: "nano", "n": "nano", "u": "micro", "m": "milli", "": ""}
 
 
 class _Absent(KeyError):
@@ -82,7 +84,7 @@ def _keys(file: h5py.File, path: str) -> list[str]:
             shown(path), limits.NESTING + 1, limits.NESTING, "or more levels of nesting", "flatten it", DataError
         )
     keys = []
-    for name in names:
+    for name in (name for name in names if "/_i_table/" not in name):  # PyTables' search index
         with suppress(_Absent):
             _find(file, name)
             keys.append(name)
@@ -113,6 +115,18 @@ def _in_matlab_order(dataset: h5py.Dataset, data: Raw | Chunked) -> Entry:
     return Stored(dataset.shape[::-1], dataset.dtype, turned)
 
 
+def _as_pandas_means(dataset: h5py.Dataset, stored: Stored) -> Stored:
+    """`to_hdf` puts the labels of rows and columns beside the values, each with its `kind`."""
+    name = "index" if dataset.name.endswith("/values") else "axis1"
+    labels = dataset if "kind" in dataset.attrs else _follow(dataset.parent, name) if name in dataset.parent else None
+    dated = isinstance(labels, h5py.Dataset) and _PANDAS_DATES.fullmatch(cf.text(labels.attrs.get("kind")))
+    if labels is dataset:
+        units = {"units": f"{_PREFIXES[dated[1]]}seconds since 1970-01-01"} if dated else {}
+        return replace(stored, attributes=units, coordinate=True)
+    columns = dataset.name.rpartition("/")[2].replace("values", "items")
+    return replace(stored, dimensions=(name, columns)[: dataset.ndim]) if dated and dataset.ndim < 3 else stored
+
+
 def _entry(file: h5py.File, netcdf: bool, key: str) -> Entry:
     dataset = _find(file, key)
     if isinstance(dataset, Unreadable) or dataset.is_virtual or dataset.external:
@@ -136,7 +150,8 @@ def _entry(file: h5py.File, netcdf: bool, key: str) -> Entry:
     data, coordinate = data_of(dataset, tuple(code for code, *_ in filters)), "CLASS" in names and dataset.is_scale
     if "MATLAB_class" in names:
         return _in_matlab_order(dataset, data)
-    return Stored(dataset.shape, dataset.dtype, data, _dimensions(dataset, names), attributes, coordinate)
+    stored = Stored(dataset.shape, dataset.dtype, data, _dimensions(dataset, names), attributes, coordinate)
+    return _as_pandas_means(dataset, stored) if "transposed" in names else stored
 
 
 def open_archive(path: str) -> Archive:
