@@ -130,12 +130,12 @@ def is_pack_file(name: str) -> bool:
 
 
 def keeping_own_sizes(sizes: list[dict[str, Stream]]) -> list[str]:
-    """The picture streams that differ in size, though no list of sizes asked for buckets. Batches need a crop."""
+    """The pictures and masks that differ in size, though no list of sizes asked for buckets. Batches need a crop."""
+    streams = sizes[0] if sizes and any(stream.framing for stream in sizes[0].values()) else {}
     return [
         name
-        for name, stream in (sizes[0] if sizes else {}).items()
-        if stream.framing
-        and not (stream.framing.resize and stream.framing.resize.others)
+        for name, stream in streams.items()
+        if not (stream.framing and stream.framing.resize and stream.framing.resize.others)
         and any(each[name] != stream for each in sizes)
     ]
 

@@ -232,3 +232,9 @@ class Stream(Struct, frozen=True, omit_defaults=True):
     def peak(self) -> int:
         """The stored value that statistics count as 1."""
         return (1 << self.framing.bits) - 1 if self.framing else 1
+
+
+def but_for_size(steps: Source | Stream) -> tuple[int, ...]:
+    """The shape, without height and width if it has both."""
+    free = "HW" if set("HW") <= set(steps.axes) else ""
+    return tuple(size for axis, size in zip(steps.axes, steps.shape, strict=True) if axis not in free)

@@ -67,7 +67,9 @@ class Crop:
 
         With `flip`, half of the samples are mirrored.
         """
-        return cls("random", _pair(size), None, _bounds("scale", scale), _bounds("ratio", ratio), bool(flip))
+        if (shares := _bounds("scale", scale))[0] > 1:  # no box would fit, so every crop would be the middle
+            raise UsageError(f"scale={scale!r} is not valid", "expected shares of the picture's area, as in (0.5, 1.0)")
+        return cls("random", _pair(size), None, shares, _bounds("ratio", ratio), bool(flip))
 
     @classmethod
     def center(cls, size: Size, resize: int | None = None) -> "Crop":
@@ -91,12 +93,12 @@ class Crop:
         numbers = uniform(draws, 3 + 2 * _ATTEMPTS).tolist()
         return [self._drawn(size[0], size[1], own) for size, own in zip(sizes, numbers, strict=True)]
 
-    def placed(self, stored: tuple[int, ...], view: int = 0) -> Cut:
+    def placed(self, stored: tuple[int, ...], view: int = 0, subject: str = "a picture") -> Cut:
         sizes = [size * self.resize // min(stored) if self.resize else size for size in stored]
         spare = [size - kept for size, kept in zip(sizes, self.size, strict=True)]
         if min(spare) < 0:
             raise UsageError(
-                f"a picture is {sizes[0]}x{sizes[1]}{' after its resize' if self.resize else ''}, "
+                f"{subject} is {sizes[0]}x{sizes[1]}{' after its resize' if self.resize else ''}, "
                 f"smaller than the crop of {self.size[0]}x{self.size[1]}",
                 f"crop less, or scale it first with resize={max(self.size)}",
             )

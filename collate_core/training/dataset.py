@@ -3,8 +3,9 @@
 import operator
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ _MIXED = (
 
 
 def open_pack(
-    path: Path | Sequence[Path],
+    path: Path | Iterable[Path],
     split: str | None = None,
     *,
     transform: Transform | None = None,
@@ -65,7 +66,7 @@ def open_pack(
     given = {"window": window, "dilation": dilation, "stride": stride}
     window, dilation, stride = (None if n is None else whole_number(name, n, 1, 1 << 40) for name, n in given.items())
     names = (columns,) if isinstance(columns, str) else tuple(columns or ())
-    folders = [pack_folder(each) for each in (path if isinstance(path, list | tuple) else [path])]  # type: ignore[arg-type]
+    folders = [pack_folder(each) for each in ([path] if isinstance(path, str | PathLike) else path)]
     if not folders:
         raise UsageError("open_pack was given an empty list", "name at least one pack")
     return PackDataset(folders, split, Asked(transform, normalize, windows, window, dilation, stride, crop, names))

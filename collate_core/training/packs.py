@@ -15,7 +15,7 @@ from collate_core.disk.tensorfile import open_shard
 from collate_core.spec.errors import UsageError
 from collate_core.spec.manifest import SEQUENCES, STATIC, Manifest
 from collate_core.spec.runs import bounds_of
-from collate_core.spec.sequences import shown
+from collate_core.spec.sequences import but_for_size, shown
 from collate_core.spec.windows import Windows
 from collate_core.training.shards import Shards, Table
 
@@ -26,7 +26,7 @@ class Packs:
     def __init__(self, folders: Sequence[str], split: str | None) -> None:
         self.folders, self.manifests = folders, [read_manifest(folder, checked=True) for folder in folders]
         self.name = " + ".join(map(shown, folders))
-        self.splits = [_split_of(*pack, split) for pack in zip(folders, self.manifests, strict=True)]
+        self.splits = [_split_of(*pack, split, len(folders)) for pack in zip(folders, self.manifests, strict=True)]
         for number, manifest in enumerate(self.manifests[1:], 1):
             first, own = _traits(self.manifests[0]), _traits(manifest)
             for trait in (trait for trait in first if first[trait] != own[trait]):
@@ -107,18 +107,24 @@ def _timeless(windows: Windows) -> Windows:
     return replace(windows, takes={name: replace(take, offset=0, length=1) for name, take in windows.takes.items()})
 
 
-def _split_of(folder: str, manifest: Manifest, split: str | None) -> str:
+def _split_of(folder: str, manifest: Manifest, split: str | None, packs: int) -> str:
     splits = list(manifest.splits)
     if split not in splits and (split is not None or len(splits) != 1):
         fault = "has several splits" if split is None else f"has no split {split!r}"
-        raise UsageError(f"{shown(folder)} {fault}", "pass " + " or ".join(f"split={name!r}" for name in splits))
+        hint = "pass " + " or ".join(f"split={name!r}" for name in splits)
+        if split and packs > 1:
+            hint = f"it has {', '.join(splits)}: leave it out, or pack it with that split, as in --list {split}=FILE"
+        raise UsageError(f"{shown(folder)} {fault}", hint)
     return split or splits[0]
 
 
 def _traits(manifest: Manifest) -> dict[str, object]:
     """What packs that are read as one must agree in, besides their windows. Pictures may keep sizes of their own."""
-    streams = {name: replace(each, shape=()) if each.framing else each for name, each in manifest.streams.items()}
-    framings = [streams[name].framing for name in sorted(streams)]
+    streams = manifest.streams
+    framings = [framing for name in sorted(streams) if (framing := streams[name].framing)]
+    # Masks follow their pictures' sizes, unless those were cut.
+    whole = framings and not any(each.crop or (each.resize and each.resize.mode == "cover") for each in framings)
+    streams = {n: replace(s, shape=but_for_size(s)) if whole or s.framing else s for n, s in streams.items()}
     statistics = {name: manifest.statistics and manifest.statistics.of(name) for name in streams}
     terms = {
         name: [each.method, each.per]
@@ -129,9 +135,8 @@ def _traits(manifest: Manifest) -> dict[str, object]:
     }
     return {
         "store": manifest.store,
-        "streams' --resize or --crop": [
-            (each.resize, each.crop) for each in framings if each and (each.resize or each.crop)
-        ],
+        "streams' --resize or --crop": [(each.resize, each.crop) for each in framings if each.resize or each.crop],
+        "streams' --bits or --color, whose defaults follow the inputs": {(f.bits, f.channels) for f in framings},
         "streams' --fps or --every": [manifest.options.get(name) for name in ("fps", "every")],
         "streams": (streams, manifest.video and manifest.video.streams),
         "statistics": (terms, manifest.prenormalized),

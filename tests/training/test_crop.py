@@ -138,14 +138,14 @@ def test_batches_of_differing_sizes_need_a_crop_or_a_transform():
         write("frames").loader()
     (batch,) = open_pack("packed", transform=lambda sample: sample | {"x": sample["x"][..., :9, :9]}).loader()
     assert batch.x.shape == (6, 3, 3, 9, 9)
-    with pytest.raises(UsageError, match=r"is \d+x\d+, smaller than the crop of 48x48"):
+    with pytest.raises(UsageError, match=r"clips/0.mkv in packed is 41x63, smaller than the crop of 48x48"):
         open_pack("packed", crop=Crop.center(48))
     with pytest.raises(CollateError, match="one size"):
         pack("clips", "windows", window=3)
     pack("clips/0.mkv", "windows", window=3, jobs=1)
     with pytest.raises(UsageError, match="crop= needs every step"):
         open_pack("windows", crop=Crop.center(8))
-    for wrong in ({"size": 0}, {"size": 8, "scale": (1, 0.5)}, {"size": 8, "ratio": 1}):
+    for wrong in ({"size": 0}, {"size": 8, "scale": (1, 0.5)}, {"size": 8, "ratio": 1}, {"size": 8, "scale": (8, 9)}):
         with pytest.raises(UsageError, match="is not valid"):
             Crop.random(**wrong)
 
@@ -169,3 +169,29 @@ def test_a_mask_stays_on_its_picture_and_keeps_its_classes(store, crop):
     packed(None, crop="x=16", overwrite=True, **flags)
     with pytest.raises(UsageError, match="cannot line mask up"):
         open_pack("packed", crop=crop)
+
+
+@pytest.mark.parametrize("store", ["frames", "video"])
+def test_masks_and_depths_keep_their_own_sizes_beside_their_pictures(store):
+    depths = [np.random.default_rng(0).random((2, *size), np.float32) for size in ((20, 30), (31, 17), (16, 16))]
+    for name, depth in zip("abc", depths, strict=True):
+        save(name, {"x": np.zeros((*depth.shape, 3), np.uint8), "depth": depth})
+    flags = {"stream": {name: f"{{id}}/{name}.npy" for name in ("depth", "x")}, "axes": ["x=THWC", "depth=THW"]}
+    flags |= {"window": 2, "jobs": 1}
+    pack(None, "fitted", store=store, normalize="depth=quantile", resize="8x8", **flags)
+    low, high = np.quantile(np.concatenate([depth.ravel() for depth in depths]).astype(np.float64), [0.01, 0.99])
+    for sample, depth in zip(fitted := open_pack("fitted"), depths, strict=True):
+        assert np.allclose(sample["depth"], 2 * (depth - low) / (high - low) - 1, atol=1e-5)
+    with pytest.raises(UsageError, match="sizes of depth differ"):
+        fitted.loader()
+    pack(None, "first", store=store, **flags)
+    pack(None, "last", store=store, **flags | {"stream": {name: f"c/{name}.npy" for name in ("depth", "x")}})
+    (batch,) = open_pack(iter(["first", "last"]), crop=Crop.random(12)).loader()
+    for depth, (top, left, height, width, _), ours in zip([*depths, depths[2]], batch.box, batch.depth, strict=True):
+        rows, columns = (
+            at + (2 * np.arange(12) + 1) * int(n) // 24 for at, n in ((int(top), height), (int(left), width))
+        )
+        assert np.array_equal(ours, depth[:, rows][:, :, columns])
+    for other in ({"resize": "8x8"}, {"store": store, "crop": "x=16"}):
+        with pytest.raises(CollateError, match=r"b/depth.npy is 31 .*\nhint: arrays are not resized"):
+            pack(None, "refused", **flags, **other)

@@ -75,7 +75,7 @@ def test_packs_read_as_one_with_classes_by_name_and_columns(store):
 def test_packs_that_differ_are_refused_unless_a_new_window_settles_it():
     for later, trait in (
         ({"normalize": "unit"}, "statistics"),
-        ({"color": "gray"}, "streams"),
+        ({"color": "gray"}, "streams' --bits or --color"),
         ({"resize": 8}, "streams' --resize"),
         ({"fps": 5}, "streams' --fps"),
         ({"window": 2}, "windows"),
@@ -83,6 +83,8 @@ def test_packs_that_differ_are_refused_unless_a_new_window_settles_it():
         write_packs("video", **later)
         with pytest.raises(UsageError, match=f"b and a differ in their {trait}"):
             open_pack(["a", "b"])
+    with pytest.raises(UsageError, match=r"a has no split 'val'\nhint: it has all: leave it out"):
+        open_pack(["a", "b"], "val")
     write_packs("video", window=2, dilation=3, short="pad", pad="edge")
     (batch,) = open_pack(["a", "b"], window=3, dilation=2).batches()
     assert ids(batch.x[:, :, 0, 0, 0]) == [[n, n + 2, n + 4] for n in (0, 10, 20, 30)] and batch.x_mask.all()

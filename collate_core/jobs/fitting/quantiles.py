@@ -53,7 +53,7 @@ class _UnitHistograms:
         feed.begin(broken)
         ranges, listing = ranges_of(job.steps, job.units[task], ()), job.supply.listing
         for name, search in self._searches.items():
-            stream, histogram, missing = listing.streams[name], Histogram(search), missing_in(listing, name)
+            stream, histogram, missing = job.group(task).streams[name], Histogram(search), missing_in(listing, name)
             cell = np.arange(math.prod(shape := statistic_shape(stream, job.per[name]))).reshape(shape)
             firsts = listing.lines.recording[ranges.line].repeat(ranges.length) * cell.size
             firsts, size = firsts.reshape(-1, *[1] * len(shape)), max(1, _BLOCK_VALUES // math.prod(stream.shape))

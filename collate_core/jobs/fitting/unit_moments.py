@@ -17,7 +17,7 @@ from collate_core.jobs.reading.missing import missing_in
 from collate_core.jobs.running.runner import Stage
 from collate_core.jobs.running.worker import Broken
 from collate_core.plan.needs import Ranges
-from collate_core.plan.samples import Samples
+from collate_core.plan.samples import Group, Samples
 from collate_core.plan.units import Unit
 from collate_core.spec.sequences import Stream
 from collate_core.spec.statistics import statistic_shape
@@ -35,6 +35,9 @@ class FitJob:
     units: list[Unit]
     check_other_splits: bool = False
     spill: Spill | None = None
+
+    def group(self, task: int) -> Group:
+        return self.steps.groups[self.steps.group[self.steps.at(np.array([self.units[task].start]))[0][0]]]
 
     def stage(self, name: str, title: str) -> Stage:
         sizes = {task: float(unit.stop - unit.start) for task, unit in enumerate(self.units)}
@@ -60,7 +63,7 @@ class UnitMoments:
     def __call__(self, task: int, broken: Broken) -> Measured:
         feed, job, steps, unit = self._feed, self._job, self._job.steps, self._job.units[task]
         feed.begin(broken)
-        group, known, moments = steps.groups[steps.group[steps.at(np.array([unit.start]))[0][0]]], -1, {}
+        group, known, moments = job.group(task), -1, {}
         # A sequence with bad data is already in the sums when that shows, so the others are counted again.
         while known < len(feed.bad):
             known, ranges = len(feed.bad), ranges_of(steps, unit, feed.bad)

@@ -12,7 +12,7 @@ from collate_core.spec.listing import Listing
 from collate_core.spec.options import InputOptions, flag, for_stream
 from collate_core.spec.parsing import EVERY
 from collate_core.spec.pictures import Framing
-from collate_core.spec.sequences import Look, Source, Stream
+from collate_core.spec.sequences import Look, Source, Stream, but_for_size
 
 
 def is_discrete(stream: Stream) -> bool:
@@ -31,7 +31,10 @@ def check_per_fits_all_sizes(listing: Listing, name: str, per: str) -> None:
 def settle_streams(listing: Listing) -> Listing:
     if listing.streams:
         return listing
-    streams = {}
+    streams, options = {}, listing.options
+    # Masks and depth maps keep their own sizes beside pictures that stay whole, since the reader crops them together.
+    cut = options.crop or any(resize.mode == "cover" for resize in options.resize.values())
+    follows = not (cut or options.join_time or options.every) and any(each[0].look for each in listing.files.values())
     for name, group in listing.files.items():
         for source in group:
             if (source.look is None) != (group[0].look is None):
@@ -41,12 +44,13 @@ def settle_streams(listing: Listing) -> Listing:
                     "name inputs of one kind, for example with a glob such as 'clips/*.mp4'",
                 )
         if group[0].look:
-            streams[name] = _picture_stream(name, group, listing.options)
+            streams[name] = _picture_stream(name, group, options)
         else:
             # What `normalize -o` wrote has been settled before, perhaps at several sizes.
-            streams[name] = _array_stream(group[:1] if listing.normalized else group, bool(listing.options.every))
+            _require_one_shape(group := group[:1] if listing.normalized else group, follows)
+            streams[name] = _array_stream(group, bool(options.every))
     for option in ("resize", "crop", "color", "bits"):
-        for name in getattr(listing.options, option):
+        for name in getattr(options, option):
             if not any(stream.framing for other, stream in streams.items() if name in (other, EVERY)):
                 raise UsageError(
                     f"{flag(option)} is for pictures, and {'no stream is' if name == EVERY else f'{name} is not'} one",
@@ -56,8 +60,8 @@ def settle_streams(listing: Listing) -> Listing:
     for (name, own), (other, mask) in permutations(streams.items(), 2):
         first, sizes = listing.files[name][0], dict(zip(mask.axes, mask.shape, strict=True))
         if own.framing and not mask.framing and (sizes.get("H"), sizes.get("W")) == first.shape[1:]:
-            cut = own.framing.chosen(*first.upright).resized(*first.upright) != own.shape_of(first)[1:]
-            if cut and name not in (listing.options.crop if own.framing.crop else listing.options.resize):
+            whole = own.framing.chosen(*first.upright).resized(*first.upright) == own.shape_of(first)[1:]
+            if not whole and name not in (options.crop if own.framing.crop else options.resize):
                 raise UsageError(
                     f"{name} would be cropped but not {other}, an array of the same size, so they would not line up",
                     "crop both with --store frames and open_pack's crop=; or name the one stream to crop, as in "
@@ -70,11 +74,6 @@ def _array_stream(group: list[Source], averaged: bool) -> Stream:
     first = group[0]
     channels = next((source.channels for source in group if source.channels), ())
     for source in group:
-        if (source.axes, source.shape) != (first.axes, first.shape):
-            raise CollateError(
-                f"a step of {source.file} is {_spelled(source)}, but one of {first.file} is {_spelled(first)}",
-                "only the time axis may differ between inputs: check --axes and --key",
-            )
         if source.channels not in ((), channels):
             raise CollateError(
                 f"{source.file} has the channels {', '.join(source.channels)}, but others have {', '.join(channels)}",
@@ -91,6 +90,20 @@ def _array_stream(group: list[Source], averaged: bool) -> Stream:
     if averaged and not classes and dtype != "float32":
         dtype = "float32" if "float16" in dtype else "float64"
     return Stream(first.axes, first.shape, dtype, channels=channels, classes=tuple(classes))
+
+
+def _require_one_shape(group: list[Source], own_sizes: bool) -> None:
+    first = group[0]
+    for source in (each for each in group if (each.axes, each.shape) != (first.axes, first.shape)):
+        sized = source.axes == first.axes and but_for_size(source) == but_for_size(first)
+        if not (sized and own_sizes):
+            raise CollateError(
+                f"a step of {source.file} is {_spelled(source)}, but one of {first.file} is {_spelled(first)}",
+                "arrays are not resized; beside pictures they keep their own sizes with pack --store frames or "
+                "--store video, if you leave cropping to open_pack's crop="
+                if sized
+                else "only the time axis may differ between inputs: check --axes and --key",
+            )
 
 
 def _spelled(source: Source) -> str:
@@ -132,7 +145,9 @@ def _sizes(framing: Framing, sources: Iterable[Source]) -> dict[tuple[int, int],
 def require_one_size(listing: Listing, names: Iterable[str]) -> None:
     """For pictures that are written finished: no reader can crop them later. Buckets have sizes that were asked for."""
     for name in names:
-        if (framing := listing.streams[name].framing) is None or (framing.resize and framing.resize.others):
+        if (framing := listing.streams[name].framing) is None and not listing.normalized:
+            _require_one_shape(listing.files[name], False)
+        if framing is None or (framing.resize and framing.resize.others):
             continue
         (size, first), *others = _sizes(framing, listing.files[name]).items()
         for (height, width), other in others:

@@ -64,9 +64,10 @@ class FramesReader:
                     f"crop= would mix the pixels of {tensor}, which in {name} have their own statistics or gaps",
                     "crop it in a transform",
                 )
-        for stream in self._cropped if crop.kind != "random" else ():
-            for size in {_size(streams[stream]) for streams in self._index.sizes if streams[stream].framing}:
-                crop.placed(size)
+        for kind, line in zip(*np.unique(self._index.size, return_index=True), strict=True):
+            for stream in map(self._index.sizes[kind].get, self._cropped if crop.kind != "random" else ()):
+                if stream and stream.framing:
+                    crop.placed(_size(stream), 0, f"{self._packs.sequence(line)['id']} in {name}")
 
     def _as_cropped(self, streams: dict[str, Stream]) -> dict[str, Stream]:
         size, streams = dict(zip("HW", self._asked.crop.size, strict=True)) if self._asked.crop else {}, dict(streams)

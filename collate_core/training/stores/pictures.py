@@ -54,7 +54,7 @@ class Pictures:
         streams = [index.sizes[size][name] for size in index.size[lines].tolist()]
         shapes, passed = [stream.shape for stream in streams], steps - index.low[lines, None]
         if not streams[0].framing:
-            return _nearest(Selection(index.steps, index.row[lines, None] + passed).addresses(name), streams[0], cuts)
+            return _nearest(Selection(index.steps, index.row[lines, None] + passed).addresses(name), streams, cuts)
         size = byte_count(streams[0].dtype, (shapes[0][0], *(len(side.kept) for side in cuts[0])))
         levels = new_tensor((size * steps.size,), torch.uint8)
         entries[..., t.VIEW] = np.arange(len(lines))[:, None]
@@ -85,11 +85,11 @@ class Pictures:
         return addresses, levels
 
 
-def _nearest(addresses: np.ndarray, stream: Stream, cuts: list[Cut]) -> tuple[np.ndarray, object]:
+def _nearest(addresses: np.ndarray, streams: list[Stream], cuts: list[Cut]) -> tuple[np.ndarray, object]:
     """An array's values are never mixed, since they may be classes."""
-    stored, samples = np.empty((addresses.shape[1], *stream.shape), f"u{byte_count(stream.dtype, ())}"), []
-    for own, cut in zip(addresses, cuts, strict=True):
-        copy_from(own, values := stored)
+    samples = []
+    for own, stream, cut in zip(addresses, streams, cuts, strict=True):
+        copy_from(own, values := np.empty((len(own), *stream.shape), f"u{byte_count(stream.dtype, ())}"))
         for axis, (shown, resized, kept) in zip("HW", cut, strict=True):
             places = shown.start + (2 * np.array(kept) + 1) * len(shown) // (2 * resized)
             values = values.take(places, 1 + stream.axes.index(axis))
