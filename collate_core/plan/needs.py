@@ -76,10 +76,9 @@ class Needs:
         self.ranges = Ranges(plan.line[owners[firsts]][owner], low[firsts][owner] + passed, np.diff(edges))
 
         blocks, used = np.arange(0, len(owners), block), highest != PADDING
-        last = np.where(used, np.searchsorted(distinct, highest + shifts, "right"), 0)
-        first = np.where(used, np.searchsorted(distinct, lowest + shifts), len(distinct))
-        until = np.maximum.accumulate(np.maximum.reduceat(last, blocks))
-        since = np.minimum.accumulate(np.minimum.reduceat(first, blocks)[::-1])[::-1]
+        last = distinct.searchsorted(np.maximum.reduceat(np.where(used, highest + shifts, -1), blocks), "right")
+        first = distinct.searchsorted(np.minimum.reduceat(lowest + shifts, blocks))
+        until, since = np.maximum.accumulate(last), np.minimum.accumulate(first[::-1])[::-1]
         self.until, self.capacity = until.tolist(), max(1, int((until - since).max()))
 
 

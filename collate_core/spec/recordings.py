@@ -43,13 +43,16 @@ class Pieces:
 
     def locate(self, recordings: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
         """Ranges of recordings as ranges of files: the range that each came from, its source, first row and count."""
-        mine = self.taken(recordings)
-        edges = bounds_of(mine.count)
-        starts = starts + edges[mine.bounds[:-1]]
+        edges = self._edges
+        starts = starts + edges[self.bounds[recordings]]
         firsts, stops = edges.searchsorted(starts, "right") - 1, edges.searchsorted(starts + counts)
         piece, origin = spread(firsts, stops - firsts), np.arange(len(starts)).repeat(stops - firsts)
         begin, end = np.maximum(starts[origin], edges[piece]), np.minimum((starts + counts)[origin], edges[piece + 1])
-        return origin, mine.source[piece], mine.first[piece] + begin - edges[piece], end - begin
+        return origin, self.source[piece], self.first[piece] + begin - edges[piece], end - begin
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return bounds_of(self.count)
 
 
 @dataclass(frozen=True, eq=False)

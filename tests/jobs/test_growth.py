@@ -17,6 +17,7 @@ from collate_core.disk.journal import Journal
 from collate_core.spec import limits
 from collate_core.training import shards
 from command import load, manifest
+from dated_files import netcdf
 from mishaps import forked
 
 
@@ -100,6 +101,20 @@ def test_a_sequence_twice_as_long_takes_no_more_memory(make, steps, flags, monke
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < steps * 128 * 128 / 2  # a step has at least 3 bytes for each of these
+
+
+def test_the_times_of_joined_files_take_no_memory_for_each_pair_of_step_and_file():
+    files, steps = 50, 1000
+    for number in range(files):
+        netcdf(f"in/{number}.nc", range(number * steps, (number + 1) * steps), since="hours since 2000-01-01")
+    flags = {"join_time": True, "take": ["x=x@0", "t=time@0"], "stride": 1, "jobs": 1}
+    pack("in", "first", **flags)  # which loads the libraries
+    tracemalloc.start()
+    pack("in", **flags)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * files * files * steps
+    assert (load()["t"].flatten().diff() == 3600).all()
 
 
 def test_a_shuffled_loader_opens_each_shard_once_however_few_descriptors_it_has(monkeypatch):

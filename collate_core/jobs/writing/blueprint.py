@@ -151,6 +151,11 @@ class Blueprint(ABC):
         return np.delete(np.arange(len(self.listing)), self.short + self.bad)
 
     @cached_property
+    def _sequence_of(self) -> np.ndarray:
+        """By line of the listing."""
+        return self.lines.searchsorted(np.arange(len(self.listing)))
+
+    @cached_property
     def row_shapes(self) -> list[RowShapes]:
         """For each group of the data rows."""
         return list(map(self._row_shapes, self.data.samples.groups))
@@ -244,7 +249,7 @@ class Blueprint(ABC):
         """The index tensors of some rows of one group."""
         plan = self.index.samples
         owners, starts = plan.at(self.index.holding(rows))
-        block = {"sequence": np.searchsorted(self.lines, plan.line[owners]), "start": starts}
+        block = {"sequence": self._sequence_of[plan.line[owners]], "start": starts}
         if self.labels is not None:
             block["label"] = self.labels[plan.line[owners]]
         for name, take in windows.takes.items() if windows.masked else ():

@@ -49,10 +49,11 @@ def _times(clocks: Clocks, steps: np.ndarray, recordings: np.ndarray) -> Times:
     used, places, times = np.flatnonzero(np.bincount(recordings)), [], []
     counts = np.where(clocks.even[used], np.minimum(steps[used], 2), steps[used])
     for own, count in ((used[block], counts[block]) for block in blocks(counts)):
-        owners, at = own.repeat(count), spread(count * 0, count)
-        at[count.cumsum() - 1] = steps[own] - 1
-        places.append(Ramps.of((owners.astype(np.int64) << 40) + at))
-        times.append(Ramps.of(clocks.at(owners, at)))
+        # Two ranges of each recording, of which the second is its last step.
+        zeros = np.zeros_like(count)
+        starts, lengths = (np.ravel(pair, "F") for pair in ((zeros, steps[own] - 1), (count - 1, zeros + 1)))
+        places.append(Ramps.of(spread((own.astype(np.int64) << 40).repeat(2) + starts, lengths)))
+        times.append(Ramps.of(clocks.of_steps(own.repeat(2), starts, lengths)))
     return Times(clocks.calendar, Ramps.of(recordings.astype(np.int64)), Ramps.chained(places), Ramps.chained(times))
 
 
