@@ -44,7 +44,8 @@ def in_steps(listing: Listing, named: list[Named], skips: Skips) -> list[Named]:
             found[at] = line, replace(entry, begin=begin, end=end)
             if begin >= end:
                 span = f"from {entry.since or 0:g} s to {'the end' if entry.until is None else f'{entry.until:g} s'}"
-                reason = f"{entry} runs {span}, and {id}, which lasts {timeline.seconds:g} s, has no frame there"
+                rate = f" at --fps {fps:g}" if fps else ""
+                reason = f"{entry} runs {span}, and {id}, which lasts {timeline.seconds:g} s, has no frame there{rate}"
                 skips.add(Skipped(f"{id} {span}", reason), "correct that line, or leave it out with --on-error skip")
                 del found[at]
     if not found:

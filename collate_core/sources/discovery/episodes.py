@@ -113,7 +113,7 @@ def _features(
             notes = (f"features left out, which are not numbers or whose names cannot be a stream's: {left}",)
     folder = shown(_folder(streams))
     for name, key in features.items() or [("", "")]:
-        if key not in offered:
+        if own.get(key, "string") == "string":  # any other type that was asked for is judged by its rows
             raise UsageError(
                 f"{folder} has no feature {key!r} that can be a stream", f"its streams are: {', '.join(offered)}"
             )

@@ -14,6 +14,7 @@ from collate_core.spec.errors import CollateError
 _CLIP_TIMES = re.compile(r"_[0-9]{6}_[0-9]{6}$")  # Kinetics lists ID and stores ID_000010_000020.mp4
 NAMES_NOTHING_HINT = (
     "paths in a list start from --root or from the list's folder, and an episode is FOLDER#N; "
+    "for names without a folder or suffix, give the files' folder as an input too; "
     "if the line was split wrongly, name its columns, as in --columns path,frames,label"
 )
 

@@ -4,6 +4,7 @@ import codecs
 import glob
 import os
 import re
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -11,7 +12,7 @@ from msgspec import Meta, Struct
 
 from collate_core.sources.foreign import LFS_HINT, LFS_MARK
 from collate_core.sources.suffixes import DATASET_INFO
-from collate_core.spec.errors import CollateError
+from collate_core.spec.errors import CollateError, DataError
 from collate_core.spec.sequences import Count, DepthScale, Positive, shown
 
 T = TypeVar("T")
@@ -135,6 +136,7 @@ def _separate(folder: str, info: Info, videos: list[str]) -> list[Described]:
 def _shared(folder: str, info: Info, videos: list[str]) -> list[Described]:
     """Version 3 has many episodes in each file."""
     found, indices, times = [], ("chunk_index", "file_index"), ("from_timestamp", "to_timestamp")
+    holders = _holders(folder)
     columns = [f"data/{name}" for name in indices] + [f"videos/{k}/{name}" for k in videos for name in indices + times]
     for path in sorted(glob.glob(os.path.join(glob.escape(folder), "meta", "episodes", "*", "*.parquet"))):
         for row in _parquet_rows(path, [*_Listed.__struct_fields__, *columns]):
@@ -146,8 +148,21 @@ def _shared(folder: str, info: Info, videos: list[str]) -> list[Described]:
                 file = _path(folder, info.video_path, video_key=key, **fields)
                 places[key] = Place(file, *(row[f"videos/{key}/{name}"] for name in times))
             data = _path(folder, info.data_path, **{name: row[f"data/{name}"] for name in indices})
-            found.append(_described(_checked(row, _Listed, shown(path)), data, places))
+            own = holders.get((listed := _checked(row, _Listed, shown(path))).episode_index, [])
+            found.append(_described(listed, own[0] if len(own) == 1 else data, places))
     return found
+
+
+def _holders(folder: str) -> dict[int, list[str]]:
+    """The files with each episode's rows. LeRobot finds them so too, and its converter has named wrong ones."""
+    from collate_core.sources.parquet_columns import opened
+
+    holders: dict[int, list[str]] = {}
+    for path in filter(os.path.isfile, glob.glob(os.path.join(glob.escape(folder), "data", "*", "*.parquet"))):
+        with suppress(DataError, OSError), opened(path) as file:  # probing says what is wrong with it
+            for number in file.read(["episode_index"], use_threads=False).column(0).unique().to_pylist():
+                holders.setdefault(number, []).append(path)
+    return holders
 
 
 def _described(listed: _Listed, data: str, videos: dict[str, Place]) -> Described:

@@ -123,6 +123,20 @@ def test_features_of_several_axes_and_missing_values():
         pack("so101", "again", key="action", window=1, jobs=1)
 
 
+def test_rows_are_found_where_the_metadata_names_the_wrong_file():
+    pack(write_dataset(), "right", window=1, jobs=1)
+    edit_table(EPISODES, "data/file_index", lambda _: [0, 7, 0])
+    pack("so101", window=1, jobs=1)
+    assert np.array_equal(load()[STATE][:, 0], np.concatenate([states(n, size) for n, size in enumerate(LENGTHS)]))
+    assert np.array_equal(load()[TOP], load("right")[TOP])
+
+
+def test_a_named_feature_is_read_whatever_its_type_is_called():
+    write_dataset(lengths=(2, 1), cameras=None), add_feature("joints", "object", [[1.0], [2.0], [3.0]])
+    pack("so101", key="joints", window=1, jobs=1)
+    assert load()["joints"].ravel().tolist() == [1, 2, 3]
+
+
 def test_a_changed_task_is_another_job():
     pack(write_dataset(cameras=None), window=2, jobs=1)
     edit_table("so101/meta/tasks.parquet", "__index_level_0__", lambda _: ["a", "b"])
