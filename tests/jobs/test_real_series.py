@@ -217,3 +217,10 @@ def test_statistics_of_columns_in_another_order_show_key_and_a_file_counts_once_
     Path("a.csv").write_text("date,a,b\n2020-01-01,1,2\n2020-01-02,3,5\n")
     assert "columns that are not channels: date" in pack("a.csv", **STEPS, normalize="zscore", stats_out="s.json").notes
     assert "--key" in sh("collate-tool normalize a.csv --key b,a --stats s.json", 2).stderr
+
+
+def test_files_that_are_joined_in_the_current_folder_have_a_name_in_errors():
+    for name in "ab":
+        Path(f"{name}.csv").write_text("v\n1.5\n2.5\n")
+    with pytest.raises(CollateError, match="joined has 4 steps"):
+        pack("*.csv", join_time=True, window=9, jobs=1)

@@ -88,6 +88,7 @@ def _as_one(streams: dict[str, dict[str, Input]], root: str) -> dict[str, dict[s
     """All the files of each stream, under the name of the folder that holds the first stream's."""
     files = {name: [each for found in own.values() for each in (found, *found.others)] for name, own in streams.items()}
     id = relative_id(os.path.commonpath([os.path.dirname(found.path) for found in next(iter(files.values()))]), root)
+    id = "joined" if id == os.curdir else id  # a dot would be lost in an error's sentence
     return {name: {id: replace(own[0], others=own[1:])} for name, own in files.items()}
 
 

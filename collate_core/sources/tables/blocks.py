@@ -120,6 +120,8 @@ def read_block(file: TextFile, offset: int, size: int, dialect: Dialect, final: 
     """The whole rows at the start of these bytes. If they are `final`, the last row needs no line end."""
     data = np.empty(size + _MARGIN, np.uint8)
     data[(size := file.read_into(offset, data[:size])) :] = _LF
+    if dialect.separator == " ":
+        data[data == ord("\t")] = ord(" ")
     block = _cut(file.path, offset, data, size, dialect, final, aligned=False)
     # Two spaces are around an empty cell only if that gives every row its cells.
     if dialect.separator == " " and (block.widths != dialect.width).any():

@@ -12,6 +12,7 @@ from itertools import chain, islice, zip_longest
 from collate_core.sources.delimited import SAMPLE_LINES, find_separator, long_cells, read_lines
 from collate_core.sources.tables.cells import decimal_mark, is_number, is_word, kind_of
 from collate_core.sources.tables.columns import Column, Kind, numeric_kind
+from collate_core.sources.tables.dates import is_date
 from collate_core.sources.tables.header import Row, find_header
 from collate_core.sources.tables.inflating import TextFile
 from collate_core.spec import limits
@@ -56,6 +57,7 @@ def _layout(stored: list[str], file: TextFile, reading: Reading) -> Sniffed:
     filled = [line for line in lines if line.strip()]
     sample = filled[-SAMPLE_LINES // 2 :]
     separator = find_separator(sample) or (" " if _is_spaced(sample) else _NO_SEPARATOR)
+    separator = " " if _splits_badly(sample[len(sample) // 2 :], separator) else separator
     rows = _rows(lines, separator, reading.missing_text)
     if not rows:
         raise DataError(f"{shown(path)} has no rows of data", SKIP_HINT)
@@ -105,7 +107,15 @@ def _sample(lines: Iterable[str]) -> list[str]:
 def _is_spaced(sample: list[str]) -> bool:
     # R quotes its text, and writes NA.
     words = re.sub(r'"[^"]*"|\bNA\b', "0", sample[-1]).split() if sample else []
-    return len(words) > 1 and is_number(words[-1]) and is_number(words[-2])
+    return sum(is_number(word) or is_date(word) for word in words) > 1
+
+
+def _splits_badly(lines: list[str], separator: str) -> bool:
+    """Whether rows of spaced numbers would become text: `1,5 2,5` at its commas, or one with a tab and a space."""
+    if separator == " " or not all(is_number(word) for line in lines if " " in line for word in line.split()):
+        return False
+    cells = (cell.strip() for line in lines for cell in line.split(separator))
+    return len({len(line.split()) for line in lines}) == 1 and any(" " in c and kind_of([c]) == "text" for c in cells)
 
 
 def _names_its_rows(rows: list[Row], width: int, separator: str, last_line: str) -> bool:
@@ -119,7 +129,7 @@ def _names_its_rows(rows: list[Row], width: int, separator: str, last_line: str)
 
 def _rows(lines: list[str], separator: str, missing: str | None) -> list[Row]:
     if separator == " ":  # `# a b c`, as NumPy writes a header
-        lines = [line.strip().replace("# ", "#", 1) for line in lines]
+        lines = [line.strip().replace("\t", " ").replace("# ", "#", 1) for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, line = [], 1
     with suppress(csv.Error):  # the rows are cut again, and their faults named, when they are counted

@@ -407,3 +407,16 @@ def test_a_named_txt_file_is_a_table():
 def test_no_unnamed_level_of_a_pandas_index_is_a_channel():
     table(dates=None).set_index([[7] * len(VALUES), list(range(len(VALUES)))]).to_csv("a.csv")
     np.testing.assert_array_equal(load("a.csv")[1], VALUES)
+
+
+@pytest.mark.parametrize("header", ["", "a b\tc\n"])
+@pytest.mark.parametrize(("row", "decimal"), [("{} {} {}", ","), ("{}\t {}  {}", "."), ("{} {}\t{}", ",")])
+def test_spaces_separate_numbers_beside_decimal_commas_and_tabs(header, row, decimal):
+    text = "".join(row.format(*values).replace(".", decimal) + "\n" for values in VALUES)
+    np.testing.assert_array_equal(read(header + text)[1], VALUES)
+
+
+@pytest.mark.parametrize("row", ["2024-01-{:02} {}", "202401{:02} 1200,{}", "{1} day{0}x 2024-01-{0:02}"])
+def test_a_date_and_one_number_make_a_row(row):
+    source, values = read("\n".join(row.format(day, day + 40) for day in range(1, 30)))
+    assert source.clock and values.ravel().tolist() == list(range(41, 70))
