@@ -1,8 +1,11 @@
 """Replay buffers, rows that are image files, and pictures kept as floats."""
 
 import io
+import json
+from pathlib import Path
 
 import h5py
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -110,3 +113,15 @@ def test_each_episode_of_a_replay_buffer_is_put_in_order_alone(times, rows):
     store["data/x"], store["data/t"], store["meta/episode_ends"] = np.arange(5.0), np.array(times), np.array([3, 5])
     pack("a.zarr", key="data/x", time="t", window=1, jobs=1)
     assert load()["x"].ravel().tolist() == rows
+
+
+@pytest.mark.parametrize("codec", ["jpeg2k", "jpegxl"])
+def test_a_zarr_array_may_keep_each_frame_as_an_image(codec):
+    frames = np.random.default_rng(0).integers(0, 256, (3, 8, 10, 3), np.uint8)
+    fields = {"zarr_format": 2, "shape": frames.shape, "chunks": [1, 8, 10, 3], "dtype": "|u1", "order": "C"}
+    fields |= {"compressor": {"id": f"imagecodecs_{codec}"}, "filters": None, "fill_value": 0}
+    Path("camera.zarr").mkdir(), Path("camera.zarr/.zarray").write_text(json.dumps(fields))
+    for step, frame in enumerate(frames):
+        Path(f"camera.zarr/{step}.0.0.0").write_bytes(getattr(imagecodecs, f"{codec}_encode")(frame))
+    pack("camera.zarr", axes="THWC", layout="THWC", window=3, jobs=1)
+    assert np.array_equal(load()["x"][0], frames)

@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 import zarr
+from imagecodecs.numcodecs import register_codecs
 from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import LocalStore
 
 from collate_core.sources.arrays import cf
 from collate_core.sources.arrays.stored import LONE, Archive, Box, Chunked, Entry, LazyArchive, Stored, Unreadable
+
+# Replay buffers of real robots keep each frame as an image.
+register_codecs([f"imagecodecs_{name}" for name in ("jpeg", "jpeg2k", "jpegxl", "png", "webp")], verbose=False)
 
 
 def _read_into(array: zarr.Array, box: Box, out: np.ndarray) -> None:
