@@ -47,6 +47,8 @@ def cut_units(samples: Samples, listing: Listing, sample_bytes: list[int], cheap
             if not number:
                 costs[entries][np.flatnonzero((np.diff(source, prepend=-1) != 0) & (count > 0))] += _FILE_COST
         costs[entries] += count * (size / 2000 + length / 100)
+    if any(len(each.source) > len(recordings) + len(step_costs) for each in recordings.pieces.values()):
+        cheapest = max(cheapest, len(step_costs) * _FILE_COST)  # sequences run through the same files, and so do units
     target = max(min(max(costs.sum() / _WANTED_UNITS, _CHEAPEST), _DEAREST), cheapest)
 
     units: list[Unit] = []

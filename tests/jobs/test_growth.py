@@ -12,12 +12,12 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from clips import write_clip
-from collate_core import normalize, open_pack, pack, scan
+from collate_core import normalize, open_pack, pack, scan, sources
 from collate_core.disk.journal import Journal
 from collate_core.spec import limits
 from collate_core.training import shards
 from command import load, manifest
-from dated_files import netcdf
+from dated_files import netcdf, rows
 from mishaps import forked
 
 
@@ -115,6 +115,27 @@ def test_the_times_of_joined_files_take_no_memory_for_each_pair_of_step_and_file
     tracemalloc.stop()
     assert peak < 8 * files * files * steps
     assert (load()["t"].flatten().diff() == 3600).all()
+
+
+@pytest.mark.parametrize("flags", [{}, {"every": "1d"}, {"normalize": "zscore", "per": "SC", "store": "frames"}])
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_file_a_day_is_not_opened_again_for_each_series(flags, listed, monkeypatch):
+    random = np.random.default_rng(0)
+    sold = random.normal(size=(60, 8))
+    sold[7, 3] = np.nan
+    os.mkdir("in")
+    for day in range(8):
+        lines = (f"{shop},2024-01-0{day + 1},{sold[shop, day]}" for shop in random.permutation(60))
+        Path(f"in/{day}.csv").write_text(rows("unique_id,ds,y", *lines))
+    opened, open_array = [], sources.open_array
+    monkeypatch.setattr(sources, "open_array", lambda source: opened.append(source) or open_array(source))
+    inputs = {"join_time": True, "every": flags.get("every"), "on_error": "skip", "jobs": 1}
+    pack(scan("in", **inputs) if listed else "in", window=8, **inputs | flags)
+    expected = np.delete(sold, 7, 0)
+    if "per" in flags:
+        expected = (expected - expected.mean(1, keepdims=True)) / expected.std(1, keepdims=True)
+    assert_allclose([sample["x"].flatten() for sample in open_pack("packed")], expected, atol=1e-6)
+    assert len(opened) < 60
 
 
 def test_a_shuffled_loader_opens_each_shard_once_however_few_descriptors_it_has(monkeypatch):

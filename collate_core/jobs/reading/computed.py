@@ -8,10 +8,11 @@ import numpy as np
 from collate_core import sources
 from collate_core.disk.tensorfile import byte_count
 from collate_core.jobs.reading.missing import missing_in
+from collate_core.jobs.reading.rows import read_rows
 from collate_core.spec.calendars import as_floats
 from collate_core.spec.dtypes import numpy_dtype
 from collate_core.spec.listing import Listing
-from collate_core.spec.runs import bounds_of, starts_of_equal
+from collate_core.spec.runs import spread, starts_of_equal
 from collate_core.spec.sequences import NO_CLASS, Source
 
 _BLOCK_BYTES = 16 << 20
@@ -91,8 +92,11 @@ class Computed:
         starts = np.flatnonzero((np.diff(rows, prepend=-2) != 1) | (np.diff(owners, prepend=-1) != 0))
         ranges = recordings[owners[starts]], (rows - bounds[owners])[starts], np.diff(starts, append=len(rows))
         _, source, first, count = self._listing.recordings.pieces[self._name].locate(*ranges)
-        apart = np.flatnonzero(np.append(True, (source[1:] != source[:-1]) | (first[1:] != (first + count)[:-1])))
+        rows, source = spread(first, count), source.repeat(count)
+        order = np.lexsort((rows, source))
         values = np.empty((len(rows), *self._stream.shape), numpy_dtype(self._stream.dtype))
-        for at, part in zip(apart.tolist(), np.split(values, bounds_of(count)[apart[1:]]), strict=True):
-            open_file(self._listing.recordings.sources[source[at]]).read(int(first[at]), part)
+        for own in np.split(order, starts_of_equal(source[order])[1:]):
+            reader = open_file(self._listing.recordings.sources[source[own[0]]])
+            read_rows(reader.read, rows[own], part := np.empty_like(values[: len(own)]))
+            values[own] = part
         return values

@@ -3,13 +3,13 @@
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from collate_core import sources
 from collate_core.engines import Steps
 from collate_core.jobs.reading.feed import Feed, raise_blaming
+from collate_core.jobs.reading.rows import read_rows
 from collate_core.plan.needs import Ranges
 from collate_core.plan.pieces import in_files
 from collate_core.sources.discovery import check_unchanged
@@ -20,8 +20,7 @@ from collate_core.spec.sequences import DECODED, Source, Stream
 from collate_core.system import pulse
 
 _KEPT = -1  # in place of a source
-_GAP_BYTES = 1 << 14  # a shorter gap is quicker to read than to pass over
-_SCRATCH_BYTES = 1 << 20
+Pieces = tuple[np.ndarray, ...]  # the line, source, first row and count of each
 
 
 class Cursor:
@@ -31,14 +30,9 @@ class Cursor:
     costs more than reading a short one.
     """
 
-    def __init__(self, feed: Feed, name: str, stream: Stream, ranges: Ranges) -> None:
-        self._feed, self._name, self._stream, supply = feed, name, stream, feed.supply
-        kept = supply.kept.has(name, ranges.line) if supply.kept else np.zeros(len(ranges.line), bool)
-        origin, source, row, count = in_files(supply.listing, name, ranges, ~kept)
-        if supply.kept and kept.any():
-            mine = kept[origin]
-            source[mine], row[mine] = _KEPT, supply.kept.origins[name][ranges.line[origin[mine]]] + row[mine]
-        self._lines, self._rows, self._counts, self._bounds = ranges.line[origin], row, count, bounds_of(count)
+    def __init__(self, feed: Feed, name: str, stream: Stream, pieces: Pieces) -> None:
+        self._feed, self._name, self._stream, (self._lines, source, row, count) = feed, name, stream, pieces
+        self._rows, self._counts, self._bounds = row, count, bounds_of(count)
         follows = row[1:] - row[:-1] - count[:-1]  # -1 where --fps shows a frame again
         firsts = np.flatnonzero(np.append(True, (source[1:] != source[:-1]) | (follows < -1)))[: len(row)]
         gaps = bounds_of(follows != 0)
@@ -155,31 +149,43 @@ class Cursor:
             pictures.close()
 
 
+class FileByFile:
+    """For steps that go back and forth between files, as when each file has one day of many series."""
+
+    def __init__(self, feed: Feed, name: str, stream: Stream, pieces: Pieces) -> None:
+        self._feed, self._name, self._stream, self._at = feed, name, stream, 0
+        self._pieces, self._bounds = pieces[:3], bounds_of(pieces[3])
+
+    def read(self, out: Steps) -> None:
+        positions, self._at = np.arange(self._at, self._at + len(out)), self._at + len(out)
+        piece = self._bounds.searchsorted(positions, "right") - 1
+        lines, source, rows = (column[piece] for column in self._pieces)
+        order = np.lexsort((rows := rows + positions - self._bounds[piece], source))
+        room, engine = self._feed.room(f"{self._name} by file", self._stream, len(out)), self._feed.engine
+        pieces = lines[order], source[order], rows[order], np.ones_like(order)
+        Cursor(self._feed, self._name, self._stream, pieces).read(room)
+        engine.load(out, partial(np.take, engine.to_host(room), order.argsort(), 0))
+
+    def close(self) -> None:
+        """Only pictures leave anything open."""
+
+
+def open_cursor(feed: Feed, name: str, stream: Stream, ranges: Ranges) -> Cursor | FileByFile:
+    supply = feed.supply
+    kept = supply.kept.has(name, ranges.line) if supply.kept else np.zeros(len(ranges.line), bool)
+    origin, source, row, count = in_files(supply.listing, name, ranges, ~kept)
+    if supply.kept and kept.any():
+        mine = kept[origin]
+        source[mine], row[mine] = _KEPT, supply.kept.origins[name][ranges.line[origin[mine]]] + row[mine]
+    visited = source[starts_of_equal(source)].tolist()
+    kind = Cursor if stream.framing or len(set(visited)) == len(visited) else FileByFile
+    return kind(feed, name, stream, (ranges.line[origin], source, row, count))
+
+
 def in_blocks(feed: Feed, name: str, stream: Stream, ranges: Ranges, size: int) -> Iterator[tuple[int, Steps]]:
     """All steps of these ranges, so many at a time in one room, each with the position of its first."""
-    cursor, room, total = Cursor(feed, name, stream, ranges), feed.room(name, stream, size), int(ranges.length.sum())
+    cursor, total = open_cursor(feed, name, stream, ranges), int(ranges.length.sum())
+    room = feed.room(name, stream, size)
     for start in range(0, total, size):
         cursor.read(block := room[: total - start])
         yield start, block
-
-
-def read_rows(read: Callable[[int, np.ndarray], None], rows: np.ndarray | range, out: np.ndarray) -> None:
-    if isinstance(rows, range):
-        read(rows.start, out)
-        return
-    for start, stop in _stretches(rows, out[0].nbytes):
-        first, own = int(rows[start]), rows[start:stop]
-        if own[-1] + 1 - first == len(own) and (np.diff(own) == 1).all():
-            read(first, out[start:stop])
-        else:
-            read(first, stretch := np.empty((own[-1] + 1 - first, *out.shape[1:]), out.dtype))
-            np.take(stretch, own - first, axis=0, out=out[start:stop], mode="clip")
-
-
-def _stretches(rows: np.ndarray, row_bytes: int) -> Iterator[tuple[int, int]]:
-    far, most = np.flatnonzero(np.diff(rows) > 1 + _GAP_BYTES // row_bytes) + 1, max(1, _SCRATCH_BYTES // row_bytes)
-    for start, end in pairwise([0, *far.tolist(), len(rows)]):
-        while start < end:
-            stop = start + int(rows[start:end].searchsorted(rows[start] + most))
-            yield start, stop
-            start = stop

@@ -14,7 +14,7 @@ from collate_core.disk.shards import ShardFiles
 from collate_core.disk.tensorfile import byte_count
 from collate_core.disk.writer import RowWriter
 from collate_core.engines import BLOCK_BYTES, Steps
-from collate_core.jobs.reading.cursor import Cursor
+from collate_core.jobs.reading.cursor import open_cursor
 from collate_core.jobs.reading.feed import Feed, Read, Supply
 from collate_core.jobs.reading.missing import missing_in
 from collate_core.jobs.running.worker import Broken
@@ -89,7 +89,8 @@ class _Ring:
 
     def __init__(self, feed: Feed, name: str, stream: Stream, needs: Needs) -> None:
         self.name, self.needs, self.steps = name, needs, feed.room(name, stream, needs.capacity)
-        self.missing, self._cursor = missing_in(feed.supply.listing, name), Cursor(feed, name, stream, needs.ranges)
+        self.missing = missing_in(feed.supply.listing, name)
+        self._cursor = open_cursor(feed, name, stream, needs.ranges)
         self._loaded, self._wraps = 0, needs.capacity < needs.until[-1]
         self._feed, self._stream, self._scaled = feed, stream, -1
 

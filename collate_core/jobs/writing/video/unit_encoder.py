@@ -14,7 +14,7 @@ from collate_core.disk.files import drafted
 from collate_core.disk.tensorfile import Shapes, byte_count
 from collate_core.engines import BLOCK_BYTES
 from collate_core.engines.cpu.loader import kernel
-from collate_core.jobs.reading.cursor import Cursor
+from collate_core.jobs.reading.cursor import open_cursor
 from collate_core.jobs.reading.feed import Feed
 from collate_core.jobs.running.worker import Broken
 from collate_core.jobs.writing.unit_writer import Cutter, WriteJob, Written
@@ -137,7 +137,7 @@ class _Planes:
         channels, height, width = stream.shape
         stream = msgspec.structs.replace(stream, framing=msgspec.structs.replace(stream.framing, yuv=channels == 3))
         self.shape, self._engine = (channels, even(height), even(width)), feed.engine
-        self._cursor = Cursor(feed, name, stream, ranges)
+        self._cursor = open_cursor(feed, name, stream, ranges)
         self._room = feed.room(name, stream, max(1, _RENDERED_BYTES // byte_count(stream.dtype, stream.shape)))
         self._line = np.empty(width + 4, np.int16)
         self._block = np.empty((0, even(height) * (3 if channels == 3 else 2) // 2, even(width)), np.uint8)
