@@ -15,7 +15,7 @@ from collate_core.spec.statistics import FORMAT, Statistics, StreamStatistics
 
 _HINT = (
     "give a file written by --stats-out, a preprocessor_config.json with image_mean and image_std, "
-    "or LeRobot's meta/stats.json"
+    "or LeRobot's meta/stats.json; or type the numbers after --mean and --std"
 )
 _TEXT_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
 Figures = dict[str, dict[str, Any]]  # by feature: its mean, std, min, max, q01 and so on, with no method chosen

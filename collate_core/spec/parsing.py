@@ -56,6 +56,7 @@ def number(value: Any) -> float:
 
 def numbers(value: Any) -> tuple[float, ...]:
     if isinstance(value, str):
+        value = _matched(r"(?s)(?!.*\.[a-z]{2}).*", value, "the numbers themselves, as in 0.4,0.5, and not a file")[0]
         value = re.split(r"\s*,\s*|\s+", value.strip("[]() "))
     if hasattr(value, "tolist"):  # an array or a tensor
         value = value.tolist()
@@ -109,7 +110,8 @@ def missing_value(value: Any) -> float | str:
     try:
         return number(value)
     except ValueError:
-        return _matched(r"(?i)(?![-+]?(nan|inf|infinity)$).+", value, "a finite number, or a word such as ?")[0]
+        word = r"(?i)(?![-+]?(nan|inf|infinity)$|(?!-?\d+,\d+$)[-.\d]+(, ?[-.\d]+)+$).+"  # -99,9 but not -99,-9
+        return _matched(word, value, "one finite number, or a word such as ?")[0]
 
 
 def name(value: Any) -> str:

@@ -406,3 +406,23 @@ def test_the_hint_for_per_names_only_axes_that_exist():
         with pytest.raises(UsageError, match="has the axes Z") as error:
             fit_stats("a.nc", per=asked, jobs=1)
         assert error.value.hint.endswith(f"--per x={left}") and fit_stats("a.nc", per=f"x={left}", jobs=1)
+
+
+@pytest.mark.parametrize("every", ["1d", "1w", "1mo"])
+def test_days_that_summer_time_moves_across_midnight_in_utc_are_not_merged(every):
+    def local(zone, step):
+        times = pd.date_range("2024-03-25", periods=300, freq=step, tz=zone)
+        pd.DataFrame({"date": times, "y": np.arange(300.0)}).to_csv("a.csv", index=False)
+        return pd.Series(np.arange(300.0), times.tz_convert("UTC"))
+
+    local("Europe/London", "D")
+    with pytest.raises(UsageError, match=r"summer time moves rows of a.csv.*\n.*without their offsets"):
+        scan("a.csv", every=every, jobs=1)
+    for zone, step in (("Europe/London", "h"), ("Europe/Berlin", "D")):
+        means = local(zone, step).resample({"1d": "D", "1w": "W", "1mo": "MS"}[every]).mean()
+        assert packed("a.csv", every=every, window="all") == [means.tolist()]
+
+
+def test_an_array_named_by_its_folder_has_the_clock_of_its_store():
+    write("gap.zarr", GAP, np.arange(1.0, 7))
+    assert packed("gap.zarr/y", window=2, cut_gaps=True) == [[1, 2], [4, 5]]

@@ -17,6 +17,7 @@ from collate_core.spec.runs import bounds_of
 from collate_core.spec.sequences import DECODED, Skipped
 
 Faults = Iterator[tuple[int, str, str]]  # a recording, what is wrong with it, and the way out
+_HOUR = np.timedelta64(1, "h")
 
 
 def steps_of(recordings: Recordings, stream: str, options: InputOptions) -> np.ndarray:
@@ -63,8 +64,25 @@ def _check_every(recordings: Recordings, clocks: Clocks) -> None:
             if clocks.calendar
             else "give a number in the clock's own unit, as in --every 60",
         )
+    for name in clocks.streams if clocks.every.unit in ("d", "w", "mo") or str(clocks.every) == "24h" else ():
+        _refuse_local_midnights(recordings, clocks, name)
     total = int(np.maximum(clocks.grid[1], 0).sum(dtype=np.float64))
     limits.enforce(f"--every {clocks.every}", total, limits.INTERVALS, "steps", "lengthen the interval", UsageError)
+
+
+def _refuse_local_midnights(recordings: Recordings, clocks: Clocks, name: str) -> None:
+    """London's days begin at 00:00 UTC in winter, and at 23:00 in summer, which is on the day before."""
+    for block in blocks(clocks.pieces(name).rows()):
+        times, bounds = clocks.of_all_rows(name, np.arange(block.start, block.stop))
+        since = times + _HOUR - (times + _HOUR).astype("M8[D]")
+        early, late = (each.reduceat(since, bounds[:-1]) for each in (np.minimum, np.maximum))
+        hourly = np.logical_or.reduceat(np.diff(times, append=times[-1:]) == _HOUR, bounds[:-1])
+        for at in np.flatnonzero((early < _HOUR) & (late - early == _HOUR) & ~hourly)[:1].tolist():
+            raise UsageError(
+                f"--every {clocks.every} goes by UTC, where summer time moves rows of "
+                f"{recordings.source(name, block.start + at).file} to the day before",
+                "save its dates without their offsets, as pandas' tz_localize(None) does, or drop --every",
+            )
 
 
 def _without_span(steps: np.ndarray) -> Faults:

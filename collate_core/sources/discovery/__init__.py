@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from collate_core.sources.discovery import frames
 from collate_core.sources.discovery.episodes import ABSENT_HINT, Dataset, find_episodes
 from collate_core.sources.discovery.kinds import Input, count_files, one_kind
-from collate_core.sources.discovery.locations import check_unchanged, locate, measure
+from collate_core.sources.discovery.locations import check_unchanged, in_store, locate, measure
 from collate_core.sources.discovery.numbers import Number
 from collate_core.sources.discovery.paths import from_paths
 from collate_core.sources.discovery.patterns import from_patterns
@@ -113,7 +113,8 @@ def _candidate(id: str, streams: dict[str, dict[str, Input]], options: InputOpti
             if len(names) > 1:
                 names, first = frames.in_order(each.path, names, options.allow_gaps)
                 starts |= {} if stream in locations else {first: shown(os.path.join(each.path, names[0]))}
-            location = measure(each.format, each.path, names, each.key)
+            path, key = in_store(each.path) if each.format == "zarr" and not each.key else (each.path, each.key)
+            location = measure(each.format, path, names, key)
             if locations.setdefault(stream, location) is not location:
                 later.setdefault(stream, []).append(location)
     if len(starts) > 1 and not options.allow_gaps:

@@ -26,9 +26,20 @@ def is_zarr(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, mark)) for mark in ZARR_MARKS)
 
 
+def in_store(path: str) -> tuple[str, str | None]:
+    """`a.zarr/rain` is `a.zarr::rain`, since an array's clock and coordinates lie beside it."""
+    store, is_array = path, os.path.exists(os.path.join(path, ".zarray"))
+    with suppress(OSError, ValueError, TypeError, KeyError):  # probing reports damaged metadata
+        is_array = is_array or json.loads(Path(path, "zarr.json").read_bytes())["node_type"] == "array"
+    while is_array and store != (above := os.path.dirname(store)) and is_zarr(above):
+        store = above
+    return store, path[len(store) + 1 :] or None
+
+
 def locate(path: str) -> Location:
     """One named file, or `FILE::KEY`."""
     path, key = split_key(path)
+    path, key = (path, key) if key else in_store(path)
     format = "zarr" if is_zarr(path) else format_when_named(path)
     if format == "images":
         folder, name = os.path.split(path)

@@ -16,7 +16,7 @@ from collate_core.spec.sequences import shown
 
 _CLASS_NUMBER = re.compile(r"[0-9]{1,18}(?:\.0)?")
 _NUMBERED = re.compile(rf'"?({_CLASS_NUMBER.pattern})"?(?:\s*+[,;:]|\s)\s*+(.+)')
-_CLASS_HEADERS = (("id", "index", "number"), ("name", "label", "class"))
+_CLASS_HEADERS = (("id", "index", "number"), ("name", "label", "class", "key"))
 _Class = tuple[int, str | None, str]  # its line, its number as written, and its name
 _CLASSES_HINT = "write `name` on every line, or `number name` on every line"
 
@@ -59,8 +59,8 @@ def _class_table(lines: list[str], path: str) -> list[_Class]:
 
 def _class_lines(lines: list[str], path: str) -> list[_Class]:
     filled = [(at, text) for at, line in enumerate(lines, 1) if (text := line.strip().rstrip(",; \t"))]
-    if filled and filled[0][1][0] in "{[":
-        raise CollateError(f"{shown(path)} holds JSON, not a class on each line", _CLASSES_HINT)
+    if filled and (filled[0][1][0] in "{[" or filled[0][1].endswith("{")):
+        raise CollateError(f"{shown(path)} holds JSON or the like, not a class on each line", _CLASSES_HINT)
     numbered = [_NUMBERED.fullmatch(text) for _, text in filled]
     # A few names may start with a number of their own: `3 point shot`.
     if 2 * sum(map(bool, numbered)) <= len(filled):

@@ -34,6 +34,7 @@ class Dialect(NamedTuple):
     missing: str | None = None  # the user's word for a missing value
     ragged: bool = False  # a row may end early
     blank: str | None = None  # a row of nothing but spaces and these is left out; with None, no row is
+    ended: bool = False  # semicolons only end rows
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,8 @@ def read_block(file: TextFile, offset: int, size: int, dialect: Dialect, final: 
     data[(size := file.read_into(offset, data[:size])) :] = _LF
     if dialect.separator == " ":
         data[data == ord("\t")] = ord(" ")
+    if dialect.ended:
+        data[data == ord(";")] = ord(" ")
     block = _cut(file.path, offset, data, size, dialect, final, aligned=False)
     # Two spaces are around an empty cell only if that gives every row its cells.
     if dialect.separator == " " and (block.widths != dialect.width).any():

@@ -12,7 +12,7 @@ from collate_core.sources.tables.dates import is_date
 from collate_core.spec.errors import DataError
 
 _UNIT = re.compile(r"|\(.*\)|\[.*\]")
-_REMARK = re.compile(r"#[ a-z]")  # unlike a spreadsheet's #DIV/0!
+_REMARK = re.compile(r"#([ a-z]|$)")  # unlike a spreadsheet's #DIV/0!
 _LONG_SCALE = 8  # this many numbers are hardly ever in order by chance
 
 
@@ -48,8 +48,12 @@ def find_header(rows: list[Row], kinds: list[Kind], subject: str, given: bool | 
                     "remove the line, or add --header yes; decimal commas need quotes, or semicolons between cells",
                 )
         return None, above
-    # Group names repeat, and units come after the names.
-    header = min(full, key=lambda count: (_doubts(rows[count].cells), count < top)) if len(full) > 1 else full[0]
+    # A title's commas make it too wide, group names repeat, and units come after the names.
+    extra = {count: sum(map(bool, rows[count].cells[len(kinds) :])) for count in full}
+    header = min(full, key=lambda n: (extra[n] > 1, len(full) > 1 and _doubts(rows[n].cells), n < top, extra[n]))
+    named_again = header < above - 2 and above - 1 in full and not _doubts([*filter(None, rows[above - 1].cells)])
+    if named_again and any(map(is_number, rows[above - 2].cells)):
+        header = above - 1  # the names and values above it describe the file, as NSRDB's do
     start = header + 1
     while start < above and (_REMARK.match(rows[start].cells[0]) or _is_units(rows[start].cells, kinds)):
         start += 1
@@ -126,13 +130,13 @@ def _numbers_are_names(rows: list[Row], kinds: list[Kind], subject: str) -> bool
 
 
 def _leaves_index_unnamed(rows: list[Row], kinds: list[Kind]) -> bool:
-    """Whether the first cell is empty, above dates, row names or rising row numbers."""
+    """Whether the first cell is empty, above dates, row names, rising row numbers, or the same ids as in its row."""
     corner, *names = rows[0].cells
     if corner or not names:
         return False
-    if kinds[0] == "date" or _counts_from_zero(names):
-        return True
     index = [row.cells[0] for row in rows[1:]]
+    if kinds[0] == "date" or _counts_from_zero(names) or (len(names) > 1 and index == names[: max(len(index), 2)]):
+        return True
     if len(index) < 2 or not all(index) or len(set(index)) < len(index):
         return False
     return kinds[0] == "text" or (all(map(str.isdecimal, index)) and all(a < b for a, b in pairwise(map(int, index))))

@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from collate_core.sources.parquet_columns import batches, cuts_of, footer_of, parquet_file, reading_parquet
-from collate_core.sources.tables.arrow import as_numpy, as_texts, is_list, is_text
-from collate_core.sources.tables.cells import kind_of
+from collate_core.sources.tables.arrow import as_numpy, as_strings, as_texts, from_numpy, is_list, is_text
+from collate_core.sources.tables.cells import MISSING, is_number, kind_of
 from collate_core.sources.tables.columns import Column, numeric_kind
 from collate_core.sources.tables.nesting import item_counts, item_type, items
+from collate_core.sources.tables.parsing import from_text
 from collate_core.sources.tables.periods import as_dates, period_of
 from collate_core.sources.tables.reader import TableReader
 from collate_core.sources.tables.table import Chunk
@@ -54,6 +55,7 @@ class ParquetTable:
 
     def __init__(self, location: Location, reading: Reading) -> None:
         self._location, self._samples, self._kinds = location, dict[int, tuple[str, ...]](), cache(self._kind)
+        self._missing = reading.missing_text
         with ExitStack() as stack, reading_parquet(location.path):
             self._file = stack.enter_context(parquet_file(location.path, footer_of(location)[0]))
             self._fields = list(schema := self._file.schema_arrow)
@@ -66,7 +68,10 @@ class ParquetTable:
         if pa.types.is_timestamp(type) or pa.types.is_date(type) or period_of(self._fields[at]):
             return Column(name, "date", False)
         if is_text(type):
-            return Column(name, "date" if kind_of(self.sample(at)) == "date" else "text", False)
+            # Numbers saved as text are channels where --key names them, but not categories, nor codes such as 007.
+            plain = {is_number(cell) and not re.match("0[0-9]", cell) for cell in set(self.sample(at)) - MISSING}
+            readable = plain == {True} and not pa.types.is_dictionary(type)
+            return Column(name, "date" if kind_of(self.sample(at)) == "date" else "text", readable)
         if is_list(type) and (_dtype(type) or pa.types.is_temporal(type.value_type)):
             return Column(name, "list", bool(_dtype(type)))
         if pa.types.is_duration(type):
@@ -92,7 +97,7 @@ class ParquetTable:
         """The type that holds all values of these columns, and how many each has in a row."""
         fields = [self._fields[at] for at in numbers]
         with reading_parquet(self._location.path):
-            dtype = common_dtype([_dtype(field.type) or "" for field in fields] or ["float64"])
+            dtype = common_dtype([_dtype(field.type) or "float64" for field in fields] or ["float64"])
             if not is_float(dtype) and _has_nulls(self._file, [field.name for field in fields]):
                 dtype = "float64"
             return dtype, [_width(self._file, field, self._location) for field in fields]
@@ -102,9 +107,15 @@ class ParquetTable:
         names = [self._fields[at].name for at in (*numbers, *others)]
 
         def read(batch: pa.RecordBatch, first: int) -> Chunk:
+            def where(name: str, row: int) -> tuple[str, str]:
+                return f"{self._location} row {first + row}", name
+
+            for n in (n for n, at in enumerate(numbers) if self.columns[at].kind == "text"):
+                parsed = from_text(as_strings(batch[n]), ".", self._missing, partial(where, names[n]))
+                batch = batch.set_column(n, names[n], from_numpy(parsed))
             values = _matrix(batch, names[: len(numbers)], widths, dtype, f"{self._location} row", first)
             cells = [as_dates(batch.column(len(numbers) + n), self._fields[at]) for n, at in enumerate(others)]
-            return Chunk(values, cells, lambda row: f"{self._location} row {first + row}")
+            return Chunk(values, cells, lambda row: where("", row)[0])
 
         width = sum(widths) + sum(_LIST_VALUES if is_list(self._fields[at].type) else 0 for at in others)
         with reading_parquet(self._location.path):

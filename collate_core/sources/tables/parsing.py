@@ -20,27 +20,24 @@ def parse(
     values, left = block.numbers(wanted := np.array(numbers, np.int32), dialect.decimal)
     if left:
         rows, columns = np.divmod(np.flatnonzero(values == np.inf), len(numbers))
-        values[rows, columns] = _unusual(
-            block.texts(rows, wanted[columns]), dialect, lambda at: (block.place(rows[at]), names[columns[at]])
-        )
+        cells, marks = block.texts(rows, wanted[columns]), (dialect.decimal, dialect.missing)
+        values[rows, columns] = from_text(cells, *marks, lambda at: (block.place(rows[at]), names[columns[at]]))
     return values, [block.texts(np.arange(block.rows, dtype=np.int32), column) for column in texts]
 
 
-def _unusual(cells: pa.Array, dialect: Dialect, where: Callable[[int], tuple[str, str]]) -> np.ndarray:
-    """Words for a missing value, numbers that are very long, large or small, and what is no number."""
+def from_text(cells: pa.Array, decimal: str, word: str | None, where: Callable[[int], tuple[str, str]]) -> np.ndarray:
+    """Slower than the kernel, but takes words for a missing value and any number, and names what is neither."""
     import pyarrow.compute as pc
 
-    missing = pc.is_in(cells, from_texts([*MISSING, dialect.missing or ""]))
+    missing = pc.is_in(cells, from_texts([*MISSING, word or ""]))
     with suppress(pa.ArrowInvalid):  # which does not say what cell is at fault
-        plain = (
-            pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".") if dialect.decimal == "," else cells
-        )
+        plain = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".") if decimal == "," else cells
         return as_numpy(pc.if_else(missing, from_texts(["nan"])[0], plain).cast(pa.float64()), "float64")
     texts = [cell.decode(errors="backslashreplace").strip() for cell in cells.view(pa.binary()).to_pylist()]
-    values = [value_of("" if text == dialect.missing else text, dialect.decimal) for text in texts]
+    values = [value_of("" if text == word else text, decimal) for text in texts]
     if None in values:
         place, column = where(bad := values.index(None))
-        raise _not_a_number(place, texts[bad], column, dialect.decimal)
+        raise _not_a_number(place, texts[bad], column, decimal)
     return np.array(values)
 
 

@@ -68,7 +68,7 @@ def probe_steps(table: Table, location: Location, reading: Reading) -> tuple[Sou
         "parts": parts,
     }
     source = table_source(location, reading, sum(rows), clock=found_clock, spooled=kept, **fields)
-    return source, ordered.rows is None and not classes
+    return source, ordered.rows is None and all(columns[at].kind != "text" for at in chosen)
 
 
 def order_of_rows(table: Table, location: Location, reading: Reading) -> tuple[Clock | None, Parts | None]:

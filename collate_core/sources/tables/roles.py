@@ -11,6 +11,7 @@ from collate_core.spec.sequences import NONE, Location, Reading
 _SERIES_NAMES = ("unique_id", "item_id", "episode_index")
 _HOUR_NAME = re.compile(r"(?i)time|hour|hr")
 _DURATION = re.compile(r"[0-9:.,]*:[0-9:.,]*|[0-9]+ days? .*")
+_LIKE_A_DAY = re.compile(r"(?<![0-9.])(19|20)[0-9]{2}(?![0-9])|[0-9]([-/])\w+\2[0-9]")
 
 
 def series_columns(table: Table, location: Location, reading: Reading) -> tuple[int, ...]:
@@ -28,14 +29,17 @@ def clock_columns(table: Table, location: Location, reading: Reading) -> tuple[i
     written = [at for at, column in enumerate(columns) if column.kind == "date" and not column.readable]
     # 18.01.00 could be a date too, but under `time` it is not the day.
     written.sort(key=lambda at: (at not in named) + 2 * (time_of_day(table.sample(at)[0]) is not None))
-    numeric = [at for at in named if columns[at].readable and columns[at].kind in ("number", "date", "index")]
+    numeric = [at for at in named if columns[at].readable and columns[at].kind in ("number", "date", "index", "text")]
     numeric.sort(key=lambda at: not DATE_NAME.fullmatch(columns[at].name))
     numeric += [at for at in named if columns[at].kind == "duration" or _spells_durations(table, at)]
     for first in [*written, *numeric][:1]:
         return first, *_time_of_day(table, first)
     for at in named:
         cell = next(filter(None, table.sample(at)), "") if columns[at].kind == "text" else ""
-        if cell and DATE_NAME.fullmatch(columns[at].name) and not _DURATION.fullmatch(cell):
+        # A `time` may also be Lunch, or 18:30.
+        if _LIKE_A_DAY.search(cell) or (
+            cell and DATE_NAME.fullmatch(columns[at].name) and not _DURATION.fullmatch(cell)
+        ):
             raise UsageError(
                 f"the column {columns[at].name} of {location} has {cell[:60]!r}, which is no known form of date",
                 "write dates as in 2024-01-31 18:30, or add --time none to take the rows as they are stored",

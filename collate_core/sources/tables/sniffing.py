@@ -22,6 +22,7 @@ from collate_core.spec.sequences import Reading, shown
 _GLANCE_LINES = 5
 _LONGEST_TITLE = 1000  # lines
 _COMMENT = re.compile(r"^# ?")
+_ENDED = re.compile(r"(?:[^,;]*+,){2}[^;]*+;\s*")
 _BYTES_KEPT = "surrogateescape"  # text in another encoding than UTF-8 keeps its length
 _NO_SEPARATOR = "\t"  # for a table of one column
 
@@ -35,6 +36,7 @@ class Sniffed:
     cells: list[tuple[str, ...]]  # the first of each column
     start: int  # the byte where the data begins
     double_spaced: bool  # one column, with an empty line after each row
+    ended: bool  # a semicolon ends each row, as in WISDM
 
 
 @long_cells()
@@ -56,13 +58,16 @@ def _layout(stored: list[str], file: TextFile, reading: Reading) -> Sniffed:
     path, lines = file.path, [line.encode(errors=_BYTES_KEPT).decode(errors="backslashreplace") for line in stored]
     filled = [line for line in lines if line.strip()]
     sample = filled[-SAMPLE_LINES // 2 :]
+    if ended := all(map(_ENDED.fullmatch, sample[len(sample) // 2 :])):
+        lines, sample = ([line.replace(";", " ") for line in each] for each in (lines, sample))
     separator = find_separator(sample) or (" " if _is_spaced(sample) else _NO_SEPARATOR)
+    separator = _NO_SEPARATOR if _are_decimals(filled) else separator
     separator = " " if _splits_badly(sample[len(sample) // 2 :], separator) else separator
     rows = _rows(lines, separator, reading.missing_text)
     if not rows:
         raise DataError(f"{shown(path)} has no rows of data", SKIP_HINT)
     # The later rows are surely data, and tell what the earlier ones are.
-    later = rows[len(rows) // 2 :]
+    later = rows[max(len(rows) // 2, len(rows) - SAMPLE_LINES) :]
     width = max(Counter(len(row.cells) for row in later).items(), key=lambda item: item[::-1])[0]
     kinds = list(map(kind_of, _cells_by_column(later, width)))
     if reading.header is not False and _names_its_rows(rows, width, separator, filled[-1]):
@@ -88,7 +93,7 @@ def _layout(stored: list[str], file: TextFile, reading: Reading) -> Sniffed:
     start = sum(len(line.encode(errors=_BYTES_KEPT)) for line in stored[:skipped])
     start += len(codecs.BOM_UTF8) * (file.read(0, 3) == codecs.BOM_UTF8)
     decimal = decimal_mark([each for each, column in zip(cells, columns, strict=True) if column.readable], separator)
-    return Sniffed(separator, decimal, columns, bool(names), cells, start, double_spaced)
+    return Sniffed(separator, decimal, columns, bool(names), cells, start, double_spaced, ended)
 
 
 def _sample(lines: Iterable[str]) -> list[str]:
@@ -98,7 +103,7 @@ def _sample(lines: Iterable[str]) -> list[str]:
     for line in islice(lines, _LONGEST_TITLE):
         sample.append(line)
         size += len(line)
-        rows += bool(line.strip(" \t\r\n,;")) and line[0] != "#"
+        rows = 0 if line.startswith("# ") else rows + (bool(line.strip(" \t\r\n,;")) and line[0] != "#")
         if rows == SAMPLE_LINES or (size > limits.LINE_BYTES and rows > 2):
             break
     return sample
@@ -108,6 +113,13 @@ def _is_spaced(sample: list[str]) -> bool:
     # R quotes its text, and writes NA.
     words = re.sub(r'"[^"]*"|\bNA\b', "0", sample[-1]).split() if sample else []
     return sum(is_number(word) or is_date(word) for word in words) > 1
+
+
+def _are_decimals(lines: list[str]) -> bool:
+    """`1,5` could be two whole numbers. But none is written -0, nor 05 in a column that has a 5."""
+    pairs = (re.fullmatch(r"-?[0-9]+,([0-9]+)\s*", line) for line in lines if "," in line)
+    shortest = min((len(pair[1]) if pair else 0 for pair in pairs), default=0)
+    return shortest > 0 and any(re.match(rf"-0,|.*,0[0-9]{{{shortest}}}", line) for line in lines)
 
 
 def _splits_badly(lines: list[str], separator: str) -> bool:

@@ -48,9 +48,8 @@ class TextTable:
     @property
     def _dialect(self) -> Dialect:
         layout, reading = self._layout, self._reading
-        return Dialect(
-            layout.separator, self.decimal, len(layout.columns), reading.missing_text, reading.by_rows, self._blank
-        )
+        rows = len(layout.columns), reading.missing_text, reading.by_rows, self._blank, layout.ended
+        return Dialect(layout.separator, self.decimal, *rows)
 
     def sample(self, column: int) -> tuple[str, ...]:
         return self._layout.cells[column]

@@ -82,18 +82,31 @@ def _written(cells: pa.Array) -> Ways:
     return dict.fromkeys((DAY_FIRST, MONTH_FIRST), _ticks(cells, "M"))
 
 
+def _without_fractions(cells: pa.Array) -> tuple[np.ndarray, ...]:
+    """The text with :00:00.25 as :00:00.00, its cells' bounds, their first colons, and the microseconds taken out."""
+    _, offsets, stored = cells.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(cells) + cells.offset + 1)[cells.offset :]
+    data = np.append(np.frombuffer(stored or b"", np.uint8, bounds[-1]), np.zeros(20, np.uint8))
+    colons = np.append(np.flatnonzero(data == ord(":")), bounds[-1])
+    colon, fractions = colons[colons[:-1].searchsorted(bounds[:-1])], np.zeros(len(cells), np.int64)
+    rows = np.flatnonzero((data[colon + 3] == ord(":")) & np.isin(data[colon + 6], list(b".,")))
+    for place in range(12):
+        at = colon[rows] + 7 + place
+        rows, at = (each[(at < bounds[rows + 1]) & (data[at] - ord("0") < 10)] for each in (rows, at))
+        fractions[rows] += (data[at] - np.int64(ord("0"))) * (10**5 // 10**place)
+        data[at] = ord("0")
+    return data, bounds, colon, fractions
+
+
 def _spelled_out(cells: pa.Array) -> Ways:
     """Days and times of day repeat, even if their pairs do not. So cells are cut in two, and each half read once."""
-    _, offsets, data = cells.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(cells) + cells.offset + 1)[cells.offset :]
-    colons = np.append(np.flatnonzero(np.frombuffer(data or b"", np.uint8) == ord(":")), bounds[-1])
-    colon = colons[colons[:-1].searchsorted(bounds[:-1])]
+    data, bounds, colon, fractions = _without_fractions(cells)
     middle = np.where(colon < bounds[1:], np.maximum(colon - 2, bounds[:-1]), bounds[1:])
-    codes, halves = coded(cut_text(data or b"", np.append(np.column_stack([bounds[:-1], middle]), bounds[-1])))
+    codes, halves = coded(cut_text(data, np.append(np.column_stack([bounds[:-1], middle]), bounds[-1])))
     texts = as_texts(halves)
     days = np.array([(None, None) if ":" in text else dates.day_of(dates.bare_day(text)) for text in texts], DATES)
     times = np.array([dates.time_of_day(text.lstrip("Tt_")) if text else 0 for text in texts], _SPANS)
-    moments = days[codes[::2]] + times[codes[1::2], None]
+    moments = days[codes[::2]] + (times[codes[1::2]] + fractions.view(_SPANS))[:, None]
     for row in np.flatnonzero(np.isnat(moments).all(1)).tolist():
         moments[row] = np.array(found := dates.written_moment(as_texts(cells[row : row + 1])[0]), DATES)
         if found == (None, None):
@@ -116,8 +129,10 @@ def _numbers(cells: pa.Array, decimal: str) -> np.ndarray:
         with suppress(pa.ArrowInvalid):
             cells[:1].cast(type)
             return _numbers(cells.cast(type), decimal)
-    codes, distinct = coded(as_strings(cells))
-    return np.array([_number(text, decimal) for text in as_texts(distinct)])[codes]
+    data, bounds, _, fractions = _without_fractions(as_strings(cells))
+    codes, distinct = coded(cut_text(data, bounds))
+    numbers = np.array([_number(text, decimal) for text in as_texts(distinct)])[codes]
+    return np.round(numbers + fractions / 1e6, 6) if fractions.any() else numbers
 
 
 def _number(text: str, decimal: str) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 import zarr
+from scipy.io import savemat
 
 from array_files import (
     WRITERS,
@@ -149,3 +150,18 @@ def test_an_absent_hdf5_key_and_a_damaged_one_are_told_apart_though_h5py_raises_
         file.write(b"\xff" * 8)
     with pytest.raises(DataError, match="is damaged"):
         probe("b.h5", key="v")
+
+
+def test_complex_numbers_in_a_matlab_file_do_not_lose_their_imaginary_parts():
+    savemat("iq.mat", {"iq": counting(4, 2) + 1j, "real": counting(4, 2)})
+    with pytest.raises(DataError, match="complex numbers"):
+        read("iq.mat::iq")
+    np.testing.assert_array_equal(read("iq.mat"), counting(4, 2))
+
+
+def test_a_table_of_pandas_says_how_to_convert_it():
+    with h5py.File("t.h5", "w") as file:
+        file["df/table"] = np.zeros(3, [("index", "i8"), ("values_block_0", "f8", 2)])
+        file["df"].attrs["pandas_type"] = b"frame_table"
+    with pytest.raises(DataError, match=r"pandas' table format\n.*to_parquet"):
+        read("t.h5")

@@ -202,11 +202,16 @@ def test_a_class_file_gives_positions_or_its_own_numbers(text, classes):
         ("1 a\n1 b\n", "line 2 repeats"),
         ("1 a\n2 b\nc\n", "line 3"),
         ("a\n", "'b'.*not in"),
+        ('label {\n  name: "a"\n}\n', "not a class on each line"),
     ],
 )
 def test_a_bad_class_file_names_its_fault(text, cause):
     with pytest.raises(CollateError, match=cause):
         annotated(listing_of("b/x.mp4"), label_from="parent", classes=write(text))
+
+
+def test_a_table_of_classes_may_call_their_names_keys():
+    assert read_classes(write("id,key,instances\n0,take,\"['a', 'b']\"\n1,put,[]\n")) == {"take": 0, "put": 1}
 
 
 def test_classes_renumber_the_labels_of_an_incoming_listing():

@@ -84,3 +84,14 @@ def test_what_parquet_cannot_be_is_said():
         scan("a.parquet", axes="ST", time="start", jobs=1)
     with pytest.raises(CollateError, match="but a list is text"):
         scan(list="a.parquet", jobs=1)
+
+
+def test_numbers_saved_as_text_are_numbers_when_named():
+    cells = ["1.5", None, "", "-1e3"] * 20 + ["?"]
+    pd.DataFrame({"a": cells, "b": 2, "code": "007", "kind": pd.Categorical(["1"] * 81)}).to_parquet("t.parquet")
+    values = load("t.parquet", key="a,b", missing_text="?")[1]
+    np.testing.assert_array_equal(values.T, [pd.to_numeric(cells, errors="coerce"), [2] * 81])
+    with pytest.raises(DataError, match=r"row 80 has '\?' in the column a"):
+        load("t.parquet", key="a")
+    assert load("t.parquet")[0].channels == ("b",)
+    assert [load("t.parquet", key=key)[0].classes for key in ("code", "kind")] == [("007",), ("1",)]

@@ -161,3 +161,22 @@ def test_a_year_of_two_digits_may_come_first_and_rows_that_were_sorted_as_text_d
     days = pd.date_range("2015-01-01", periods=400)
     source, values = read("date,a\n" + "".join(sorted(f"{day:{spelling}},{n}\n" for n, day in enumerate(days))))
     assert times_of(source) == list(days) and values.ravel().tolist() == list(range(400))
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%d/%m/%Y %H:%M:%S.%f", '"%d.%m.%Y %H:%M:%S,%f123+01:00"', "%d/%m/%Y,%H:%M:%S.%f"]
+)
+def test_fractions_of_a_second_are_exact_at_any_length(spelling):
+    times = [CLOSE[0] + timedelta(microseconds=130_250 * step) for step in range(1, 100)]
+    cells = [time.strftime(spelling) for time in times]
+    header = "date,time,a\n" if "Y," in spelling else "date,a\n"
+    source, _ = read(header + "".join(f"{cell.rstrip('0')},1.5\n" for cell in cells))
+    assert times_of(source) == [time - timedelta(hours="+" in spelling) for time in times]
+
+
+@pytest.mark.parametrize("header", ["Time", "ds", "timestamp"])
+def test_any_name_of_a_clock_above_an_unknown_date_is_refused(header):
+    for cell in ("2024-01-10 10h30", "2024:01:10:10"):
+        with pytest.raises(UsageError, match="no known form of date"):
+            read(f"{header},a\n{cell},1.5\n{cell},2.5\n")
+    assert read("time,a\nLunch,1.5\nDinner,2.5\n")[0].clock is None

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from collate_core import sources
+from collate_core import pack, sources
 from collate_core.sources.discovery import locate
 from collate_core.sources.tables import blocks
 from collate_core.spec.errors import CollateError, DataError, UsageError
@@ -31,6 +31,11 @@ SPELLINGS = {
     "tabs": csv(sep="\t"),
     "spaces": csv(None, sep=" ").replace(" ", "  "),
     "decimal commas": csv(sep=";", decimal=","),
+    "semicolons end the rows": csv().replace("\n", ";\n"),
+    "a long title with commas": "".join(f"# v{n}: a, b, c, d, e, f\n" for n in range(200)) + "# " + csv(None),
+    "a bare comment below the header": "# " + csv(None).replace("\n", "\n# \n", 1),
+    "names and values above the header": "Source,Id,Lat,Lon,Zone\nNSRDB,1,39.7,-105.1,-7\n"
+    + csv().replace("\n", ",\n"),
     "quoted decimal commas": csv(decimal=","),
     "all quoted": csv(quoting=1),
     "spaces after commas": csv(quoting=1).replace(",", ", "),
@@ -420,3 +425,30 @@ def test_spaces_separate_numbers_beside_decimal_commas_and_tabs(header, row, dec
 def test_a_date_and_one_number_make_a_row(row):
     source, values = read("\n".join(row.format(day, day + 40) for day in range(1, 30)))
     assert source.clock and values.ravel().tolist() == list(range(41, 70))
+
+
+@pytest.mark.parametrize("flags", [{"missing_value": "-999,-99"}, {"mean": "Mean.npy", "std": 1}])
+def test_a_list_is_no_missing_value_and_a_file_is_no_mean(flags):
+    Path("t.csv").write_text(csv())
+    with pytest.raises(UsageError, match=r"one finite number|not a file"):
+        pack("t.csv", window=2, **flags)
+
+
+@pytest.mark.parametrize(
+    "text, values",
+    [
+        ("1,5\n2\n3,05\n", [[1.5], [2], [3.05]]),
+        ("x\n1,5\n-0,5\n", [[1.5], [-0.5]]),
+        ("1,5\n2,25\n", [[1, 5], [2, 25]]),
+        ("2020,09\n2020,10\n", [[2020, 9], [2020, 10]]),
+        ("a,b\n1,5\n-0,5\n", [[1, 5], [0, 5]]),
+        (",77,31\n77,1,0.5\n31,0.5,1\n", [[1, 0.5], [0.5, 1]]),
+    ],
+)
+def test_decimal_commas_and_numeric_ids_are_taken_only_where_the_rows_tell(text, values):
+    assert read(text)[1].tolist() == values
+
+
+def test_failed_first_steps_are_no_second_header():
+    with pytest.raises(DataError, match="line 2 has 'ERR'"):
+        read(with_line(with_line(csv(None), 2, "1,ERR,3"), 3, "ERR,ERR,ERR"))

@@ -133,6 +133,8 @@ def _entry(file: h5py.File, netcdf: bool, key: str) -> Entry:
         return _ELSEWHERE
     if dataset.shape is None:
         return Unreadable("is an empty dataset", "choose another with --key")
+    if dataset.dtype.names and "pandas_type" in dataset.parent.attrs:
+        return Unreadable("is in pandas' table format", 'convert it: pandas.read_hdf(FILE).to_parquet("table.parquet")')
     creation = dataset.id.get_create_plist()
     filters = [creation.get_filter(number) for number in range(creation.get_nfilters())]
     for code, _, _, name in filters:
