@@ -8,6 +8,7 @@ import numpy as np
 
 from collate_core.plan.samples import Samples
 from collate_core.spec.listing import Listing
+from collate_core.spec.runs import bounds_of, spread
 from collate_core.spec.sequences import DECODED, Source
 
 # Costs are rough microseconds of one core. They balance the work and pace the progress bar, nothing more.
@@ -72,13 +73,16 @@ def cut_units(samples: Samples, listing: Listing, sample_bytes: list[int], cheap
 
 def _cuts(listing: Listing, stream: str, recording: int) -> np.ndarray | None:
     """The only steps of a recording, besides 0, where reading starts cheaply; None if any will do."""
-    cuts, passed, recordings = [], 0, listing.recordings
-    for number, first, count in recordings.pieces[stream].of(recording):
-        if (own := recordings.sources[number].cuts) is None or listing.is_computed(stream):
-            return None
-        cuts += [passed, *(passed + cut - first for cut in own if first < cut < first + count)]
-        passed += count
-    rows, fps = np.array(cuts[1:], np.int64), listing.options.fps
+    recordings, fps = listing.recordings, listing.options.fps
+    own = recordings.pieces[stream].taken(np.array([recording]))
+    files = {number: recordings.sources[number].cuts for number in np.unique(own.source).tolist()}
+    if None in files.values() or listing.is_computed(stream):
+        return None
+    # With the files laid far apart, one number names a row of any of them.
+    cuts = np.array([(number << 40) + cut for number, each in files.items() for cut in each or ()], np.int64)
+    firsts, passed = (own.source.astype(np.int64) << 40) + own.first, bounds_of(own.count)[:-1]
+    low, high = cuts.searchsorted(firsts, "right"), cuts.searchsorted(firsts + own.count)
+    rows = np.sort(np.append(passed[1:], cuts[spread(low, high - low)] + (passed - firsts).repeat(high - low)))
     return pace.steps_at(rows, fps) if fps and (pace := recordings.pace(stream, recording)) else rows
 
 

@@ -96,8 +96,10 @@ def spelled_times(times: np.ndarray, calendar: str | None) -> list:
 
 def widened(times: np.ndarray) -> np.ndarray:
     """To float64. The float32 nearest 0.7 lies just under it, and so in the interval before, but it means 0.7."""
-    wide = times.astype(np.float64)
-    return np.where(wide % 0.0625 == 0, wide, times.astype(str).astype(np.float64)) if times.dtype == "f4" else wide
+    if times.dtype != "f4":
+        return times.astype(np.float64)
+    distinct, places = np.unique(times, return_inverse=True)  # episodes repeat their times, and spelling them is slow
+    return np.where(distinct % 0.0625 == 0, distinct, distinct.astype(str).astype(np.float64))[places]
 
 
 def as_floats(times: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from collate_core import sources
-from collate_core.engines import Steps
+from collate_core.disk.tensorfile import byte_count
+from collate_core.engines import BLOCK_BYTES, Steps
 from collate_core.jobs.reading.feed import Feed, raise_blaming
 from collate_core.jobs.reading.rows import read_rows
 from collate_core.plan.needs import Ranges
@@ -154,20 +155,24 @@ class FileByFile:
 
     def __init__(self, feed: Feed, name: str, stream: Stream, pieces: Pieces) -> None:
         self._feed, self._name, self._stream, self._at = feed, name, stream, 0
-        self._pieces, self._bounds = pieces[:3], bounds_of(pieces[3])
+        self._pieces, self._bounds, self._ahead = pieces[:3], bounds_of(pieces[3]), np.zeros(0)
 
     def read(self, out: Steps) -> None:
-        positions, self._at = np.arange(self._at, self._at + len(out)), self._at + len(out)
+        if len(self._ahead) < len(out):
+            # Each time costs a visit to every file, so it takes more than is asked for.
+            count = max(len(out), BLOCK_BYTES // byte_count(self._stream.dtype, self._stream.shape))
+            self._ahead = self._steps_at(np.arange(self._at, min(self._at + count, self._bounds[-1])))
+        self._feed.engine.load(out, partial(np.copyto, src=self._ahead[: len(out)]))
+        self._ahead, self._at = self._ahead[len(out) :], self._at + len(out)
+
+    def _steps_at(self, positions: np.ndarray) -> np.ndarray:
         piece = self._bounds.searchsorted(positions, "right") - 1
         lines, source, rows = (column[piece] for column in self._pieces)
         order = np.lexsort((rows := rows + positions - self._bounds[piece], source))
-        room, engine = self._feed.room(f"{self._name} by file", self._stream, len(out)), self._feed.engine
+        room = self._feed.room(f"{self._name} by file", self._stream, len(order))
         pieces = lines[order], source[order], rows[order], np.ones_like(order)
         Cursor(self._feed, self._name, self._stream, pieces).read(room)
-        engine.load(out, partial(np.take, engine.to_host(room), order.argsort(), 0))
-
-    def close(self) -> None:
-        """Only pictures leave anything open."""
+        return self._feed.engine.to_host(room)[order.argsort()]
 
 
 def open_cursor(feed: Feed, name: str, stream: Stream, ranges: Ranges) -> Cursor | FileByFile:
