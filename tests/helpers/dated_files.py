@@ -8,6 +8,7 @@ import pandas as pd
 import zarr
 from scipy.io import netcdf_file
 
+from collate_core import pack
 from command import load
 
 
@@ -22,6 +23,11 @@ def rows(*lines):
 def values(name="x", folder="packed"):
     tensor = load(folder)[name]
     return tensor.reshape(len(tensor), -1).tolist()
+
+
+def packed(paths, **flags):
+    pack(paths, jobs=1, overwrite=True, **flags)
+    return values()
 
 
 def write(name, times, numbers):
