@@ -19,7 +19,7 @@ _MOST_ROWS = 24
 
 def _table(title: str, headers: str, rows: Iterable[Iterable[object]], total: int) -> RenderableType:
     more = f"and {total - _MOST_ROWS:,} more: see --json" * (total > _MOST_ROWS)
-    return table(headers, islice(rows, _MOST_ROWS), title, more)
+    return table(headers.split(), islice(rows, _MOST_ROWS), title, more)
 
 
 def _statistics(name: str, item: StreamStatistics) -> RenderableType:

@@ -116,7 +116,7 @@ def show_listing_table(listing: Listing) -> None:
     ]
     names = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     more = f"and {len(listing) - len(rows):,} more; pipe or redirect for the listing" * (len(listing) > len(rows))
-    console(stderr=False).print(table(" ".join(names), ([row[name] for name in names] for row in rows), caption=more))
+    console(stderr=False).print(table(names, ([row[name] for name in names] for row in rows), caption=more))
 
 
 def show_pack_summary(report: Report) -> None:

@@ -50,14 +50,13 @@ def size(count: float) -> str:
     return f"{count:,.2f} TB"
 
 
-def table(headers: str, rows: Iterable[Iterable[object]], title: str = "", caption: str = "") -> "Table":
+def table(headers: list[str], rows: Iterable[Iterable[object]], title: str = "", caption: str = "") -> "Table":
     """Columns whose header starts with > hold numbers."""
     from rich import box
     from rich.table import Column, Table
 
     columns = [
-        Column(name.lstrip(">"), justify="right" if name[0] == ">" else "left", overflow="fold")
-        for name in headers.split()
+        Column(name.lstrip(">"), justify="right" if name[0] == ">" else "left", overflow="fold") for name in headers
     ]
     drawn = Table(*columns, title=title, title_style="bold", title_justify="left", box=box.SIMPLE_HEAD, caption=caption)
     drawn.min_width = max(len(title), len(caption))

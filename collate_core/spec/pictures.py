@@ -92,6 +92,11 @@ class Framing(Struct, frozen=True, omit_defaults=True):
     tonemap: bool = True
     yuv: bool = False  # on the way to an encoder, three channels are full-range BT.601 and not RGB
 
+    @property
+    def cuts(self) -> bool:
+        """Whether part of a picture may be left out."""
+        return bool(self.crop or (self.resize and self.resize.mode == "cover"))
+
     def chosen(self, height: int, width: int, aspect: Fraction) -> "Framing":
         """With the one size to cover whose aspect is nearest this picture's, in log space. The first wins a tie."""
         if not (self.resize and self.resize.others):

@@ -123,7 +123,7 @@ def _traits(manifest: Manifest) -> dict[str, object]:
     streams = manifest.streams
     framings = [framing for name in sorted(streams) if (framing := streams[name].framing)]
     # Masks follow their pictures' sizes, unless those were cut.
-    whole = framings and not any(each.crop or (each.resize and each.resize.mode == "cover") for each in framings)
+    whole = framings and not any(each.cuts for each in framings)
     streams = {n: replace(s, shape=but_for_size(s)) if whole or s.framing else s for n, s in streams.items()}
     statistics = {name: manifest.statistics and manifest.statistics.of(name) for name in streams}
     terms = {

@@ -9,14 +9,8 @@ from numba import cfunc, types
 from collate_core.engines.kernels.host import Variant, host_machine
 
 _GROUPS = {"render": "picture", "resample": "picture", "mix": "picture", "tone": "picture"}
-_GROUPS |= {
-    "play": "playing",
-    "scale": "playing",
-    "halve": "encoding",
-    "cut": "text",
-    "number": "text",
-    "gather": "text",
-}
+_GROUPS |= {"play": "playing", "scale": "playing", "halve": "encoding"}
+_GROUPS |= {"cut": "text", "number": "text", "gather": "text"}
 # Each GPU thread calls the kernel with the table and its own number.
 _GPU_ENTRY = """
 declare i64 @body(i64, i64, i64)

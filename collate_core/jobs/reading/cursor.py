@@ -21,7 +21,7 @@ from collate_core.spec.sequences import DECODED, Source, Stream
 from collate_core.system import pulse
 
 _KEPT = -1  # in place of a source
-Pieces = tuple[np.ndarray, ...]  # the line, source, first row and count of each
+_Located = tuple[np.ndarray, ...]  # the line, source, first row and count of each piece
 
 
 class Cursor:
@@ -31,7 +31,7 @@ class Cursor:
     costs more than reading a short one.
     """
 
-    def __init__(self, feed: Feed, name: str, stream: Stream, pieces: Pieces) -> None:
+    def __init__(self, feed: Feed, name: str, stream: Stream, pieces: _Located) -> None:
         self._feed, self._name, self._stream, (self._lines, source, row, count) = feed, name, stream, pieces
         self._rows, self._counts, self._bounds = row, count, bounds_of(count)
         follows = row[1:] - row[:-1] - count[:-1]  # -1 where --fps shows a frame again
@@ -153,7 +153,7 @@ class Cursor:
 class FileByFile:
     """For steps that go back and forth between files, as when each file has one day of many series."""
 
-    def __init__(self, feed: Feed, name: str, stream: Stream, pieces: Pieces) -> None:
+    def __init__(self, feed: Feed, name: str, stream: Stream, pieces: _Located) -> None:
         self._feed, self._name, self._stream, self._at = feed, name, stream, 0
         self._pieces, self._bounds, self._ahead = pieces[:3], bounds_of(pieces[3]), np.zeros(0)
 

@@ -69,7 +69,7 @@ def settled_clock(chunks: list[Times], runs: Runs, name: str, location: Location
     if times := _year_first(chunks):
         third = in_order(runs, times)
         # Rows that were sorted as text are in its order too, so it must also close holes.
-        if not third.wavers and all(len(_breaks(third)) < len(_breaks(each)) for each in (first, *other)):
+        if not third.wavers and len(_breaks(third)) < min(len(_breaks(each)) for each in (first, *other)):
             return third, third.clock(name)
     if not other:
         return first, first.clock(name)

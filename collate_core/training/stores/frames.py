@@ -50,7 +50,7 @@ class FramesReader:
         first, name = self._packs.manifests[0], self._packs.name
         if not self._cropped or not (framing := (lead := first.streams[self._cropped[0]]).framing):
             raise UsageError(f"crop= is for pictures, and {name} has none", "crop its arrays in a transform")
-        for each in self._cropped if framing.crop or (framing.resize and framing.resize.mode == "cover") else ():
+        for each in self._cropped if framing.cuts else ():
             if not first.streams[each].framing and _size(first.streams[each]) != _size(lead):
                 raise UsageError(
                     f"crop= cannot line {each} up with the pictures of {name}, which alone were cut when packed",
